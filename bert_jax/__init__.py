@@ -1,0 +1,1 @@
+"""BERT pretraining in JAX and Flax."""

@@ -1,0 +1,1 @@
+"""The command line: each command parses, imports lazily and calls one public function."""

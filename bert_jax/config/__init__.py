@@ -1,0 +1,34 @@
+"""Frozen, typed settings, and how presets, files and `--set` combine into them. Imports no JAX."""
+
+from bert_jax.config.loading import load_config, preset_names
+from bert_jax.config.sections import (
+    CheckpointConfig,
+    Config,
+    DataConfig,
+    EvalConfig,
+    MeshConfig,
+    ModelConfig,
+    ObjectiveConfig,
+    Phase,
+    SpeedConfig,
+    TextConfig,
+    TokenizerConfig,
+    TrainConfig,
+)
+
+__all__ = [
+    "CheckpointConfig",
+    "Config",
+    "DataConfig",
+    "EvalConfig",
+    "MeshConfig",
+    "ModelConfig",
+    "ObjectiveConfig",
+    "Phase",
+    "SpeedConfig",
+    "TextConfig",
+    "TokenizerConfig",
+    "TrainConfig",
+    "load_config",
+    "preset_names",
+]

@@ -1,0 +1,162 @@
+"""The settings of a run. docs/configuration.md describes every key."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from bert_jax.config.base import Positive, PositiveFloat, Section, Share
+from bert_jax.config.text import TextConfig as TextConfig
+from bert_jax.config.text import TokenizerConfig as TokenizerConfig
+
+SeqLen = Annotated[int, Field(ge=8, le=65_536)]
+
+
+class ModelConfig(Section):
+    """The architecture. The defaults are BERT-Base."""
+
+    vocab_size: Positive | None = None  # Taken from the tokenizer.
+    hidden_size: Positive = 768
+    num_layers: Positive = 12
+    num_heads: Positive = 12
+    intermediate_size: Positive = 3072
+    max_positions: Positive = 512
+    type_vocab_size: Annotated[int, Field(ge=0)] = 2
+    positions: Literal["learned", "rope"] = "learned"
+    norm: Literal["post", "pre"] = "post"
+    feed_forward: Literal["gelu", "geglu"] = "gelu"
+    bias: bool = True
+    local_window: Positive | None = None
+    global_every: Positive = 3
+    rope_theta: PositiveFloat = 160_000.0
+    local_rope_theta: PositiveFloat = 10_000.0
+    norm_eps: PositiveFloat = 1e-12
+    dropout: Share = 0.1
+    attention_dropout: Share = 0.1
+    init_std: PositiveFloat = 0.02
+
+    @property
+    def head_size(self) -> int:
+        return self.hidden_size // self.num_heads
+
+    def is_local(self, layer: int) -> bool:
+        return self.local_window is not None and layer % self.global_every != 0
+
+    @model_validator(mode="after")
+    def _heads_fit(self) -> Self:
+        if self.hidden_size % self.num_heads:
+            raise ValueError(
+                f"model.hidden_size ({self.hidden_size}) must be a multiple of "
+                f"model.num_heads ({self.num_heads})"
+            )
+        if self.positions == "rope" and self.head_size % 2:
+            raise ValueError("rotary positions need model.hidden_size / model.num_heads to be even")
+        return self
+
+
+class DataConfig(Section):
+    paths: tuple[str, ...] = ()
+    eval_paths: tuple[str, ...] = ()
+    weights: tuple[PositiveFloat, ...] = ()
+    seq_len: SeqLen = 128
+
+    @model_validator(mode="after")
+    def _one_weight_each(self) -> Self:
+        if self.weights and self.paths and len(self.weights) != len(self.paths):
+            raise ValueError(
+                f"data.weights has {len(self.weights)} weights for {len(self.paths)} --data paths; "
+                "give one for each, in the same order"
+            )
+        return self
+
+
+class ObjectiveConfig(Section):
+    pairs: Literal["none", "nsp", "sop"] = "nsp"
+    masking: Literal["token", "word", "span"] = "token"
+    mask_rate: Annotated[float, Field(gt=0, le=1)] = 0.15
+    max_span: Positive = 3
+    short_share: Annotated[float, Field(ge=0, le=0.5)] = 0.1
+
+
+class Phase(Section):
+    """A later part of the run, with rows of another length."""
+
+    start: Annotated[int, Field(ge=1)] | Annotated[float, Field(gt=0, lt=1)]  # A step, or a share of them.
+    seq_len: SeqLen
+    batch_size: Positive | None = None
+    learning_rate: PositiveFloat | None = None  # When set, the schedule starts again here.
+    warmup: Share | None = None
+
+
+class TrainConfig(Section):
+    steps: Positive = 1_000_000
+    batch_size: Positive = 256
+    microbatches: Positive | Literal["auto"] = "auto"
+    optimizer: Literal["adamw", "lamb", "muon"] = "adamw"
+    learning_rate: PositiveFloat = 1e-4
+    muon_learning_rate: PositiveFloat = 0.01
+    beta1: Share = 0.9
+    beta2: Share = 0.999
+    eps: PositiveFloat = 1e-6
+    weight_decay: Annotated[float, Field(ge=0)] = 0.01
+    clip_norm: PositiveFloat | None = 1.0
+    schedule: Literal["linear", "cosine", "wsd"] = "linear"
+    warmup: Share = 0.01
+    decay_share: Annotated[float, Field(gt=0, le=1)] = 0.2
+    unigram_bias: bool = False
+    phases: tuple[Phase, ...] = ()
+    log_every: Positive = 100
+    max_skipped: Positive = 5
+    stall_minutes: PositiveFloat = 30.0
+
+
+class EvalConfig(Section):
+    every_steps: Positive = 5000
+    max_tokens: Positive = 500_000
+    batch_size: Positive | None = None
+
+
+class CheckpointConfig(Section):
+    every_steps: Positive = 5000
+    every_minutes: PositiveFloat = 10.0
+    keep: Positive = 3
+
+
+class MeshConfig(Section):
+    """Devices not given to these axes are data parallel."""
+
+    fsdp: Positive | Literal["auto"] = "auto"
+    tensor: Positive = 1
+
+
+class SpeedConfig(Section):
+    """Settings that change time and memory, and results only by rounding."""
+
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    attention: Literal["auto", "plain", "fused"] = "auto"
+    remat: bool = False
+    scan_layers: bool = False
+
+
+class Config(Section):
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+    init: str | None = None
+    model: ModelConfig = ModelConfig()
+    tokenizer: TokenizerConfig = TokenizerConfig()
+    text: TextConfig = TextConfig()
+    data: DataConfig = DataConfig()
+    objective: ObjectiveConfig = ObjectiveConfig()
+    train: TrainConfig = TrainConfig()
+    eval: EvalConfig = EvalConfig()
+    checkpoint: CheckpointConfig = CheckpointConfig()
+    mesh: MeshConfig = MeshConfig()
+    speed: SpeedConfig = SpeedConfig()
+
+    @model_validator(mode="after")
+    def _rows_fit_the_model(self) -> Self:
+        longest = max([self.data.seq_len, *(phase.seq_len for phase in self.train.phases)])
+        if self.init is None and longest > self.model.max_positions:  # With `init`, the model is not known yet.
+            raise ValueError(
+                f"rows of {longest} tokens (data.seq_len, train.phases) are longer than model.max_positions "
+                f"({self.model.max_positions}); shorten the rows or raise model.max_positions"
+            )
+        return self

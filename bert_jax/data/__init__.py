@@ -1,0 +1,1 @@
+"""From text files to batches: readers, the token store, packing and masking."""

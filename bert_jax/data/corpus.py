@@ -1,0 +1,90 @@
+"""A prepared corpus: token shards in two splits, their tokenizer, and a manifest that is written last."""
+
+import io
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel, ValidationError
+
+from bert_jax.data.store import Shard, TokenStream, id_dtype
+from bert_jax.errors import InputError
+from bert_jax.files import PathLike, as_path, check_format, read_json
+from bert_jax.tokenization import Tokenizer, load_tokenizer
+
+FORMAT_VERSION = 1
+MANIFEST = "corpus.json"
+TOKENIZER = "tokenizer"
+COUNTS = "counts.npy"
+
+
+class ShardEntry(BaseModel):
+    file: str
+    documents: int
+    sentences: int
+    tokens: int
+
+
+class Manifest(BaseModel):
+    format_version: int = FORMAT_VERSION
+    fingerprint: str  # Of the stored ids of both splits, however they are cut into shards.
+    tokenizer_fingerprint: str
+    train: list[ShardEntry]
+    heldout: list[ShardEntry]
+    multi_sentence_tokens: int  # Tokens in documents of two sentences or more: only these can make pairs.
+    largest_document: int  # In tokens.
+    unknown_tokens: int = 0
+    duplicates: int = 0  # Documents that repeat an earlier one, whether kept or dropped.
+    deduplicated: bool = False
+    skipped_records: int = 0
+
+
+def is_corpus(path: PathLike) -> bool:
+    return (as_path(path) / MANIFEST).exists()
+
+
+class Corpus:
+    def __init__(self, path: PathLike) -> None:
+        self.path = as_path(path)
+        if not is_corpus(self.path):
+            raise InputError(f"{self.path} is not a finished corpus. Run `bert-jax prepare` to make one.")
+        stored = read_json(self.path / MANIFEST)
+        try:
+            check_format(self.path, stored["format_version"], FORMAT_VERSION)
+            self.manifest = Manifest.model_validate(stored)
+        except (KeyError, TypeError, ValidationError) as error:
+            raise InputError(f"{self.path / MANIFEST} is damaged. Prepare the corpus again.") from error
+
+    @property
+    def fingerprint(self) -> str:
+        return self.manifest.fingerprint
+
+    @property
+    def documents(self) -> int:
+        return sum(shard.documents for shard in self.manifest.train + self.manifest.heldout)
+
+    @property
+    def tokens(self) -> int:
+        return sum(shard.tokens for shard in self.manifest.train + self.manifest.heldout)
+
+    @cached_property
+    def tokenizer(self) -> Tokenizer:
+        tokenizer = load_tokenizer(self.path / TOKENIZER)
+        if tokenizer.fingerprint != self.manifest.tokenizer_fingerprint:
+            raise InputError(
+                f"{self.path / TOKENIZER} is not the tokenizer that made this corpus. "
+                "Put the original back, or prepare the corpus again."
+            )
+        return tokenizer
+
+    def token_counts(self) -> NDArray[np.int64]:
+        """How often each id occurs in the train split, markers left out."""
+        return np.load(io.BytesIO((self.path / COUNTS).read_bytes()))
+
+    def stream(self, split: Literal["train", "heldout", "all"]) -> TokenStream:
+        train, heldout = self.manifest.train, self.manifest.heldout
+        entries = {"train": train, "heldout": heldout, "all": train + heldout}[split]
+        shards = [Shard(self.path / e.file, e.documents, e.sentences, e.tokens) for e in entries]
+        tokenizer = self.tokenizer
+        return TokenStream(shards, id_dtype(tokenizer.vocab_size), tokenizer.cls_id, tokenizer.sep_id)

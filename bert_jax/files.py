@@ -1,0 +1,111 @@
+"""Local and gs:// paths, written so that a reader never sees half a file."""
+
+import errno
+import json
+import os
+import pathlib
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import resources
+from typing import Any
+
+import fsspec
+
+from bert_jax.errors import InputError
+
+# Left alone, epath (and so Orbax) imports TensorFlow to open gs:// paths.
+os.environ.setdefault("EPATH_USE_TF", "0")
+# Other hosts write to the same bucket, so a remembered listing would be wrong.
+for _protocol in ("gs", "gcs"):
+    fsspec.config.conf.setdefault(_protocol, {}).setdefault("use_listings_cache", False)
+
+from etils.epath import Path as Path  # noqa: E402
+
+PathLike = str | os.PathLike[str]
+
+
+def is_remote(path: PathLike) -> bool:
+    return os.fspath(path).startswith("gs://")
+
+
+def as_path(path: PathLike) -> Path:
+    """An absolute path; Orbax refuses relative ones."""
+    return Path(path) if is_remote(path) else Path(os.path.abspath(os.path.expanduser(path)))
+
+
+def cache_dir(name: str) -> pathlib.Path:
+    """A local folder for things that can be made again."""
+    root = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
+    return pathlib.Path(root).expanduser() / "bert-jax" / name
+
+
+def shipped(name: str) -> pathlib.Path:
+    """The `configs` or `launch` folder: inside the package when installed, beside it in a checkout."""
+    package = pathlib.Path(str(resources.files("bert_jax")))
+    installed = package / "shipped" / name
+    return installed if installed.is_dir() else package.parent / name
+
+
+@contextmanager
+def explain_write_errors(path: PathLike) -> Iterator[None]:
+    """Turns the operating system's refusals into messages that name the fix."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise InputError(
+                f"The disk is full, so {path} could not be written. Free some space and run the same command."
+            ) from error
+        raise InputError(
+            f"Cannot write {path}: {error.strerror or error}. Choose a folder that you can write to."
+        ) from error
+
+
+def write_bytes(path: Path, content: bytes) -> None:
+    """Writes the whole file or nothing."""
+    with explain_write_errors(path):
+        if is_remote(path):
+            path.write_bytes(content)  # An object appears only once its upload is complete.
+            return
+        path.parent.mkdir(parents=True, exist_ok=True)
+        partial = pathlib.Path(path.parent) / f".{path.name}.{uuid.uuid4().hex}.partial"
+        try:
+            with partial.open("wb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    write_bytes(path, text.encode())
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_text(path, json.dumps(value, indent=2, ensure_ascii=False) + "\n")
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except ValueError as error:
+        raise InputError(f"{path} is not valid JSON ({error}). Restore it from a good copy.") from error
+
+
+def read_range(path: Path, start: int, stop: int) -> bytes:
+    """Bytes `start` to `stop`, in one request and with no read-ahead."""
+    if is_remote(path):
+        return bytes(fsspec.filesystem("gs").cat_file(os.fspath(path), start=start, end=stop))
+    with open(path, "rb", buffering=0) as file:
+        return os.pread(file.fileno(), stop - start, start)
+
+
+def check_format(what: Path, found: object, newest: int) -> None:
+    """Refuses something that a later release stored."""
+    if not isinstance(found, int) or found > newest:
+        raise InputError(
+            f"{what} has format version {found}, and this bert-jax reads up to {newest}. Upgrade bert-jax."
+        )

@@ -1,0 +1,24 @@
+"""Progress on stderr: a live bar on a terminal, a line now and then in a log."""
+
+import sys
+from typing import Any
+
+from tqdm import tqdm
+
+_SECONDS_BETWEEN_LOG_LINES = 10
+
+
+class _LineBar(tqdm):  # type: ignore[type-arg]
+    @staticmethod
+    def status_printer(file: Any) -> Any:
+        return lambda line: print(line, file=file, flush=True) if line else None
+
+    def clear(self, nolock: bool = False) -> None:
+        """Lines in a log stay where they are."""
+
+
+def progress_bar(description: str, total: int | None, **options: Any) -> tqdm:  # type: ignore[type-arg]
+    if sys.stderr.isatty():
+        return tqdm(desc=description, total=total, dynamic_ncols=True, **options)
+    wait = _SECONDS_BETWEEN_LOG_LINES
+    return _LineBar(desc=description, total=total, mininterval=wait, maxinterval=wait, delay=wait, **options)
