@@ -1,0 +1,1 @@
+"""Cloud TPU: the catalogue of slices, the planner and the launcher."""
