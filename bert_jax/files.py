@@ -98,7 +98,14 @@ def read_json(path: Path) -> Any:
 def read_range(path: Path, start: int, stop: int) -> bytes:
     """Bytes `start` to `stop`, in one request and with no read-ahead."""
     if is_remote(path):
-        return bytes(fsspec.filesystem("gs").cat_file(os.fspath(path), start=start, end=stop))
+        from gcsfs.retry import HttpError
+
+        try:
+            return bytes(fsspec.filesystem("gs").cat_file(os.fspath(path), start=start, end=stop))
+        except HttpError as error:
+            if error.code == 416:  # `start` is past the end, where a local read gives nothing.
+                return b""
+            raise
     with open(path, "rb", buffering=0) as file:
         return os.pread(file.fileno(), stop - start, start)
 

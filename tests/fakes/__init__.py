@@ -1,0 +1,1 @@
+"""Loopback stand-ins for the Google services that bert-jax talks to."""
