@@ -1,0 +1,87 @@
+"""Reads and rewrites a spec: the parsed content of a `tokenizer.json`."""
+
+import hashlib
+import json
+import uuid
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+Spec = dict[str, Any]
+
+_WITHOUT_EFFECT_ON_IDS = ("trim_offsets",)
+
+
+def steps(spec: Spec) -> Iterator[Spec]:
+    """The normalizers and pre-tokenizers, in order, with sequences opened up."""
+    pending = [spec["normalizer"], spec["pre_tokenizer"]]
+    while pending:
+        step = pending.pop(0)
+        if step and step["type"] == "Sequence":
+            pending[:0] = step.get("normalizers") or step.get("pretokenizers") or []
+        elif step:
+            yield step
+
+
+def with_specials_hidden(spec: Spec) -> Spec:
+    """The same ids, but no text spells a special token.
+
+    Turning off the library's matching of special tokens is not enough: they are also entries of the model's
+    vocabulary, where a Unigram model finds them.
+    """
+    hidden = {token["content"]: uuid.uuid4().hex for token in spec["added_tokens"] if token["special"]}
+    added = [t | {"content": hidden.get(t["content"], t["content"])} for t in spec["added_tokens"]]
+    model = dict(spec["model"])
+    if model["type"] == "Unigram":
+        model["vocab"] = [[hidden.get(piece, piece), score] for piece, score in model["vocab"]]
+    else:
+        model["vocab"] = {hidden.get(piece, piece): id_ for piece, id_ in model["vocab"].items()}
+        model["unk_token"] = hidden.get(model["unk_token"], model["unk_token"])
+    if model["type"] == "BPE":
+        prefix = model["continuing_subword_prefix"] or ""
+        model["merges"] = [
+            [left, right]
+            for left, right in model["merges"]
+            if hidden.keys().isdisjoint((left, right, left + right.removeprefix(prefix)))
+        ]
+    return spec | {"model": model, "added_tokens": added}
+
+
+def without_leading_space(spec: Spec) -> Spec:
+    """For text that goes on from an earlier token, and so must not be marked as the start of a word."""
+    spec = spec | json.loads(json.dumps({key: spec[key] for key in ("normalizer", "pre_tokenizer")}))
+    for step in steps(spec):
+        if step["type"] == "Metaspace":
+            step["prepend_scheme"] = "never"
+        elif step["type"] == "ByteLevel" and "add_prefix_space" in step:
+            step["add_prefix_space"] = False
+        elif step["type"] == "Prepend":
+            step["prepend"] = ""
+    return spec
+
+
+def fingerprint(spec: Spec, special_ids: Mapping[str, int]) -> str:
+    """A hash of all that decides which ids a text gets."""
+    model = dict(spec["model"])
+    vocab = model.pop("vocab")
+    if model["type"] == "Unigram":  # Scores are float32 at heart, and JSON parsers differ in the last digit.
+        vocab = [[piece, float(np.float32(score))] for piece, score in vocab]
+    behaviour = {
+        "vocab": vocab,
+        "model": _settings(model),
+        "steps": [_settings(step) for step in steps(spec)],
+        "added": [
+            [token["id"], token["content"]] if token["special"] else _settings(token)
+            for token in spec["added_tokens"]
+        ],
+        "roles": special_ids,
+    }
+    return hashlib.sha256(json.dumps(behaviour, sort_keys=True).encode()).hexdigest()[:32]
+
+
+def _settings(part: Spec) -> Spec:
+    """Only what is switched on, so that a new option in the library changes no fingerprint."""
+    if part.get("type") == "BertNormalizer" and part["strip_accents"] is None:
+        part = part | {"strip_accents": part["lowercase"]}
+    return {key: value for key, value in part.items() if value and key not in _WITHOUT_EFFECT_ON_IDS}

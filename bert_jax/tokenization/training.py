@@ -1,0 +1,150 @@
+"""Trains WordPiece and SentencePiece tokenizers, with defaults that damage no script."""
+
+import io
+import logging
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+
+import tokenizers
+from tokenizers import Regex, decoders, models, normalizers, pre_tokenizers, trainers
+
+from bert_jax.config import TokenizerConfig
+from bert_jax.errors import InputError
+from bert_jax.tokenization.alphabet import choose_alphabet, count_characters
+from bert_jax.tokenization.sentencepiece_model import assemble, parse_model, special_token, tidy_spaces
+from bert_jax.tokenization.tokenizer import BERT_SPECIALS, Tokenizer
+
+log = logging.getLogger(__name__)
+
+# Controls, soft hyphens, zero-width spaces, direction marks and byte-order marks. Not the joiners U+200C
+# and U+200D, which BERT's own cleaning removes and which are part of Persian and Indic spelling.
+_INVISIBLE = (
+    r"[\x00-\x08\x0e-\x1f\x7f\u0080-\u0084\u0086-\u009f"
+    r"\u00ad\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069\ufeff]"
+)
+# Only the accents of Latin, Greek and Cyrillic. Marks in other scripts are vowels and tones.
+_ACCENTS = r"[\u0300-\u036f]"
+# WordPiece takes cubic time in a word's length, and gives up on long ones. Longer runs are cut instead.
+_LONGEST_WORD = 400
+_SPECIALS = list(BERT_SPECIALS.values())
+_UNKNOWN = BERT_SPECIALS["unk"]
+_PASSAGE = re.compile(r"\S.{0,999}(?!\S)|\S{1,1000}")  # Up to 1,000 characters, of whole words if it can be.
+
+
+def train_tokenizer(texts: Iterable[str], config: TokenizerConfig) -> Tokenizer:
+    """Holds `texts` in memory. The same texts and config give the same tokenizer."""
+    normalize = normalizers.Sequence(_cleaning(config)).normalize_str
+    passages = [normalize(passage) for text in texts for passage in _PASSAGE.findall(text)]
+    counts = count_characters(passages)
+    if not counts:
+        raise InputError("There is no text to train a tokenizer on. Check the data.")
+    log.info("Training a %s tokenizer on %s characters.", config.kind, f"{sum(map(len, passages)):,}")
+    train = _train_wordpiece if config.kind == "wordpiece" else _train_sentencepiece
+    tokenizer = Tokenizer(train(passages, counts, config), BERT_SPECIALS)
+    if tokenizer.vocab_size < config.vocab_size:
+        log.info(
+            "The text gives only %s of the %s pieces asked for, so that is the vocabulary's size.",
+            f"{tokenizer.vocab_size:,}",
+            f"{config.vocab_size:,}",
+        )
+    return tokenizer
+
+
+def _cleaning(config: TokenizerConfig) -> list[normalizers.Normalizer]:
+    steps: list[normalizers.Normalizer] = [normalizers.Replace(Regex(_INVISIBLE), "")]
+    if config.lowercase:
+        steps.append(normalizers.Lowercase())
+    if config.strip_accents:
+        steps += [normalizers.NFD(), normalizers.Replace(Regex(_ACCENTS), "")]
+    return [*steps, normalizers.NFC()]
+
+
+def _train_wordpiece(
+    passages: Sequence[str], counts: Counter[str], config: TokenizerConfig
+) -> tokenizers.Tokenizer:
+    space_ideographs = normalizers.BertNormalizer(clean_text=False, strip_accents=False, lowercase=False)
+    split = pre_tokenizers.Sequence(
+        [
+            pre_tokenizers.Split(Regex(rf"\S{{{_LONGEST_WORD}}}"), "isolated"),
+            pre_tokenizers.BertPreTokenizer(),
+        ]
+    )
+
+    def forms(character: str) -> list[str]:
+        stands_alone = len(split.pre_tokenize_str(space_ideographs.normalize_str(f"a{character}"))) > 1
+        return [character] if stands_alone else [character, f"##{character}"]
+
+    alphabet = choose_alphabet(
+        counts, config.vocab_size, len(_SPECIALS), lambda c: len(forms(c)), lowercase=config.lowercase
+    )
+    learner = tokenizers.Tokenizer(models.WordPiece(unk_token=_UNKNOWN))
+    learner.normalizer, learner.pre_tokenizer = space_ideographs, split
+    trainer = trainers.WordPieceTrainer(
+        vocab_size=config.vocab_size,
+        # Seeding the vocabulary gives each letter both forms, wherever it was seen. It also fixes their ids,
+        # by which the trainer breaks ties, and which it would otherwise take from a hash table's order.
+        special_tokens=_SPECIALS + [form for character in alphabet for form in forms(character)],
+        initial_alphabet=alphabet,
+        limit_alphabet=len(alphabet),
+        show_progress=False,
+    )
+    learner.train_from_iterator(passages, trainer)
+
+    vocab = learner.get_vocab(with_added_tokens=False)
+    backend = tokenizers.Tokenizer(
+        models.WordPiece(vocab, unk_token=_UNKNOWN, max_input_chars_per_word=_LONGEST_WORD)
+    )
+    backend.normalizer = normalizers.Sequence([*_cleaning(config), space_ideographs])
+    backend.pre_tokenizer = split
+    backend.decoder = decoders.WordPiece()
+    return backend
+
+
+def _train_sentencepiece(
+    passages: Sequence[str], counts: Counter[str], config: TokenizerConfig
+) -> tokenizers.Tokenizer:
+    counts.pop("▁", None)
+    alphabet = choose_alphabet(
+        counts, config.vocab_size, len(_SPECIALS) + 1, lambda _: 1, lowercase=config.lowercase
+    )
+    left_out = dict.fromkeys(map(ord, counts.keys() - alphabet), " ")
+    learned = _learn_unigrams((" ".join(p.translate(left_out).split()) for p in passages), config.vocab_size)
+    lowest = min(learned.values(), default=0.0)
+    scores = {character: learned.get(character, lowest) for character in ["▁", *alphabet]}
+    longer = sorted((piece for piece in learned if len(piece) > 1), key=lambda p: (-learned[p], p))
+    scores |= {piece: learned[piece] for piece in longer[: config.vocab_size - len(_SPECIALS) - len(scores)]}
+
+    # Short binary fractions add up exactly and survive any JSON parser, so ties break the same everywhere.
+    pieces = sorted(((p, round(s * 1024) / 1024) for p, s in scores.items()), key=lambda e: (-e[1], e[0]))
+    model = models.Unigram([(token, 0.0) for token in _SPECIALS] + pieces, _SPECIALS.index(_UNKNOWN), False)
+    backend = assemble(model, [*_cleaning(config), *tidy_spaces(r"\s")])
+    backend.add_special_tokens([special_token(token) for token in _SPECIALS])
+    return backend
+
+
+def _learn_unigrams(passages: Iterator[str], vocab_size: int) -> dict[str, float]:
+    import sentencepiece
+
+    written = io.BytesIO()
+    try:
+        sentencepiece.SentencePieceTrainer.train(
+            sentence_iterator=filter(None, passages),
+            model_writer=written,
+            vocab_size=vocab_size,
+            hard_vocab_limit=False,
+            character_coverage=1.0,
+            normalization_rule_name="identity",
+            max_sentence_length=1 << 16,
+            bos_id=-1,
+            eos_id=-1,
+            num_threads=16,  # Not the number of cores: the scores depend on how the sums are divided.
+            minloglevel=2,
+        )
+    except (RuntimeError, ValueError) as error:
+        raise InputError(
+            f"SentencePiece could not learn from this text ({error}). Give more text, or use WordPiece."
+        ) from error
+    proto = parse_model(written.getvalue())
+    assert proto is not None
+    return {p.piece: p.score for p in proto.pieces if p.type == p.NORMAL and p.piece not in _SPECIALS}
