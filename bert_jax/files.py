@@ -5,7 +5,7 @@ import json
 import os
 import pathlib
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib import resources
 from typing import Any
@@ -32,6 +32,11 @@ def is_remote(path: PathLike) -> bool:
 def as_path(path: PathLike) -> Path:
     """An absolute path; Orbax refuses relative ones."""
     return Path(path) if is_remote(path) else Path(os.path.abspath(os.path.expanduser(path)))
+
+
+def path_list(paths: PathLike | Sequence[PathLike]) -> list[str]:
+    """One path or several, as a list."""
+    return [os.fspath(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
 
 
 def cache_dir(name: str) -> pathlib.Path:

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from bert_jax.config.sections import Config, Phase
 from bert_jax.errors import InputError
-from bert_jax.files import PathLike, as_path, shipped
+from bert_jax.files import PathLike, as_path, path_list, shipped
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +25,9 @@ class _Loader(yaml.SafeLoader):
         names = [key.value for key, _ in node.value]
         for key, _ in node.value:
             if names.count(key.value) > 1:
-                raise yaml.MarkedYAMLError(problem=f"`{key.value}` is given twice", problem_mark=key.start_mark)
+                raise yaml.MarkedYAMLError(
+                    problem=f"`{key.value}` is given twice", problem_mark=key.start_mark
+                )
         return super().construct_mapping(node, deep)
 
 
@@ -70,8 +72,32 @@ def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def to_yaml(config: Config) -> str:
-    return yaml.safe_dump(config.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
+def to_yaml(config: Config, *, defaults: bool = True) -> str:
+    """Without `defaults`, only what was set: with `init`, an unset key takes the model's value."""
+    settings = config.model_dump(mode="json", exclude_unset=not defaults)
+    return yaml.safe_dump(settings, sort_keys=False, allow_unicode=True)
+
+
+def pretraining_config(
+    config: Config | PathLike | None,
+    overrides: Overrides = (),
+    *,
+    data: PathLike | Sequence[PathLike] = (),
+    eval_data: PathLike | Sequence[PathLike] = (),
+    tokenizer: PathLike | None = None,
+    init: PathLike | None = None,
+    steps: int | None = None,
+) -> Config:
+    """The config that the flags of `pretrain` describe."""
+    flags = {
+        "data.paths": path_list(data) or None,
+        "data.eval_paths": path_list(eval_data) or None,
+        "tokenizer.source": tokenizer and str(tokenizer),
+        "init": init and str(init),
+        "train.steps": steps,
+    }
+    settings = parse_overrides(overrides) | {key: value for key, value in flags.items() if value is not None}
+    return load_config(config or ("continued" if settings.get("init") else "demo"), settings)
 
 
 def _override(settings: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:

@@ -154,7 +154,9 @@ class Config(Section):
     @model_validator(mode="after")
     def _rows_fit_the_model(self) -> Self:
         longest = max([self.data.seq_len, *(phase.seq_len for phase in self.train.phases)])
-        if self.init is None and longest > self.model.max_positions:  # With `init`, the model is not known yet.
+        if (
+            self.init is None and longest > self.model.max_positions
+        ):  # With `init`, the model is not known yet.
             raise ValueError(
                 f"rows of {longest} tokens (data.seq_len, train.phases) are longer than model.max_positions "
                 f"({self.model.max_positions}); shorten the rows or raise model.max_positions"
