@@ -2,7 +2,7 @@
 
 import io
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,6 +26,16 @@ class ShardEntry(BaseModel):
     tokens: int
 
 
+class Origin(BaseModel):
+    """What a corpus was made from, by which a rerun knows it."""
+
+    data: str
+    text: dict[str, Any]  # The text.* settings.
+    signature: str  # Of the files' names, sizes and times.
+    text_fingerprint: str
+    tokenizer_training: dict[str, Any] | None = None  # The settings, if `prepare` trained the tokenizer.
+
+
 class Manifest(BaseModel):
     format_version: int = FORMAT_VERSION
     fingerprint: str  # Of the stored ids of both splits, however they are cut into shards.
@@ -38,10 +48,15 @@ class Manifest(BaseModel):
     duplicates: int = 0  # Documents that repeat an earlier one, whether kept or dropped.
     deduplicated: bool = False
     skipped_records: int = 0
+    empty_records: int = 0
+    formats: dict[str, int] = {}  # How the files were read, and how many in that way.
+    fit: dict[str, Any] = {}  # As `tokenizer_fit` gives, for all of the text.
+    origin: Origin | None = None
 
 
 def is_corpus(path: PathLike) -> bool:
-    return (as_path(path) / MANIFEST).exists()
+    folder = as_path(path)  # A folder of raw text may well hold a corpus.json of its own.
+    return (folder / MANIFEST).exists() and ((folder / COUNTS).exists() or (folder / TOKENIZER).exists())
 
 
 class Corpus:

@@ -32,10 +32,12 @@ def choose_alphabet(
     common = [character for character in by_frequency if counts[character] >= _RARE * total]
     # Text that comes later, such as a question to fine-tune on, will use the keyboard's characters.
     letters = string.ascii_lowercase if lowercase else string.ascii_letters
-    candidates = list(dict.fromkeys([*common, *letters, *string.digits, *string.punctuation, *by_frequency]))
+    wanted = list(dict.fromkeys([*common, *letters, *string.digits, *string.punctuation]))
+    candidates = list(dict.fromkeys([*wanted, *by_frequency]))
     used = reserved + np.cumsum([entries(character) for character in candidates])
     needed = int(used[len(common) - 1])
-    room = min(vocab_size, max(needed, _SHARE_FOR_RARE * vocab_size))
+    with_keyboard = min(int(used[len(wanted) - 1]), needed + (vocab_size - needed) / 4)
+    room = min(vocab_size, max(needed, with_keyboard, _SHARE_FOR_RARE * vocab_size))
     alphabet = candidates[: int(np.searchsorted(used, room, side="right"))]
 
     if needed > vocab_size:

@@ -130,7 +130,7 @@ def _check_specials(path: Path, found: dict[str, str]) -> dict[str, str]:
     if missing := [token for role, token in BERT_SPECIALS.items() if role not in found and role != "unk"]:
         raise InputError(
             f"{path} has no {' or '.join(missing)}, which BERT needs. Add what is missing at the end of the "
-            "vocabulary, or name the tokens to use in a tokenizer_config.json beside it, such as `mask_token`."
+            "vocabulary, or name the tokens to use in a tokenizer_config.json beside it (`mask_token`)."
         )
     if len(set(found.values())) < len(found):
         roles = ", ".join(f"{role} is {token}" for role, token in found.items())

@@ -29,13 +29,13 @@ _ACCENTS = r"[\u0300-\u036f]"
 _LONGEST_WORD = 400
 _SPECIALS = list(BERT_SPECIALS.values())
 _UNKNOWN = BERT_SPECIALS["unk"]
-_PASSAGE = re.compile(r"\S.{0,999}(?!\S)|\S{1,1000}")  # Up to 1,000 characters, of whole words if it can be.
+_PASSAGE = re.compile(r"\S.{0,999}(?!\S)|\S{1,1000}")
 
 
 def train_tokenizer(texts: Iterable[str], config: TokenizerConfig) -> Tokenizer:
     """Holds `texts` in memory. The same texts and config give the same tokenizer."""
     normalize = normalizers.Sequence(_cleaning(config)).normalize_str
-    passages = [normalize(passage) for text in texts for passage in _PASSAGE.findall(text)]
+    passages = [normalize(passage) for text in texts for passage in cut_passages(text)]
     counts = count_characters(passages)
     if not counts:
         raise InputError("There is no text to train a tokenizer on. Check the data.")
@@ -49,6 +49,11 @@ def train_tokenizer(texts: Iterable[str], config: TokenizerConfig) -> Tokenizer:
             f"{config.vocab_size:,}",
         )
     return tokenizer
+
+
+def cut_passages(text: str) -> list[str]:
+    """The lines, cut at spaces into at most 1,000 characters. SentencePiece would skip long ones."""
+    return _PASSAGE.findall(text)
 
 
 def _cleaning(config: TokenizerConfig) -> list[normalizers.Normalizer]:

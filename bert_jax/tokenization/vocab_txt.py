@@ -49,7 +49,7 @@ def _read_pieces(path: Path, content: bytes) -> list[str]:
         text = content.decode("utf-8-sig")
     except UnicodeDecodeError as error:
         raise InputError(
-            f"{path} is not a vocab.txt in UTF-8, a tokenizer.json or a SentencePiece model. Give one of these."
+            f"{path} is not a vocab.txt in UTF-8, a tokenizer.json or a SentencePiece model. Give one."
         ) from error
     # Not splitlines(): U+2028 and its like are pieces in real vocabularies, and the id is the line number.
     pieces = [line.strip(" \t\r") for line in text.rstrip("\r\n").split("\n")]

@@ -1,0 +1,120 @@
+"""What `bert-jax prepare` and `bert-jax tokenizer train` do, as Python functions."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from bert_jax.config import Config, load_config
+from bert_jax.config.loading import Overrides, parse_overrides
+from bert_jax.data.corpus import Corpus, is_corpus
+from bert_jax.data.preparation import rerun, workspace
+from bert_jax.data.preparation.beam import check_beam
+from bert_jax.data.preparation.build import Job, build
+from bert_jax.data.preparation.parts import input_signature
+from bert_jax.data.preparation.sampling import train_on_sources
+from bert_jax.data.readers import find_sources
+from bert_jax.errors import InputError
+from bert_jax.files import Path, PathLike, as_path, path_list
+from bert_jax.tokenization import Tokenizer, load_tokenizer
+
+_TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json", "vocab.txt")
+
+
+def prepare(
+    data: PathLike | Sequence[PathLike],
+    out: PathLike,
+    *,
+    tokenizer: Tokenizer | PathLike | None = None,
+    overrides: Overrides = (),
+    workers: int | None = None,
+    beam: Mapping[str, str] | None = None,
+) -> Corpus:
+    """Turns text into a corpus in the folder `out`. The same call again goes on after a kill.
+
+    Without `tokenizer`, one is trained on the text. `overrides` sets `text.*`, `tokenizer.*` and `seed`.
+    `workers` is a number of processes, by default one for each core. `beam` holds Apache Beam's pipeline
+    options, such as `{"runner": "DataflowRunner"}`, to run there instead.
+    """
+    config = _settings(overrides)
+    asked = {key: value for key, value in _training(config).items() if key in parse_overrides(overrides)}
+    tokenizer = config.tokenizer.source if tokenizer is None else tokenizer
+    if tokenizer is not None and (unused := asked.keys() - {"seed"}):
+        raise InputError(f"{min(unused)} is for training a tokenizer, but one was given. Leave out either.")
+    given = tokenizer if tokenizer is None or isinstance(tokenizer, Tokenizer) else load_tokenizer(tokenizer)
+    job = Job(find_sources(path_list(data)), as_path(out), config.text, workers, beam)
+    if beam is not None:
+        check_beam(beam, [str(job.out), *(source.name for source in job.sources)])
+
+    if not is_corpus(job.out):
+        with workspace.claim(job.out) as work:
+            if not is_corpus(job.out):  # Another process may have finished since the last look.
+                if given is not None:
+                    return build(job, given, work)
+                return build(job, _train_once(job, config, work), work, _training(config))
+    corpus = Corpus(job.out)
+    if given is None:
+        used = (corpus.manifest.origin and corpus.manifest.origin.tokenizer_training) or {}
+        for key, value in asked.items():
+            if used.get(key) != value:
+                rerun.refuse(corpus, f"whose tokenizer was not trained there with {key}={value}")
+    rerun.check_unchanged(corpus, job.sources, given or corpus.tokenizer, job.text)
+    return corpus
+
+
+def train_tokenizer(
+    data: PathLike | Sequence[PathLike],
+    out: PathLike,
+    *,
+    kind: str | None = None,
+    vocab_size: int | None = None,
+    overrides: Overrides = (),
+) -> Tokenizer:
+    """Trains a tokenizer on a seeded sample of the text, and saves it in the folder `out`.
+
+    `kind` is "wordpiece" (the default) or "sentencepiece". `overrides` is as for `prepare`.
+    """
+    flags = {"tokenizer.kind": kind, "tokenizer.vocab_size": vocab_size}
+    config = _settings(parse_overrides(overrides) | {k: v for k, v in flags.items() if v is not None})
+    if config.tokenizer.source is not None:
+        raise InputError("tokenizer.source names a tokenizer to load, and this trains one. Leave it out.")
+    folder, sources = as_path(out), find_sources(path_list(data))
+    present = workspace.list_names(folder)
+    is_taken = "tokenizer.json" in present
+    is_half_written = "tokenizer_config.json" in present and not is_taken
+    ours = _TOKENIZER_FILES if is_taken or is_half_written else ()
+    workspace.refuse_foreign_files(folder, [name for name in present if name not in ours])
+
+    tokenizer = train_on_sources(sources, config.tokenizer, config.text, config.seed, quiet=False)
+    if not is_taken:
+        tokenizer.save(folder)
+    elif load_tokenizer(folder).fingerprint != tokenizer.fingerprint:
+        raise InputError(
+            f"{folder} holds a different tokenizer, on which a corpus or a model may depend. "
+            "Write to another folder, or remove that one."
+        )
+    return tokenizer
+
+
+def _settings(overrides: Overrides) -> Config:
+    config = load_config(Config(), overrides)
+    for key in parse_overrides(overrides):
+        if key != "seed" and not key.startswith(("text.", "tokenizer.")):
+            raise InputError(
+                f"{key} is a setting of `pretrain`, and one corpus serves any value of it. "
+                "Here, set only text.*, tokenizer.* and seed."
+            )
+    return config
+
+
+def _training(config: Config) -> dict[str, Any]:
+    settings = config.tokenizer.model_dump(exclude={"source"})
+    return {"seed": config.seed} | {f"tokenizer.{key}": value for key, value in settings.items()}
+
+
+def _train_once(job: Job, config: Config, work: Path) -> Tokenizer:
+    """A rerun after a kill finds the tokenizer that the finished parts were made with."""
+    folder = work / f"tokenizer-{input_signature(job.sources, job.text, _training(config))}"
+    if (folder / "tokenizer.json").exists():
+        return load_tokenizer(folder)
+    tokenizer = train_on_sources(job.sources, config.tokenizer, job.text, config.seed)
+    tokenizer.save(folder)
+    return tokenizer

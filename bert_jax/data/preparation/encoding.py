@@ -1,0 +1,73 @@
+"""Documents to stored ids, with an index entry for each document."""
+
+import hashlib
+import itertools
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bert_jax.data.preparation.fit import Fit
+from bert_jax.data.readers import split_sentences
+from bert_jax.data.store import id_dtype
+from bert_jax.tokenization import Tokenizer
+
+INDEX = np.dtype(
+    [
+        ("content", "S16"),  # A hash of the tokens alone: equal for copies, however their lines were broken.
+        ("stored", "<u4"),  # A checksum of the tokens with their markers.
+        ("text", "<u4"),  # A checksum of the text, by which moved files are known without encoding them.
+        ("tokens", "<u4"),
+        ("sentences", "<u4"),
+    ]
+)
+_SENTENCES_AT_ONCE = 4096  # The library spends some 100 bytes on each token that it holds.
+
+
+@dataclass(frozen=True)
+class Encoded:
+    ids: NDArray
+    index: NDArray
+    fit: Fit
+
+
+def text_checksum(document: str) -> int:
+    return zlib.crc32(document.encode())
+
+
+def encode_documents(tokenizer: Tokenizer, documents: Sequence[str]) -> Encoded:
+    """A document that gives no token has an index entry and no ids."""
+    split = [split_sentences(document) for document in documents]
+    tokens, lengths, fit = _encode_sentences(tokenizer, list(itertools.chain.from_iterable(split)))
+
+    owners = np.repeat(np.arange(len(documents)), [len(sentences) for sentences in split])[lengths > 0]
+    lengths = lengths[lengths > 0]
+    markers = np.where(np.diff(owners, prepend=-1) > 0, tokenizer.cls_id, tokenizer.sep_id)
+    ids = np.insert(tokens, np.cumsum(lengths) - lengths, markers)
+
+    index = np.zeros(len(documents), INDEX)
+    index["tokens"] = np.bincount(owners, lengths, len(documents))
+    index["sentences"] = np.bincount(owners, minlength=len(documents))
+    index["text"] = [text_checksum(document) for document in documents]
+    index["stored"] = [zlib.crc32(part) for part in _parts(ids, index["tokens"] + index["sentences"])]
+    index["content"] = [hashlib.sha256(part).digest()[:16] for part in _parts(tokens, index["tokens"])]
+    return Encoded(ids, index, fit)
+
+
+def _encode_sentences(tokenizer: Tokenizer, sentences: Sequence[str]) -> tuple[NDArray, NDArray, Fit]:
+    dtype = id_dtype(tokenizer.vocab_size)
+    tokens, lengths, fit = [np.empty(0, dtype)], [], Fit()
+    for start in range(0, len(sentences), _SENTENCES_AT_ONCE):
+        texts = sentences[start : start + _SENTENCES_AT_ONCE]
+        encoded = tokenizer.encode_batch(texts)
+        tokens.append(np.fromiter(itertools.chain.from_iterable(encoded), dtype))
+        lengths += [len(ids) for ids in encoded]
+        fit.add(Fit.measure(tokenizer, texts, encoded))
+    return np.concatenate(tokens), np.array(lengths, np.int64), fit
+
+
+def _parts(ids: NDArray, sizes: NDArray) -> list[memoryview]:
+    view = ids.data
+    return [view[start:stop] for start, stop in itertools.pairwise([0, *np.cumsum(sizes).tolist()])]

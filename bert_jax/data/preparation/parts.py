@@ -1,0 +1,133 @@
+"""The first pass: units of input become parts, which are encoded documents kept in the work folder.
+
+Where a part ends depends on the text alone, so after a kill the finished ones are simply passed over.
+"""
+
+import hashlib
+import itertools
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import astuple, dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel
+
+from bert_jax.config import TextConfig
+from bert_jax.data.preparation.encoding import INDEX
+from bert_jax.data.preparation.fit import Fit
+from bert_jax.data.preparation.workers import Encoders
+from bert_jax.data.readers import Reading, Source, Tally, read_documents
+from bert_jax.files import Path, write_bytes, write_text
+from bert_jax.tokenization import Tokenizer
+from bert_jax.version import __version__
+
+UNIT_BYTES = 128 << 20
+PART_CHARACTERS = 24_000_000
+BATCH_CHARACTERS = 200_000
+_COST_OF_A_DOCUMENT = 32  # In characters, so that a part of tiny documents is no larger than any other.
+READING_SETTINGS = ("layout", "field", "encoding", "skip_bad_records")
+
+
+@dataclass(frozen=True)
+class Part:
+    stem: Path
+
+    def file(self, kind: str) -> Path:
+        return self.stem.with_name(f"{self.stem.name}.{kind}")
+
+    def index(self) -> NDArray:
+        return np.frombuffer(self.file("index").read_bytes(), INDEX)
+
+    def ids(self, dtype: np.dtype) -> NDArray:
+        return np.frombuffer(self.file("ids").read_bytes(), dtype)
+
+
+class UnitResult(BaseModel):
+    parts: int
+    documents: int
+    tally: Tally
+    fit: Fit
+
+
+@dataclass(frozen=True)
+class Unit:
+    """Sources that one process reads in a row. Its name changes with anything that would change its parts."""
+
+    stem: Path
+    sources: Sequence[Source]
+
+    def part(self, number: int) -> Part:
+        return Part(self.stem.with_name(f"{self.stem.name}-{number}"))
+
+    @property
+    def result_file(self) -> Path:
+        return self.stem.with_name(f"{self.stem.name}.json")
+
+    def result(self) -> UnitResult:
+        return UnitResult.model_validate_json(self.result_file.read_bytes())
+
+
+def input_signature(sources: Iterable[Source], text: TextConfig, *more: object) -> str:
+    """Equal while no file is moved or touched, and none would be read in another way."""
+    described = [[astuple(s) for s in sources], [getattr(text, key) for key in READING_SETTINGS], more]
+    return hashlib.sha256(json.dumps(described).encode()).hexdigest()[:32]
+
+
+def plan_units(sources: Sequence[Source], text: TextConfig, tokenizer: Tokenizer, folder: Path) -> list[Unit]:
+    groups: list[list[Source]] = [[]]
+    size = 0
+    for source in sources:
+        if groups[-1] and size + source.size > UNIT_BYTES:
+            groups.append([])
+            size = 0
+        groups[-1].append(source)
+        size += source.size
+    recipe = (tokenizer.fingerprint, len(sources), PART_CHARACTERS, __version__)
+    return [Unit(folder / input_signature(group, text, *recipe), group) for group in groups]
+
+
+def encode_unit(unit: Unit, reading: Reading, encoders: Encoders) -> None:
+    """Writes the parts that are missing, and then the unit's result. `reading` starts with an empty tally."""
+    parts = documents = 0
+
+    def batches() -> Iterator[tuple[int, list[str]]]:
+        nonlocal parts, documents
+        texts = (document for source in unit.sources for document in read_documents(source, reading))
+        for number, part in itertools.groupby(_cut(texts), key=lambda entry: entry[0]):
+            parts, is_missing = number + 1, not unit.part(number).file("fit").exists()
+            for _, batch in part:
+                documents += len(batch)
+                if is_missing:
+                    yield number, batch
+
+    for number, results in itertools.groupby(encoders.map(batches()), key=lambda entry: entry[0]):
+        ids, index, fit = bytearray(), bytearray(), Fit()
+        for _, encoded in results:
+            ids += encoded.ids.tobytes()
+            index += encoded.index.tobytes()
+            fit.add(encoded.fit)
+        write_bytes(unit.part(number).file("ids"), bytes(ids))
+        write_bytes(unit.part(number).file("index"), bytes(index))
+        write_text(unit.part(number).file("fit"), fit.model_dump_json())  # Last: it marks the part as whole.
+
+    result = UnitResult(parts=parts, documents=documents, tally=reading.tally, fit=Fit())
+    for number in range(parts):
+        result.fit.add(Fit.model_validate_json(unit.part(number).file("fit").read_bytes()))
+    write_text(unit.result_file, result.model_dump_json())
+
+
+def _cut(documents: Iterable[str]) -> Iterator[tuple[int, list[str]]]:
+    """Batches of documents, each with the number of its part."""
+    batch: list[str] = []
+    number = in_part = in_batch = 0
+    for document in documents:
+        batch.append(document)
+        in_batch += len(document) + _COST_OF_A_DOCUMENT
+        if in_batch >= BATCH_CHARACTERS:
+            yield number, batch
+            batch, in_part, in_batch = [], in_part + in_batch, 0
+            if in_part >= PART_CHARACTERS:
+                number, in_part = number + 1, 0
+    if batch:
+        yield number, batch

@@ -1,0 +1,105 @@
+"""Encodes batches of documents on every core.
+
+The workers are plain subprocesses. multiprocessing would either fork a process in which JAX's threads run,
+or import the user's script a second time. A worker ends when its pipe closes, so none outlives a kill.
+"""
+
+import os
+import pickle
+import subprocess
+import sys
+import threading
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from typing import Any, Self, TypeVar
+
+from bert_jax.data.preparation.encoding import Encoded, encode_documents
+from bert_jax.errors import ResumableError
+from bert_jax.tokenization import Tokenizer
+
+Label = TypeVar("Label")
+
+_BATCHES_AHEAD = 4  # For each worker: enough to keep it busy while a part is written.
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class Encoders:
+    """With no workers, this process encodes."""
+
+    def __init__(self, tokenizer: Tokenizer, workers: int) -> None:
+        self._tokenizer, self._workers = tokenizer, workers
+        self._threads = ThreadPoolExecutor(max(workers, 1), "encoder")  # Each waits on its own process.
+        self._own = threading.local()
+        self._processes: list[subprocess.Popen[bytes]] = []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._threads.shutdown(wait=False, cancel_futures=True)
+        for process in self._processes:
+            process.kill()
+        self._threads.shutdown()
+        for process in self._processes:
+            with suppress(BrokenPipeError), process:  # Closes the pipes, and waits.
+                process.kill()
+
+    def map(self, batches: Iterable[tuple[Label, Sequence[str]]]) -> Iterator[tuple[Label, Encoded]]:
+        """In order."""
+        if not self._workers:
+            yield from ((label, encode_documents(self._tokenizer, batch)) for label, batch in batches)
+            return
+        pending: deque[tuple[Label, Future[Encoded]]] = deque()
+        for label, batch in batches:
+            pending.append((label, self._threads.submit(self._encode, batch)))
+            if len(pending) > _BATCHES_AHEAD * self._workers:
+                label, oldest = pending.popleft()
+                yield label, oldest.result()
+        yield from ((label, future.result()) for label, future in pending)
+
+    def _encode(self, batch: Sequence[str]) -> Encoded:
+        try:
+            if not hasattr(self._own, "process"):
+                self._own.process = _start_worker()
+                self._processes.append(self._own.process)
+                _send(self._tokenizer, self._own.process.stdin)
+            _send(batch, self._own.process.stdin)
+            return pickle.load(self._own.process.stdout)
+        except (BrokenPipeError, EOFError, pickle.UnpicklingError) as error:
+            raise ResumableError(
+                f"A worker process ended with status {self._own.process.wait()}. Run the same command to go "
+                "on; if memory ran out, with fewer --workers."
+            ) from error
+
+
+def serve() -> None:
+    """A worker's whole life."""
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # Whatever a library prints stays out of the replies.
+    try:
+        tokenizer = pickle.load(sys.stdin.buffer)
+        while True:
+            _send(encode_documents(tokenizer, pickle.load(sys.stdin.buffer)), replies)
+    except (BrokenPipeError, EOFError, pickle.UnpicklingError):
+        os._exit(0)  # The parent is gone.
+
+
+def _start_worker() -> "subprocess.Popen[bytes]":
+    one_thread = {"TOKENIZERS_PARALLELISM": "false", "OPENBLAS_NUM_THREADS": "1"}
+    return subprocess.Popen(
+        [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        env=os.environ | one_thread | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
+        process_group=0,  # Ctrl-C is the parent's to handle.
+    )
+
+
+def _send(value: object, pipe: Any) -> None:
+    pickle.dump(value, pipe)
+    pipe.flush()

@@ -1,0 +1,75 @@
+"""Claims an output folder, and keeps the unfinished work in a hidden folder inside it."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+
+import filelock
+import fsspec
+
+from bert_jax.data.corpus import is_corpus
+from bert_jax.errors import InputError
+from bert_jax.files import Path, explain_write_errors, is_remote, write_bytes
+
+WORK = ".preparing"
+_LOCK = "lock"
+_HARMLESS = (".DS_Store", ".gitkeep", ".gitignore", "lost+found")
+
+
+def list_names(folder: Path) -> list[str]:
+    """What the folder holds, less the files that systems put in any folder."""
+    with explain_write_errors(folder):
+        if not folder.exists():
+            return []
+        if not folder.is_dir():
+            raise InputError(f"{folder} is a file. Give a new or empty folder to write to.")
+        names = (path.name for path in folder.iterdir() if path != folder)
+        return sorted(name for name in names if name not in _HARMLESS)
+
+
+def refuse_foreign_files(out: Path, names: list[str]) -> None:
+    if names:
+        listed = ", ".join(names[:3]) + (", ..." if len(names) > 3 else "")
+        raise InputError(
+            f"{out} already holds other files ({listed}). Give a new or empty folder to write to."
+        )
+
+
+@contextmanager
+def claim(out: Path) -> Iterator[Path]:
+    """Gives the work folder, which is removed once `out` is a corpus and kept for a rerun until then."""
+    work, names = out / WORK, list_names(out)
+    is_new = not out.exists()
+    if WORK not in names and not is_corpus(out):
+        refuse_foreign_files(out, names)
+    with ExitStack() as stack:
+        if is_remote(out):  # No lock: two runs of one command write the same bytes, each file at once.
+            write_bytes(work / _LOCK, b"")
+        else:
+            with explain_write_errors(out):
+                work.mkdir(parents=True, exist_ok=True)
+                try:
+                    stack.enter_context(filelock.FileLock(os.fspath(work / _LOCK), blocking=False))
+                except filelock.Timeout as error:
+                    raise InputError(
+                        f"Another process is preparing {out}. Wait for it, or give another folder."
+                    ) from error
+        try:
+            yield work
+        finally:
+            with suppress(OSError, InputError):
+                if is_corpus(out):
+                    remove(work)
+                elif list_names(work) == [_LOCK] and list_names(out) == [WORK]:
+                    remove(work)  # Nothing was done, so nothing is left behind.
+                    if is_new and not is_remote(out):
+                        out.rmdir()
+
+
+def remove(folder: Path) -> None:
+    if is_remote(folder):
+        with suppress(FileNotFoundError):
+            fsspec.filesystem("gs").rm(os.fspath(folder), recursive=True)
+    else:
+        shutil.rmtree(folder, ignore_errors=True)

@@ -1,0 +1,133 @@
+"""CSV and TSV files with a header row."""
+
+import csv
+import itertools
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from bert_jax.data.readers import reading as limits
+from bert_jax.data.readers.decoding import Text, numbered_lines
+from bert_jax.data.readers.fields import RECORDS_SAMPLED, choose_field, describe_field, match_field
+from bert_jax.data.readers.reading import Reading
+
+_SEPARATORS = {",": "commas", "\t": "tabs", ";": "semicolons", "|": "bars"}
+_TITLE_LINES = 20
+_LONGEST_COLUMN_NAME = 40
+_QUOTED_CELL = re.compile(r'(?<![^\t\n])"[^"]*(?:""[^"]*)*(?:"(?![^\t\n])|"?\Z)')
+
+
+@dataclass(frozen=True)
+class _Header:
+    line: int
+    separator: str
+    columns: list[str]
+
+
+def has_text_column(reading: Reading, text: Text) -> bool:
+    """Whether a file that is not named as a table starts as one, as spreadsheets' `.txt` exports do."""
+    rows = [_cells(text.first_line, separator) for separator in _SEPARATORS]
+    return any(len(row) > 1 and _are_names(row) and match_field(reading, row) for row in rows)
+
+
+def read_delimited(reading: Reading, text: Text, suffix: str) -> Iterator[str]:
+    header = _find_header(reading, text, "\t" if suffix in ("tsv", "tab") else ",")
+    rows = _rows(reading, text, header)
+    first = list(itertools.islice(rows, RECORDS_SAMPLED))
+    if not first:
+        return
+    sample = [dict(zip(header.columns, row, strict=False)) for row in first]
+    field = choose_field(reading, sample, f"line {header.line}")
+    if header.columns.count(field) > 1:
+        raise reading.refusal(f"has two `{field}` columns. Rename one.", f"line {header.line}")
+    describe_field(reading, f"a table parted by {_SEPARATORS[header.separator]}", field)
+    column = header.columns.index(field)
+    for row in itertools.chain(first, rows):
+        yield row[column]
+
+
+def _rows(reading: Reading, text: Text, header: _Header) -> Iterator[list[str]]:
+    start = 0  # The line on which the current row began.
+
+    def lines() -> Iterator[str]:
+        nonlocal start
+        for number, line in numbered_lines(reading, text):
+            if number > header.line:
+                start = start or number
+                yield line
+
+    # Many TSV files, GLUE's among them, quote nothing. There a cell may start with a " that is never closed.
+    bare = header.separator == "\t" and '"' in _QUOTED_CELL.sub("", "\n".join(text.head[header.line - 1 :]))
+    csv.field_size_limit(max(csv.field_size_limit(), limits.MAX_RECORD_CHARACTERS))
+    reader = csv.reader(
+        lines(),
+        delimiter=header.separator,
+        quoting=csv.QUOTE_NONE if bare else csv.QUOTE_MINIMAL,
+        skipinitialspace=True,
+        strict=True,
+    )
+    width = len(header.columns)
+    while True:
+        start = 0
+        try:
+            row = next(reader, None)
+        except csv.Error as error:
+            # Not a record to skip: after a stray quote there is no telling how many rows were swallowed.
+            raise reading.refusal(
+                f"starts a row that cannot be read ({error}). "
+                'Close its quotes, and write a " inside them as "".',
+                f"line {start}",
+            ) from error
+        if row is None:
+            return
+        if not any(map(str.strip, row)) or [cell.strip() for cell in row] == header.columns:
+            continue  # An empty row, or the header again where files were joined.
+        if len(row) < width or any(map(str.strip, row[width:])):
+            reading.bad_record(
+                f"has {len(row)} cells, but the header has {width}. "
+                "Put quotes around text that holds the separator or a line break.",
+                f"line {start}",
+            )
+        else:
+            yield row
+
+
+def _find_header(reading: Reading, text: Text, usual: str) -> _Header:
+    """The first row that names the text column; failing that, the first of the widest rows of names."""
+    separators = dict.fromkeys([usual, *_SEPARATORS])
+    candidates = [
+        _Header(number, separator, _cells(line, separator))
+        for number, line in enumerate(text.head[:_TITLE_LINES], 1)
+        for separator in separators
+        if line.strip() and not line.lower().startswith("sep=")
+    ]
+    named = [header for header in candidates if match_field(reading, header.columns) is not None]
+    if named:
+        return named[0]
+    # Above a header there may be titles, but no rows as wide as it is: those would be data.
+    filled = [(sum(map(bool, h.columns)), h) for h in candidates]
+    for width, header in filled:
+        if width > 1 and _are_names(header.columns):
+            above = [w for w, h in filled if h.line < header.line and h.separator == header.separator]
+            if max(above, default=0) < width:
+                return header
+    if candidates and _are_names(candidates[0].columns):
+        return candidates[0]
+    raise reading.refusal(
+        "has no header row that names its columns. Add one, with `text` above the text; "
+        "or, if each line is a document, rename the file to end in .txt."
+    )
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    return [
+        cell.strip()
+        for cell in next(csv.reader([line[:20_000]], delimiter=separator, skipinitialspace=True), [])
+    ]
+
+
+def _are_names(cells: list[str]) -> bool:
+    return any(cells) and all(
+        len(cell) <= _LONGEST_COLUMN_NAME and len(cell.split()) <= 3 and not cell.endswith((".", "!", "。"))
+        for cell in cells
+    )

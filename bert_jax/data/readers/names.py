@@ -1,0 +1,49 @@
+"""What a file's name says: its format, its place in the order, and whether it is data at all."""
+
+import re
+from collections.abc import Sequence
+
+_COMPRESSIONS = re.compile(r"(\.(gz|gzip|bz2|xz|zst|zstd|lz4))+$")
+_DATA_SUFFIXES = {
+    *("txt", "text", "jsonl", "ndjson", "json", "csv", "tsv", "tab"),
+    *("parquet", "pq", "arrow", "feather", "zip", "tar", "tgz"),
+}
+_CLUTTER = re.compile(
+    r"""(^|/)(\.[^/]*|__macosx|__pycache__)(/|$)
+    | (^|/)(readme|licen[cs]e|copying|notice|changelog|citation|authors|(md5|sha\d+)sums?|checksums?)
+      (\.[a-z]+)?$
+    | (^|/)(dataset_infos?|dataset_dict|state|metadata|manifest|config|features)\.json$
+    | (^|/)(_success|_(common_)?metadata|thumbs\.db|desktop\.ini|~\$[^/]*|[^/]*(~|\.bak|\.crc))$""",
+    re.VERBOSE | re.IGNORECASE,
+)
+
+
+def suffix(name: str) -> str:
+    """`jsonl` for `a/B.JSONL.gz`; empty if there is none."""
+    _, dot, ending = _COMPRESSIONS.sub("", name.lower().rpartition("/")[2]).rpartition(".")
+    return ending if dot else ""
+
+
+def is_clutter(name: str) -> bool:
+    """Whether systems and tools leave such a file beside data. `name` is relative to the folder given."""
+    return bool(_CLUTTER.search(name.removeprefix("./")))
+
+
+def is_data(name: str) -> bool:
+    ending = suffix(name)
+    # Numbered shards, such as wiki_00, part-00017 and c4.txt-00001-of-01024, have no suffix to go by.
+    numbered = re.search(r"\d$" if ending else r"\d", ending or name.rpartition("/")[2])
+    is_shard = bool(numbered) and not re.fullmatch(r"[a-z]{1,4}\d", ending)  # Not mp3 or h5.
+    return not is_clutter(name) and (ending in _DATA_SUFFIXES or is_shard)
+
+
+def choose_data(names: Sequence[str]) -> list[str]:
+    """The data files among `names`, in order. If no name looks like data, all that are not clutter."""
+    chosen = [name for name in names if is_data(name)] or [name for name in names if not is_clutter(name)]
+    return sorted(chosen, key=_natural_order)
+
+
+def _natural_order(name: str) -> tuple[list[str | int], str]:
+    """Part 2 before part 10, whatever the letter case."""
+    parts = re.split(r"(\d+)", name.casefold())
+    return [int(part) if index % 2 else part for index, part in enumerate(parts)], name

@@ -1,0 +1,110 @@
+"""Plain text in its three layouts, and WikiExtractor's `<doc>` files."""
+
+import html
+import itertools
+import re
+from collections.abc import Iterable, Iterator
+
+from bert_jax.data.readers import reading as limits
+from bert_jax.data.readers.decoding import Text, numbered_lines
+from bert_jax.data.readers.reading import Reading
+from bert_jax.data.readers.sentences import split_sentences
+
+_FORMS = {
+    "blank-lines": "text with blank lines between documents",
+    "lines": "text with a document on each line",
+    "files": "text with one document in each file",
+}
+_MANY_FILES = 10
+_ARTICLE_CHARACTERS = 256_000
+_LINES_SAMPLED = 200
+_LINES_IN_A_LONG_DOCUMENT = 100
+
+WIKI_START = re.compile(r'<doc id="[^"]*"')
+_WIKI_TITLE = re.compile(r' title="(.*)">')
+
+
+def read_plain(reading: Reading, text: Text) -> Iterator[str]:
+    layout, doubt = (reading.config.layout, "") if reading.config.layout != "auto" else _guess(reading, text)
+    reading.describe(_FORMS[layout], doubt)
+    lines = numbered_lines(reading, text)
+    if layout == "lines":
+        return (line for _, line in lines if line.strip())
+    return _gather(reading, (n_line if layout == "files" or n_line[1].strip() else None for n_line in lines))
+
+
+def read_wiki_docs(reading: Reading, text: Text) -> Iterator[str]:
+    reading.describe("WikiExtractor output")
+
+    def bodies() -> Iterator[tuple[int, str] | None]:
+        opened, title = 0, None
+        for number, line in numbered_lines(reading, text):
+            if WIKI_START.match(line):
+                if opened:
+                    break
+                opened, title = number, (match := _WIKI_TITLE.search(line)) and html.unescape(match[1])
+            elif line.strip() == "</doc>":
+                opened = 0
+                yield None
+            elif line.strip():
+                if not opened:
+                    reading.bad_record("has text outside any <doc>. Remove it.", f"line {number}")
+                elif html.unescape(line.strip()) != title:  # The first line repeats the title.
+                    yield number, html.unescape(line)
+                title = None
+        if opened:
+            raise reading.refusal(
+                "opens a <doc> that is never closed. Extract the file again.", f"line {opened}"
+            )
+
+    return _gather(reading, bodies())
+
+
+def _gather(reading: Reading, lines: Iterable[tuple[int, str] | None]) -> Iterator[str]:
+    """Joins numbered lines into documents. None ends a document."""
+    parts: list[str] = []
+    first = size = 0
+    for entry in lines:
+        if entry is None:
+            if parts:
+                yield "".join(parts)
+            parts, size = [], 0
+        elif size <= limits.MAX_RECORD_CHARACTERS:
+            first = first if size else entry[0]
+            parts.append(entry[1])
+            size += len(entry[1])
+            if size > limits.MAX_RECORD_CHARACTERS:
+                reading.too_long(f"the document from line {first}")
+                parts = []
+    if parts:
+        yield "".join(parts)
+
+
+def _guess(reading: Reading, text: Text) -> tuple[str, str]:
+    """The layout, and what else it could be."""
+    lines = "\n".join(line.strip() for line in text.head).strip().split("\n")
+    filled = [line for line in lines if line]
+    blocks = 1 + sum(1 for before, line in itertools.pairwise(lines) if line and not before)
+    sample = filled[:: len(filled) // _LINES_SAMPLED + 1]
+    holds_paragraphs = sum(len(split_sentences(line[:2000])) > 1 for line in sample) >= len(sample) / 2
+    is_small = text.is_whole and sum(map(len, filled)) <= _ARTICLE_CHARACTERS
+    is_article = is_small and reading.files >= _MANY_FILES
+    if_lines = "If each line is a document, set text.layout=lines."
+    if_files = "If each file is one document, set text.layout=files."
+
+    if blocks > 1:
+        if holds_paragraphs and len(filled) > blocks * _LINES_IN_A_LONG_DOCUMENT:
+            return "blank-lines", f"Blank lines are rare in it, and may be strays. {if_lines}"
+        if len(filled) == blocks and not holds_paragraphs:
+            return (
+                "blank-lines",
+                f"A blank line follows each sentence, so documents are that short. {if_files}",
+            )
+        return "blank-lines", f"Blank lines may only part its paragraphs. {if_files}" if is_article else ""
+    if len(filled) == 1:
+        return "lines", ""
+    if is_article or (is_small and reading.files > 1 and not holds_paragraphs):
+        return "files", f"It has no blank lines to go by. {if_lines}" if holds_paragraphs else ""
+    if holds_paragraphs:
+        return "lines", f"It has no blank lines to go by. {if_files}" if reading.files > 1 else ""
+    return "lines", f"Most lines are one sentence, and no blank line marks where a document ends. {if_files}"

@@ -1,0 +1,138 @@
+"""Expands what users give as data (files, folders, globs, gs:// addresses, TFDS names) into sources."""
+
+import glob
+import logging
+import os
+import stat
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import fsspec
+
+from bert_jax.data.corpus import is_corpus
+from bert_jax.data.readers import names
+from bert_jax.errors import InputError
+from bert_jax.files import PathLike, as_path, is_remote
+
+log = logging.getLogger(__name__)
+
+TFDS_PREFIX = "tfds:"
+_TOKENIZER_MARK = "tokenizer_config.json"
+
+
+@dataclass(frozen=True)
+class Source:
+    """A file, or some rows of a TFDS dataset."""
+
+    name: str
+    size: int  # Stored bytes.
+    version: str  # Changes when the content does.
+    named: bool = True  # Given by name, not found in a folder: it has to hold text.
+    rows: tuple[int, int] | None = None
+
+
+def find_sources(data: Sequence[PathLike], *, quiet: bool = False) -> list[Source]:
+    """In the order given, and by name within a folder or a glob. A file given twice is read once."""
+    if not data:
+        raise InputError("No data was given. Name a file, a folder, a glob or tfds:NAME with --data.")
+    sources: dict[object, Source] = {}
+    for entry in map(os.fspath, data):
+        try:
+            found = _expand(entry, quiet)
+        except InputError:
+            raise
+        except Exception as error:  # The GCS client raises its own errors, and its HTTP library's.
+            if not (isinstance(error, OSError) or is_remote(entry)):
+                raise
+            raise InputError(f"Cannot read {entry}: {error}. Check the path and your access.") from error
+        before = len(sources)
+        for source in found:
+            sources.setdefault((source.name, source.rows), source)
+        if len(sources) < before + len(found) and not quiet:
+            log.warning("%s names files that were already given. Each is read once.", entry)
+    return list(sources.values())
+
+
+def _expand(entry: str, quiet: bool) -> list[Source]:
+    if entry.startswith(TFDS_PREFIX):
+        from bert_jax.data.readers.tfds import find_slices
+
+        return find_slices(entry)
+    if not entry or ("://" in entry and not is_remote(entry)):
+        raise InputError(f"'{entry}' is not a local path or a gs:// address. Download the data first.")
+    path = str(as_path(entry))
+    if not glob.has_magic(path) and is_corpus(path):
+        raise InputError(
+            f"{entry} is a prepared corpus, and this needs text. Give the files that it was made from."
+        )
+    files = dict(_list_remote(path) if is_remote(path) else _list_local(path))
+    if path in files:
+        return [Source(path, *files[path])]
+
+    root = path
+    while glob.has_magic(root) and not os.path.isdir(root):
+        root = os.path.dirname(root)
+    relative = {name.removeprefix(root).lstrip("/"): name for name in files}
+    candidates = _without_our_outputs(list(relative))
+    chosen = names.choose_data(candidates)
+    if not chosen:
+        what = "holds no data files" if files or os.path.isdir(path) else "does not exist"
+        raise InputError(f"{entry} {'matches no data files' if root != path else what}. Check the path.")
+    if not quiet:
+        _report_left_out(entry, sorted(set(candidates) - set(chosen)))
+    return [Source(relative[name], *files[relative[name]], named=False) for name in chosen]
+
+
+def _list_local(path: str) -> Iterator[tuple[str, tuple[int, str]]]:
+    matches = [path] if os.path.exists(path) else sorted(glob.glob(path, recursive=True))
+    visited: set[str] = set()
+    for match in matches:
+        for name in _walk(match, visited):
+            status = os.stat(name)
+            if stat.S_ISREG(status.st_mode):
+                yield name, (status.st_size, str(status.st_mtime_ns))
+            elif name == path:
+                raise InputError(
+                    f"{path} is a pipe or a device, which cannot be read twice. Save it as a file."
+                )
+
+
+def _walk(path: str, visited: set[str]) -> Iterator[str]:
+    """Follows links, but enters no folder twice. Unlike os.walk, it does not pass over an unreadable one."""
+    if not os.path.isdir(path):
+        yield path
+    elif (real := os.path.realpath(path)) not in visited:
+        visited.add(real)
+        for name in sorted(os.listdir(path)):
+            if not name.startswith(".") and name != "lost+found":
+                yield from _walk(os.path.join(path, name), visited)
+
+
+def _list_remote(path: str) -> Iterator[tuple[str, tuple[int, str]]]:
+    bucket = fsspec.filesystem("gs")
+    matches = bucket.glob(path, detail=True) if glob.has_magic(path) else bucket.find(path, detail=True)
+    for name, info in list(matches.items()):
+        if info["type"] == "directory":
+            matches |= bucket.find(name, detail=True)
+    for name, info in matches.items():
+        if info["type"] == "file" and not name.endswith("/"):
+            yield f"gs://{name}", (int(info["size"]), str(info.get("generation") or info.get("updated")))
+
+
+def _without_our_outputs(files: Sequence[str]) -> list[str]:
+    """A corpus, a run or a tokenizer that was written inside the data's folder is not part of the data."""
+    ours = tuple(
+        folder
+        for name in files
+        if name.endswith(f"/{_TOKENIZER_MARK}")
+        for inner in [name.removesuffix(_TOKENIZER_MARK)]
+        for folder in [inner.removesuffix("tokenizer/") if inner.endswith("/tokenizer/") else inner]
+    )
+    return [name for name in files if not name.startswith(ours)]
+
+
+def _report_left_out(entry: str, left_out: Sequence[str]) -> None:
+    if left_out:
+        level = logging.INFO if all(map(names.is_clutter, left_out)) else logging.WARNING
+        listed = ", ".join(left_out[:5]) + (f" and {len(left_out) - 5:,} more" if len(left_out) > 5 else "")
+        log.log(level, "Left out of %s, as not data by name: %s. Name a file to have it read.", entry, listed)

@@ -1,0 +1,101 @@
+"""TensorFlow Datasets, named as `tfds:NAME[/CONFIG][:VERSION][@SPLIT]` or `tfds:FOLDER[@SPLIT]`."""
+
+import logging
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from bert_jax.data.readers.fields import read_records
+from bert_jax.data.readers.reading import Reading
+from bert_jax.data.readers.sources import TFDS_PREFIX, Source
+from bert_jax.errors import InputError
+from bert_jax.files import as_path
+
+log = logging.getLogger(__name__)
+
+_SLICE_BYTES = 256 << 20
+_ROWS_AT_ONCE = 256
+
+
+def find_slices(entry: str) -> list[Source]:
+    """The split, in ranges of rows that can be read apart. It is downloaded first if it has to be."""
+    builder, split = _open(entry)
+    info = builder.info.splits[split]
+    rows, size = info.num_examples, int(info.num_bytes)
+    step = max(1, rows * _SLICE_BYTES // max(size, 1))
+    # Named by folder, so that a worker on another machine needs neither the builder's code nor our settings.
+    name, version = f"{TFDS_PREFIX}{builder.data_dir}@{split}", f"{builder.info.full_name}:{rows}:{size}"
+    ranges = [(start, min(start + step, rows)) for start in range(0, rows, step)]
+    return [Source(name, size * (b - a) // rows, version, rows=(a, b)) for a, b in ranges]
+
+
+def read_slice(reading: Reading, source: Source) -> Iterator[str]:
+    assert source.rows is not None
+    start, stop = source.rows
+    builder, split = _open(source.name)
+
+    def records() -> Iterator[tuple[str, Any]]:
+        for number, example in enumerate(_examples(builder, split, start, stop), start + 1):
+            reading.on_bytes(source.size // (stop - start))
+            yield f"example {number}", _to_python(example)
+
+    try:
+        yield from read_records(reading, "a TFDS dataset", records())
+    except InputError:
+        raise
+    except Exception as error:  # TensorFlow's and ArrayRecord's own classes.
+        raise reading.refusal(f"cannot be read ({_first_line(error)}). Prepare the dataset again.") from error
+
+
+def _open(entry: str) -> tuple[Any, str]:
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+    import tensorflow_datasets as tfds
+
+    name, split = entry.removeprefix(TFDS_PREFIX), ""
+    if "@" in name.rpartition("/")[2]:
+        name, _, split = name.rpartition("@")
+    try:
+        if name.startswith(("/", ".", "~", "gs://")):
+            builder = tfds.builder_from_directory(as_path(name))
+        else:
+            builder = tfds.builder(name)
+            if not builder.is_prepared():
+                log.info("TFDS is downloading %s to %s.", name, builder.data_dir)
+                builder.download_and_prepare()
+    except Exception as error:  # A builder can raise anything.
+        raise InputError(
+            f"TFDS could not give {name}: {_first_line(error)} "
+            "Check the name, and that TFDS_DATA_DIR is the folder in which it was prepared."
+        ) from error
+    splits = list(builder.info.splits)
+    split = split or (splits[0] if len(splits) == 1 else "train")
+    if split not in splits:
+        raise InputError(
+            f"{entry} has no {split} split. Write tfds:{name}@SPLIT with one of: {', '.join(splits)}."
+        )
+    return builder, split
+
+
+def _examples(builder: Any, split: str, start: int, stop: int) -> Iterator[Any]:
+    """In stored order, whichever file format the dataset has."""
+    import tensorflow_datasets as tfds
+
+    if builder.info.file_format == tfds.core.FileFormat.ARRAY_RECORD:
+        rows = builder.as_data_source(split=split)
+        for first in range(start, stop, _ROWS_AT_ONCE):
+            yield from rows.__getitems__(list(range(first, min(first + _ROWS_AT_ONCE, stop))))
+    else:
+        in_order = tfds.ReadConfig(interleave_cycle_length=1, try_autocache=False)
+        yield from tfds.as_numpy(builder.as_dataset(split=f"{split}[{start}:{stop}]", read_config=in_order))
+
+
+def _to_python(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _to_python(item) for key, item in value.items()}
+    return value.tolist() if isinstance(value, np.ndarray | np.generic) else value
+
+
+def _first_line(error: Exception) -> str:
+    return (str(error).strip().splitlines() or [type(error).__name__])[0]
