@@ -1,1 +1,62 @@
-"""BERT pretraining in JAX and Flax."""
+"""BERT pretraining in JAX and Flax.
+
+The names in `__all__` are the whole public API, and keep working from release to release. Each is imported
+on first use, so that `import bert_jax` loads neither JAX nor TensorFlow.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from bert_jax.errors import BertJaxError, DivergedError, InputError, ResumableError
+from bert_jax.version import __version__
+
+if TYPE_CHECKING:
+    from bert_jax.config import Config, load_config
+    from bert_jax.data.preparation.api import prepare, train_tokenizer
+    from bert_jax.inference import fill_mask
+    from bert_jax.interop.export import export
+    from bert_jax.interop.loading import load_model
+    from bert_jax.runs.evaluate import evaluate
+    from bert_jax.runs.pretrain import pretrain
+    from bert_jax.tokenization import load_tokenizer
+
+_MODULES = {
+    "Config": "config",
+    "evaluate": "runs.evaluate",
+    "export": "interop.export",
+    "fill_mask": "inference",
+    "load_config": "config",
+    "load_model": "interop.loading",
+    "load_tokenizer": "tokenization",
+    "prepare": "data.preparation.api",
+    "pretrain": "runs.pretrain",
+    "train_tokenizer": "data.preparation.api",
+}
+
+__all__ = [
+    "BertJaxError",
+    "Config",
+    "DivergedError",
+    "InputError",
+    "ResumableError",
+    "__version__",
+    "evaluate",
+    "export",
+    "fill_mask",
+    "load_config",
+    "load_model",
+    "load_tokenizer",
+    "prepare",
+    "pretrain",
+    "train_tokenizer",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'bert_jax' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"bert_jax.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,5 +1,6 @@
 """Resolves what users type for a model or a tokenizer: a file, a folder, a gs:// address or a Hub name."""
 
+import os
 import re
 
 from bert_jax.errors import InputError
@@ -24,7 +25,7 @@ def locate(source: PathLike, *, weights: bool = False) -> Path:
     path = as_path(source)
     if path.exists():
         return path
-    name = str(source)
+    name = os.fspath(source)
     if not _HUB_NAME.fullmatch(name) or name.endswith(_FILE_ENDINGS) or _is_in_local_folder(name):
         raise InputError(f"{name} does not exist. Give a run folder, an exported folder or a Hub name.")
     return _download(name, TOKENIZER_FILES + (WEIGHT_FILES if weights else ()))

@@ -2,6 +2,7 @@
 
 import difflib
 import logging
+import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -45,7 +46,7 @@ def load_config(config: Config | PathLike = "demo", overrides: Overrides = ()) -
     if isinstance(config, Config):
         settings = flatten(config.model_dump(mode="json", exclude_unset=True))
     else:
-        settings = _read(str(config), seen=())
+        settings = _read(os.fspath(config), seen=())
     return _validate(_override(settings, parse_overrides(overrides)))
 
 
@@ -92,8 +93,8 @@ def pretraining_config(
     flags = {
         "data.paths": path_list(data) or None,
         "data.eval_paths": path_list(eval_data) or None,
-        "tokenizer.source": tokenizer and str(tokenizer),
-        "init": init and str(init),
+        "tokenizer.source": tokenizer and os.fspath(tokenizer),
+        "init": init and os.fspath(init),
         "train.steps": steps,
     }
     settings = parse_overrides(overrides) | {key: value for key, value in flags.items() if value is not None}

@@ -126,6 +126,7 @@ class MeshConfig(Section):
 
     fsdp: Positive | Literal["auto"] = "auto"
     tensor: Positive = 1
+    join_minutes: PositiveFloat = 2.0
 
 
 class SpeedConfig(Section):
@@ -151,14 +152,15 @@ class Config(Section):
     mesh: MeshConfig = MeshConfig()
     speed: SpeedConfig = SpeedConfig()
 
+    @property
+    def longest_row(self) -> int:
+        return max([self.data.seq_len, *(phase.seq_len for phase in self.train.phases)])
+
     @model_validator(mode="after")
     def _rows_fit_the_model(self) -> Self:
-        longest = max([self.data.seq_len, *(phase.seq_len for phase in self.train.phases)])
-        if (
-            self.init is None and longest > self.model.max_positions
-        ):  # With `init`, the model is not known yet.
+        if self.init is None and self.longest_row > self.model.max_positions:  # `init` brings its own limit.
             raise ValueError(
-                f"rows of {longest} tokens (data.seq_len, train.phases) are longer than model.max_positions "
-                f"({self.model.max_positions}); shorten the rows or raise model.max_positions"
+                f"rows of {self.longest_row} tokens (data.seq_len, train.phases) are longer than "
+                f"model.max_positions ({self.model.max_positions}); shorten the rows or raise that limit"
             )
         return self

@@ -1,0 +1,6 @@
+"""Checkpoints: Orbax for the arrays, with our own checksums, fallback and retention."""
+
+from bert_jax.checkpoint.reading import Checkpoint, list_steps, read_checkpoint, read_newest
+from bert_jax.checkpoint.writing import CheckpointWriter, discard_after
+
+__all__ = ["Checkpoint", "CheckpointWriter", "discard_after", "list_steps", "read_checkpoint", "read_newest"]

@@ -1,0 +1,93 @@
+"""Reads and verifies checkpoints. Each process reads alone, into host memory, so any mesh can follow."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import orbax.checkpoint as ocp
+
+from bert_jax.checkpoint.checksum import checksum
+from bert_jax.errors import InputError
+from bert_jax.files import Path, check_format, is_remote, read_json
+
+log = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1
+FACTS_FILE = "bert_jax.json"
+
+
+class DamagedCheckpointError(InputError):
+    pass
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    step: int
+    tokenizer_fingerprint: str
+    groups: dict[str, dict[str, np.ndarray]]
+
+
+def list_steps(folder: Path) -> list[int]:
+    """The steps whose save was finished, oldest first."""
+    if not folder.exists():
+        return []
+    named = [path for path in folder.iterdir() if path.name.isascii() and path.name.isdigit()]
+    # A bucket has no rename, so there Orbax writes in place and marks the end with a file.
+    return sorted(int(p.name) for p in named if not is_remote(p) or (p / "commit_success.txt").exists())
+
+
+def read_newest(folder: Path, groups: Sequence[str] | None = None) -> Checkpoint | None:
+    """The newest whole checkpoint, or None if there never was one."""
+    problems = []
+    for step in reversed(list_steps(folder)):
+        try:
+            checkpoint = read_checkpoint(folder, step, groups)
+        except DamagedCheckpointError as error:
+            problems.append(str(error))
+            continue
+        for problem in problems:
+            log.warning("%s Using step %d instead.", problem, step)
+        return checkpoint
+    if problems:
+        raise InputError(
+            f"Every checkpoint in {folder} is damaged. {problems[0]} "
+            "Restore one from a backup, or start again with another --out."
+        )
+    return None
+
+
+def read_checkpoint(folder: Path, step: int, groups: Sequence[str] | None = None) -> Checkpoint:
+    path = folder / str(step)
+    with _blamed_on(path):
+        facts = read_json(path / FACTS_FILE)
+        version, fingerprint = facts["format_version"], facts["tokenizer_fingerprint"]
+    check_format(path, version, FORMAT_VERSION)
+    with _blamed_on(path):
+        expected = {group: facts["checksums"][group] for group in groups or facts["checksums"]}
+        arrays = _restore(path, expected)
+        for group, sums in expected.items():
+            for name, stored in sums.items():
+                if checksum(arrays[group][name]) != stored:
+                    raise ValueError(f"{name} does not match its checksum")
+    return Checkpoint(step, fingerprint, arrays)
+
+
+def _restore(path: Path, names: dict[str, dict[str, Any]]) -> dict[str, dict[str, np.ndarray]]:
+    as_numpy = {group: dict.fromkeys(items, ocp.RestoreArgs(np.ndarray)) for group, items in names.items()}
+    request = ocp.args.PyTreeRestore(names, as_numpy, partial_restore=True)
+    restored = ocp.PyTreeCheckpointHandler().restore(path, args=request)
+    return {group: {name: np.asarray(x) for name, x in items.items()} for group, items in restored.items()}
+
+
+@contextmanager
+def _blamed_on(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (MemoryError, PermissionError, ConnectionError, TimeoutError):
+        raise  # The machine's trouble, not the checkpoint's.
+    except Exception as error:  # Orbax and TensorStore raise many kinds for a cut or missing file.
+        reason = (str(error).strip().splitlines() or [type(error).__name__])[0][:160]
+        raise DamagedCheckpointError(f"The checkpoint {path} is damaged ({reason}).") from error

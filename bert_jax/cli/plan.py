@@ -1,0 +1,5 @@
+from bert_jax.cli.options import Commands
+
+
+def register(commands: Commands) -> None:
+    pass

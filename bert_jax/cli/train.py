@@ -1,0 +1,79 @@
+"""`bert-jax pretrain`."""
+
+import argparse
+import os
+import shlex
+import signal
+
+import bert_jax
+from bert_jax.cli.options import Commands, add_command, add_data, add_json, add_set, report
+from bert_jax.config import preset_names
+from bert_jax.data.demo import DEMO_PROMPTS
+
+
+def register(commands: Commands) -> None:
+    parser = add_command(
+        commands, "pretrain", _pretrain, "Train an encoder; with no arguments, a small demo."
+    )
+    parser.add_argument(
+        "--config", metavar="NAME|FILE", help=f"a YAML file, or one of: {', '.join(preset_names())}"
+    )
+    add_data(parser, required=False)
+    parser.add_argument(
+        "--eval-data",
+        action="extend",
+        nargs="+",
+        default=[],
+        metavar="PATH",
+        help="text to score on, in place of a held-out share of --data",
+    )
+    parser.add_argument("--tokenizer", metavar="T", help="a tokenizer to use, in place of training one")
+    parser.add_argument("--init", metavar="MODEL", help="a run, an export or a Hub model to start from")
+    parser.add_argument(
+        "--out", metavar="DIR", help="the run folder (default: runs/CONFIG); a run there is resumed"
+    )
+    parser.add_argument(
+        "--steps", type=int, metavar="N", help="the run's length; the schedule is scaled to it"
+    )
+    add_set(parser)
+    parser.add_argument("--platform", choices=("auto", "cpu", "gpu", "tpu"), default="auto")
+    parser.add_argument("--coordinator", metavar="HOST:PORT", help="process 0, where it cannot be detected")
+    parser.add_argument("--num-processes", type=int, metavar="N")
+    parser.add_argument("--process-id", type=int, metavar="I")
+    add_json(parser)
+
+
+def _pretrain(arguments: argparse.Namespace) -> None:
+    options = {key: value for key, value in vars(arguments).items() if key not in ("run", "json")}
+    # Until the loop takes over and saves, SIGTERM is as resumable as Ctrl-C.
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        result = bert_jax.pretrain(**options)
+    finally:
+        signal.signal(signal.SIGTERM, before)
+    facts = {"out": result.path} | result.metrics
+    if arguments.json:
+        return report(arguments, facts)
+    folder = _shortest(result.path)
+    print(f"Finished step {result.step:,}. The run is in {folder}.")
+    if "eval_unigram_loss" in facts:
+        loss, baseline = (result.metrics[f"eval_{name}_loss"] for name in ("mlm", "unigram"))
+        print(f"Held-out loss {loss:.3f}; word frequencies alone give {baseline:.3f}.")
+    next_commands = [f"bert-jax export {shlex.quote(folder)} --out {shlex.quote(folder + '-hf')}"]
+    if not (arguments.data or arguments.config or arguments.init or arguments.coordinator):
+        _show_guesses(result.path)
+        next_commands.append("bert-jax pretrain --config modern-tiny --data YOUR_TEXT_FILES --out runs/mine")
+    print("\nNext:", *next_commands, sep="\n  ")
+    return None
+
+
+def _show_guesses(path: str) -> None:
+    model = bert_jax.load_model(path)
+    for prompt in DEMO_PROMPTS:
+        if len(model.tokenizer.encode_masked(prompt)) + 2 <= model.config.max_positions:
+            (guesses,) = bert_jax.fill_mask(model, prompt, top_k=3)
+            print(f"\n  {prompt}\n    " + "   ".join(f"{g['token']} {g['score']:.0%}" for g in guesses))
+
+
+def _shortest(path: str) -> str:
+    return path.removeprefix(os.getcwd() + os.sep)

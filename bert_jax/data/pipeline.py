@@ -1,0 +1,61 @@
+"""The tf.data pipeline, which makes batches ahead of the loop. The only module that imports TensorFlow."""
+
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bert_jax.batch import Batch
+from bert_jax.data.batches import Batches
+
+# At JAX's level, 1, TensorFlow warns again and again that prefetched batches are waiting, as they should be.
+if os.environ.get("TF_CPP_MIN_LOG_LEVEL", "1") == "1":
+    os.environ["TF_CPP_MIN_LOG_LEVEL"] = "2"
+os.environ.setdefault(
+    "TF_ENABLE_ONEDNN_OPTS", "0"
+)  # TensorFlow does no arithmetic here; this hides a notice.
+
+import tensorflow as tf
+
+_CHUNK_TOKENS = 2**17  # Small batches travel several at a time, to spread the cost of a call.
+_TOKENS_AHEAD = 2**21  # Enough to cover the pause when every lane starts a new window.
+
+
+def batch_stream(batches: Batches, start: int, rows: NDArray[np.int64]) -> Iterator[Batch]:
+    """This host's `rows` of each batch, from step `start` to the end of the stage."""
+    stop, batch_tokens = batches.stage.stop, len(rows) * batches.stage.seq_len
+    chunk = max(_CHUNK_TOKENS // batch_tokens, 1)
+    example = batches.at(start, rows)
+    dtypes = [array.dtype for array in tf.nest.flatten(example)]
+    failures: list[Exception] = []
+
+    def make_chunk(first: int) -> list[NDArray]:
+        try:
+            made = [
+                tf.nest.flatten(batches.at(step, rows)) for step in range(first, min(first + chunk, stop))
+            ]
+        except Exception as error:
+            failures.append(error)  # TensorFlow would wrap it and log its traceback.
+            return [np.empty(0, dtype) for dtype in dtypes]
+        return [np.stack(arrays) for arrays in zip(*made, strict=True)]
+
+    def chunk_op(first: Any) -> Any:
+        return tuple(tf.numpy_function(make_chunk, [first], dtypes))
+
+    yield example
+    with tf.device("CPU"):
+        steps = tf.data.Dataset.range(start + 1, max(stop, start + 1), chunk)
+        dataset = steps.map(tf.autograph.experimental.do_not_convert(chunk_op))
+        dataset = dataset.prefetch(max(_TOKENS_AHEAD // (chunk * batch_tokens), 2))
+        options = tf.data.Options()
+        # `Batches` caches its windows, so the map must stay in one thread and in order.
+        options.experimental_optimization.map_parallelization = False
+        options.autotune.enabled = False
+        chunks = dataset.with_options(options).as_numpy_iterator()
+    for arrays in chunks:
+        if not len(arrays[0]):
+            raise failures[0]
+        for index in range(len(arrays[0])):
+            yield tf.nest.pack_sequence_as(example, [array[index] for array in arrays])

@@ -1,0 +1,172 @@
+"""The processes of one run: how they join, exchange small facts, and all end when one fails."""
+
+import json
+import os
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from itertools import count
+from typing import Any, NoReturn, TypeVar
+
+import jax
+from jax._src import distributed
+
+from bert_jax.errors import BertJaxError, InputError, ResumableError
+
+T = TypeVar("T")
+
+_FAILURE = "bert_jax/failure"
+_POLL_SECONDS = 0.5
+_HEARTBEAT_SECONDS = 30
+_exchanges = count()
+
+
+@dataclass(frozen=True)
+class Cluster:
+    """Where to find the other processes. Left empty, TPU VMs, GKE and Slurm are detected."""
+
+    coordinator: str | None = None
+    num_processes: int | None = None
+    process_id: int | None = None
+
+    def __post_init__(self) -> None:
+        given = [value is not None for value in (self.coordinator, self.num_processes, self.process_id)]
+        if any(given) != all(given):
+            raise InputError(
+                "Give --coordinator, --num-processes and --process-id together, or none of them."
+            )
+        if self.coordinator is not None and not self.coordinator.rpartition(":")[2].isdigit():
+            raise InputError(f"--coordinator {self.coordinator} should be HOST:PORT, such as 10.0.0.2:8476.")
+        if self.process_id is not None and self.process_id not in range(self.num_processes or 0):
+            raise InputError(f"--process-id {self.process_id} should be from 0 to --num-processes minus 1.")
+
+
+def is_leader() -> bool:
+    """The one process that writes the run's files and reports."""
+    return jax.process_index() == 0
+
+
+@contextmanager
+def joined(cluster: Cluster, platform: str, join_seconds: float) -> Iterator[None]:
+    """Inside, a failure on any process ends every process, each with the reason."""
+    if not jax.distributed.is_initialized() and (cluster.coordinator or _is_on_cluster(platform)):
+        _join(cluster, join_seconds)
+    if not jax.distributed.is_initialized() or distributed.global_state.num_processes == 1:
+        yield
+        return
+    finished = threading.Event()
+    threading.Thread(target=_watch_peers, args=(finished,), name="peers", daemon=True).start()
+    try:
+        yield
+        exchange(None)
+    except BaseException as error:  # Unwinding would wait for peers that are inside a collective.
+        abort(error)
+    finished.set()
+
+
+def exchange(value: Any) -> list[Any]:
+    """Every process's JSON value. All must call it in the same order; it waits for as long as they live."""
+    if jax.process_count() == 1:
+        return [value]
+    client, folder = _client(), f"bert_jax/exchange/{next(_exchanges)}"
+    client.key_value_set(f"{folder}/{jax.process_index():06}", json.dumps(value))
+    pause = 0.005
+    while len(entries := client.key_value_dir_get(folder)) < jax.process_count():
+        time.sleep(pause := min(2 * pause, _POLL_SECONDS))
+    return [json.loads(entry) for _, entry in sorted(entries)]
+
+
+def on_leader(function: Callable[[], T]) -> T:
+    """Runs `function` on the leader while the others wait, and gives all of them its JSON result."""
+    return exchange(function() if is_leader() else None)[0]
+
+
+def abort(error: BaseException) -> NoReturn:
+    """Ends this process at once, from any thread, and tells the others why."""
+    if isinstance(error, KeyboardInterrupt):
+        error = ResumableError("Interrupted. Run the same command to go on.")
+    if isinstance(error, BertJaxError):
+        code, reason = error.exit_code, str(error)
+    else:
+        traceback.print_exception(error)
+        reason = f"{type(error).__name__}: {error}".partition("\n")[0]
+        code = ResumableError.exit_code if _is_lost_connection(error) else 1
+    print(f"error: {reason}", file=sys.stderr, flush=True)
+    if jax.distributed.is_initialized():
+        told = {"host": distributed.global_state.process_id, "code": code, "reason": reason}
+        threading.Thread(target=_tell_peers, args=(told,), daemon=True).start()
+        _linger()
+    os._exit(code)
+
+
+def _client() -> Any:
+    return distributed.global_state.client
+
+
+def _is_on_cluster(platform: str) -> bool:
+    return platform == "tpu" or int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1
+
+
+def _join(cluster: Cluster, seconds: float) -> None:
+    def give_up() -> None:
+        print(
+            f"error: Not every host joined within {seconds:.0f} s. Check that the same command runs on all of "
+            "them and that they can reach the coordinator, or raise mesh.join_minutes.",
+            file=sys.stderr,
+            flush=True,
+        )
+        os._exit(ResumableError.exit_code)
+
+    # The loop handles SIGTERM itself, in the same way for one process and for many.
+    jax.config.update("jax_enable_preemption_service", False)
+    deadline = threading.Timer(seconds, give_up)  # JAX's own deadline aborts with no word of the cause.
+    deadline.daemon = True
+    deadline.start()
+    on_loopback = (cluster.coordinator or "").startswith(("127.", "localhost:"))
+    try:
+        jax.distributed.initialize(
+            cluster.coordinator,
+            cluster.num_processes,
+            cluster.process_id,
+            cluster_detection_method="deactivate" if cluster.coordinator else None,
+            initialization_timeout=int(seconds) + 30,
+            heartbeat_timeout_seconds=_HEARTBEAT_SECONDS,
+            coordinator_bind_address=cluster.coordinator if on_loopback else None,
+        )
+    except (ValueError, RuntimeError) as error:
+        raise InputError(
+            f"Could not find the other hosts: {error} Give --coordinator, --num-processes and --process-id."
+        ) from error
+    finally:
+        deadline.cancel()
+
+
+def _watch_peers(finished: threading.Event) -> None:
+    while not finished.wait(_POLL_SECONDS):
+        try:
+            failure = json.loads(_client().key_value_try_get(_FAILURE))
+        except Exception:  # No failure yet; a lost coordinator is JAX's to report.
+            continue
+        if failure["host"] != distributed.global_state.process_id:
+            print(f"error: Host {failure['host']} stopped: {failure['reason']}", file=sys.stderr, flush=True)
+            _linger()
+            os._exit(failure["code"] if failure["code"] != 1 else ResumableError.exit_code)
+
+
+def _tell_peers(failure: dict[str, Any]) -> None:
+    with suppress(Exception):  # Another host has told them already, or the coordinator is gone.
+        _client().key_value_set(_FAILURE, json.dumps(failure))
+
+
+def _linger() -> None:
+    """The coordinator holds the reason, so it leaves last."""
+    time.sleep(_POLL_SECONDS * (6 if distributed.global_state.process_id == 0 else 2))
+
+
+def _is_lost_connection(error: BaseException) -> bool:
+    words = ("Gloo", "UNAVAILABLE", "DEADLINE_EXCEEDED", "Connection", "CoordinationService")
+    return isinstance(error, TimeoutError | ConnectionError) or any(word in str(error) for word in words)

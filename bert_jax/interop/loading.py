@@ -1,0 +1,91 @@
+"""Opens any model that users can name: a run, an export or a Hub model."""
+
+import logging
+import os
+
+import ml_dtypes
+import numpy as np
+import safetensors
+
+from bert_jax.config import ModelConfig
+from bert_jax.errors import InputError
+from bert_jax.files import Path, PathLike, check_format, read_json
+from bert_jax.interop.hf_config import from_hf_config
+from bert_jax.interop.hf_weights import Tensors, from_hf
+from bert_jax.locate import locate
+from bert_jax.model.blueprint import Blueprint, Weight
+from bert_jax.model.execution import Execution
+from bert_jax.model.heads import PretrainingModel
+from bert_jax.pretrained import Pretrained, read_run
+from bert_jax.run_folder import RunFolder
+from bert_jax.tokenization import load_tokenizer
+
+log = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1
+FACTS_FILE = "bert_jax.json"  # Beside an export: what transformers' own files have no place for.
+_DTYPES = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "BF16": ml_dtypes.bfloat16, "I64": "<i8", "I32": "<i4"}
+
+
+def load_model(model: Pretrained | PathLike, *, step: int | None = None) -> Pretrained:
+    """A run folder (its newest whole checkpoint, or `step`), an exported folder or a Hub name."""
+    if not isinstance(model, Pretrained):
+        path = locate(model, weights=True)
+        if path.is_dir() and RunFolder(path).exists():
+            return read_run(RunFolder(path), step)
+    if step is not None:
+        raise InputError("Only a run folder has steps to choose from. Leave --step out.")
+    return model if isinstance(model, Pretrained) else read_hf_folder(path, os.fspath(model))
+
+
+def read_hf_folder(folder: Path, name: str) -> Pretrained:
+    if not folder.is_dir() or not (folder / "config.json").exists():
+        raise InputError(
+            f"{name} is not a model: it has neither run.json nor config.json. "
+            "Give a run folder, an exported folder or a Hub name."
+        )
+    config, kind = from_hf_config(read_json(folder / "config.json"), name)
+    params, unused = from_hf(_read_tensors(folder, name), all_weights(config, kind), kind, name)
+    if unused:
+        log.warning(
+            "These weights of %s belong to another task and are not used: %s.", name, ", ".join(unused)
+        )
+    tokenizer = load_tokenizer(folder)
+    if tokenizer.vocab_size > (config.vocab_size or 0):
+        raise InputError(
+            f"The tokenizer of {name} has {tokenizer.vocab_size:,} entries and its model only "
+            f"{config.vocab_size:,}. Check that both come from the same model."
+        )
+    facts = read_json(folder / FACTS_FILE) if (folder / FACTS_FILE).exists() else {}
+    if facts:
+        check_format(folder, facts.get("format_version"), FORMAT_VERSION)
+        if facts.get("tokenizer_fingerprint") != tokenizer.fingerprint:
+            log.warning("The tokenizer in %s has changed since the model was exported.", name)
+    pairs = facts.get("pairs", "nsp") if "nsp.kernel" in params and "pooler.kernel" in params else "none"
+    return Pretrained(name, config, params, tokenizer, pairs, facts.get("history", {}))
+
+
+def all_weights(config: ModelConfig, kind: str) -> dict[str, Weight]:
+    """The encoder's, and those of every head that this type of model can have."""
+    return Blueprint(PretrainingModel(config, Execution(), pairs=kind == "bert")).weights
+
+
+def _read_tensors(folder: Path, name: str) -> Tensors:
+    files = [
+        path for path in folder.iterdir() if path.name.startswith("model") and path.suffix == ".safetensors"
+    ]
+    if not files:
+        raise InputError(
+            f"{name} has no model.safetensors. If it has only pytorch_model.bin, "
+            "load it in transformers and call save_pretrained to convert it."
+        )
+    tensors = {}
+    for path in files:
+        try:
+            for key, view in safetensors.deserialize(path.read_bytes()):
+                tensors[key] = np.frombuffer(view["data"], _DTYPES[view["dtype"]]).reshape(view["shape"])
+        except safetensors.SafetensorError as error:
+            raise InputError(f"{path} is damaged ({error}). Download or export the model again.") from error
+        except KeyError as error:
+            raise InputError(f"{path} holds {error} weights. Use a copy that is not quantised.") from error
+    return tensors

@@ -1,0 +1,1 @@
+"""The encoder and its heads. Start reading at `encoder.py`."""

@@ -1,0 +1,68 @@
+"""Multi-head self-attention within each packed segment."""
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array, Float, Int
+
+from bert_jax.batch import Tokens
+from bert_jax.config import ModelConfig
+from bert_jax.model.dropout import Noise, dropout
+from bert_jax.model.execution import Execution
+from bert_jax.model.layers import Dense
+
+Heads = Float[Array, "batch heads seq head_size"]
+
+
+class SelfAttention(nnx.Module):
+    def __init__(self, config: ModelConfig, execution: Execution, *, local: bool) -> None:
+        embed, heads = {"embed": config.hidden_size}, {"heads": config.num_heads, "head": config.head_size}
+        self.qkv = Dense(embed, {"stack": 3} | heads, config, execution)
+        self.output = Dense(heads, embed, config, execution)
+        self.reach = config.local_window // 2 if local and config.local_window else None
+        theta = config.local_rope_theta if local else config.rope_theta
+        self.rope_theta = theta if config.positions == "rope" else None
+        self.dropout = config.attention_dropout
+        self.execution = execution
+
+    def __call__(
+        self, x: Float[Array, "batch seq embed"], tokens: Tokens, noise: Noise
+    ) -> Float[Array, "batch seq embed"]:
+        qkv = self.execution.constrain(self.qkv(x), "rows", None, None, "heads", None)
+        query, key, value = jnp.unstack(qkv.transpose(2, 0, 3, 1, 4))
+        if self.rope_theta is not None:
+            query, key = (rotate(part, tokens.positions, self.rope_theta) for part in (query, key))
+        context = attend(
+            query, key, value, tokens.segment_ids, self.reach, self.dropout, noise, self.execution
+        )
+        return self.output(context.swapaxes(1, 2))
+
+
+def attend(
+    query: Heads,
+    key: Heads,
+    value: Heads,
+    segment_ids: Int[Array, "batch seq"],
+    reach: int | None,
+    dropout_rate: float,
+    noise: Noise,
+    execution: Execution,
+) -> Heads:
+    """softmax(QK^T / sqrt(d)) V, over the keys of the same segment that are at most `reach` places away."""
+    # Padding attends to padding, so no softmax is over nothing.
+    visible = segment_ids[:, None, :, None] == segment_ids[:, None, None, :]
+    if reach is not None:
+        places = jnp.arange(segment_ids.shape[1])
+        visible &= abs(places[:, None] - places[None, :]) <= reach
+    scores = execution.einsum("bhqd,bhkd->bhqk", query * query.shape[-1] ** -0.5, key, jnp.float32)
+    weights = jax.nn.softmax(jnp.where(visible, scores, -1e30))
+    return execution.einsum("bhqk,bhkd->bhqd", dropout(weights, dropout_rate, noise), value)
+
+
+def rotate(x: Heads, positions: Int[Array, "batch seq"], theta: float) -> Heads:
+    """Rotary positions: turns each pair (x[i], x[i + d/2]) by an angle that grows with the position."""
+    half = x.shape[-1] // 2
+    angles = positions[:, None, :, None] * (1 / theta ** (jnp.arange(half, dtype=jnp.float32) / half))
+    cos, sin = jnp.cos(angles), jnp.sin(angles)
+    first, second = x[..., :half], x[..., half:]
+    return jnp.concatenate([first * cos - second * sin, second * cos + first * sin], -1).astype(x.dtype)

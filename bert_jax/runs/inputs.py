@@ -1,0 +1,153 @@
+"""A run's tokenizer and corpora: loaded where they are given, and made once where they are not."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from bert_jax.config import Config, TextConfig
+from bert_jax.data.corpus import Corpus, is_corpus
+from bert_jax.data.demo import demo_json_lines
+from bert_jax.data.preparation import prepare_corpus, train_tokenizer_on
+from bert_jax.data.store import TokenStream
+from bert_jax.errors import InputError
+from bert_jax.files import Path, write_text
+from bert_jax.run_folder import CorpusFacts, RunFolder
+from bert_jax.tokenization import Tokenizer, load_tokenizer
+
+log = logging.getLogger(__name__)
+
+_LEAST_PAIRABLE_SHARE = 0.3
+_MLM_ONLY = "or set objective.pairs=none to train on masked tokens alone."
+
+
+@dataclass(frozen=True)
+class Inputs:
+    tokenizer: Tokenizer
+    corpora: list[Corpus]
+    eval_corpora: list[Corpus]
+    weights: Sequence[float]
+
+    def train_streams(self) -> list[TokenStream]:
+        """With separate text to score on, nothing needs holding out."""
+        return [corpus.stream("all" if self.eval_corpora else "train") for corpus in self.corpora]
+
+    def eval_streams(self) -> list[TokenStream]:
+        streams = [c.stream("all") for c in self.eval_corpora] or [c.stream("heldout") for c in self.corpora]
+        return [stream for stream in streams if stream.tokens]
+
+    def token_counts(self) -> np.ndarray:
+        counts = np.array([corpus.token_counts() for corpus in self.corpora], float)
+        if not self.weights:
+            return counts.sum(axis=0)
+        shares = np.array(self.weights) / sum(self.weights)
+        return counts.sum() * shares @ (counts / counts.sum(axis=1, keepdims=True))
+
+
+def facts_of(corpora: Sequence[Corpus]) -> list[CorpusFacts]:
+    return [CorpusFacts(fingerprint=c.fingerprint, documents=c.documents, tokens=c.tokens) for c in corpora]
+
+
+def prepare_inputs(config: Config, folder: RunFolder, inherited: Tokenizer | None) -> None:
+    """Stores the tokenizer in the run folder, and prepares there whatever is still text."""
+    if not config.data.paths:
+        log.info("No --data was given, so the text is the Python language reference.")
+        if not _demo_file(folder).exists():  # Another Python's differs, and a resumed run keeps its own.
+            write_text(_demo_file(folder), demo_json_lines())
+    tokenizer = _choose_tokenizer(config, folder, inherited)
+    for group in (*_train_groups(config, folder), _eval_group(config, folder)):
+        group.prepare(tokenizer, config.text)
+
+
+def open_inputs(config: Config, folder: RunFolder) -> Inputs:
+    corpora = [corpus for group in _train_groups(config, folder) for corpus in group.corpora()]
+    inputs = Inputs(
+        load_tokenizer(folder.tokenizer), corpora, _eval_group(config, folder).corpora(), config.data.weights
+    )
+    for corpus, stream in zip(corpora, inputs.train_streams(), strict=True):
+        _check_pairs(corpus, stream, config.objective.pairs)
+    return inputs
+
+
+class DataGroup:
+    """Some `--data` paths. Prepared corpora stay where they are; the rest become one corpus in `out`."""
+
+    def __init__(self, paths: Sequence[str], out: Path) -> None:
+        self.prepared = [Corpus(path) for path in paths if is_corpus(path)]
+        self.text = [path for path in paths if not is_corpus(path)]
+        self._out = out
+
+    def prepare(self, tokenizer: Tokenizer, text: TextConfig) -> None:
+        for corpus in self.prepared:
+            if corpus.manifest.tokenizer_fingerprint != tokenizer.fingerprint:
+                raise InputError(
+                    f"{corpus.path} was prepared with another tokenizer than the model's, so its ids mean "
+                    "other words. Prepare it again with the model's tokenizer, or give its text as --data."
+                )
+        if self.text:
+            prepare_corpus(self.text, self._out, tokenizer, text)
+
+    def corpora(self) -> list[Corpus]:
+        return [*self.prepared, Corpus(self._out)] if self.text else self.prepared
+
+
+def _train_groups(config: Config, folder: RunFolder) -> list[DataGroup]:
+    paths = config.data.paths or (str(_demo_file(folder)),)
+    groups = [(path,) for path in paths] if config.data.weights else [paths]
+    return [DataGroup(group, folder.data / f"train-{n}") for n, group in enumerate(groups)]
+
+
+def _eval_group(config: Config, folder: RunFolder) -> DataGroup:
+    return DataGroup(config.data.eval_paths, folder.data / "eval")
+
+
+def _demo_file(folder: RunFolder) -> Path:
+    return folder.data / "python-reference.jsonl"
+
+
+def _check_pairs(corpus: Corpus, stream: TokenStream, pairs: str) -> None:
+    if pairs == "none":
+        return
+    share = corpus.manifest.multi_sentence_tokens / corpus.tokens
+    if share < _LEAST_PAIRABLE_SHARE:
+        raise InputError(
+            f"Sentence pairs ({pairs.upper()}) need documents of two sentences or more, and only {share:.0%} of "
+            "this text is in one. Is there a blank line after every sentence? Put blank lines only between "
+            f"documents, {_MLM_ONLY}"
+        )
+    if pairs == "nsp" and stream.documents < 2:
+        raise InputError(
+            "Next-sentence prediction (NSP) needs at least two documents, and this text is a single document. "
+            f"Put blank lines between documents, {_MLM_ONLY}"
+        )
+
+
+def _choose_tokenizer(config: Config, folder: RunFolder, inherited: Tokenizer | None) -> Tokenizer:
+    offered = {}
+    if (folder.tokenizer / "tokenizer.json").exists():
+        offered[f"the run in {folder.path}"] = load_tokenizer(folder.tokenizer)
+    is_stored = bool(offered)
+    if inherited is not None:
+        offered[f"--init {config.init}"] = inherited
+    if config.tokenizer.source:
+        offered[f"--tokenizer {config.tokenizer.source}"] = load_tokenizer(config.tokenizer.source)
+    if not offered:
+        groups = _train_groups(config, folder)
+        prepared = [corpus for group in groups for corpus in group.prepared]
+        text = [path for group in groups for path in group.text]
+        offered["--data"] = (
+            prepared[0].tokenizer
+            if prepared
+            else train_tokenizer_on(text, config.tokenizer, config.text, config.seed)
+        )
+    (first, tokenizer), *others = offered.items()
+    for other, candidate in others:
+        if candidate.fingerprint != tokenizer.fingerprint:
+            raise InputError(
+                f"The tokenizer of {other} differs from that of {first}, so ids would mean other words. "
+                "Leave --tokenizer out, or choose another --out."
+            )
+    if not is_stored:
+        tokenizer.save(folder.tokenizer)
+    return tokenizer

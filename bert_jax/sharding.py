@@ -1,0 +1,59 @@
+"""The mesh, and the one table that maps logical axes onto it."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+from jax.experimental import mesh_utils
+from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
+
+from bert_jax.config.layout import Layout
+
+MESH_AXES = ("slice", "data", "fsdp", "tensor")
+
+Axes = tuple[str | None, ...]
+
+RULES: dict[str, tuple[str, ...]] = {
+    # A batch's rows go first to replicas, each with its own copy of the weights, and then within each one.
+    "batch": ("slice", "data", "fsdp"),
+    "replica": ("slice", "data"),
+    "rows": ("fsdp",),
+    "device": MESH_AXES,
+    # Weights.
+    "embed": ("fsdp",),
+    "heads": ("tensor",),
+    "mlp": ("tensor",),
+}
+
+
+def build_mesh(layout: Layout, devices: Sequence[Any]) -> Mesh:
+    """Slices go outermost, so that only the sum of the gradients crosses the network between them."""
+    shape = (1, layout.data, layout.fsdp, layout.tensor)
+    if layout.slices > 1:
+        grid = mesh_utils.create_hybrid_device_mesh(
+            shape, (layout.slices, 1, 1, 1), devices, allow_split_physical_axes=True
+        )
+    else:
+        grid = mesh_utils.create_device_mesh(shape, devices, allow_split_physical_axes=True)
+    return Mesh(grid, MESH_AXES, axis_types=(AxisType.Auto,) * len(MESH_AXES))
+
+
+def spec(*axes: str | None) -> PartitionSpec:
+    """Logical axes that the table does not name are not split."""
+    return PartitionSpec(*(RULES.get(axis) if axis else None for axis in axes))
+
+
+def sharding(mesh: Mesh, *axes: str | None) -> NamedSharding:
+    return NamedSharding(mesh, spec(*axes))
+
+
+def parts(mesh: Mesh, axis: str) -> int:
+    """The number of pieces that a logical axis is cut into."""
+    return math.prod(mesh.shape[name] for name in RULES[axis])
+
+
+def constrain(array: jax.Array, mesh: Mesh | None, *axes: str | None) -> jax.Array:
+    if mesh is None or mesh.size == 1:
+        return array
+    return jax.lax.with_sharding_constraint(array, sharding(mesh, *axes))

@@ -1,0 +1,34 @@
+"""What a model is trained to do. The step and the loop know a task only through `Task`."""
+
+from typing import Any, Protocol
+
+import jax
+
+from bert_jax.model.blueprint import Blueprint, Params
+from bert_jax.model.dropout import Noise
+from bert_jax.model.execution import Execution
+
+Sums = dict[str, jax.Array]
+Scores = dict[str, tuple[jax.Array, jax.Array]]
+
+
+class Task(Protocol):
+    """Sums and counts stay apart until the whole batch is in, because a mean of means is wrong."""
+
+    blueprint: Blueprint[Any]
+    execution: Execution
+
+    def batch_shapes(self, rows: int, seq_len: int) -> Any:
+        """A batch with a `jax.ShapeDtypeStruct` for each array."""
+
+    def counts(self, batch: Any) -> Sums:
+        """For each loss term, the number that its sum is divided by."""
+
+    def losses(self, params: Params, batch: Any, noise: Noise) -> Sums:
+        """The sum of each loss term."""
+
+    def scores(self, params: Params, batch: Any) -> Scores:
+        """Each held-out score as (sum, count)."""
+
+    def flops_per_row(self, seq_len: int) -> float:
+        """The matmul work of the forward and backward passes."""

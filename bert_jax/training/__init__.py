@@ -1,0 +1,1 @@
+"""One optimizer, one step and one loop, for any task."""

@@ -1,0 +1,187 @@
+"""The training loop. The host stays one step ahead of the devices, and reads each step's metrics late."""
+
+import enum
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import jax
+import numpy as np
+from numpy.typing import NDArray
+
+from bert_jax.checkpoint import CheckpointWriter
+from bert_jax.config.layout import Layout
+from bert_jax.config.stages import Stage
+from bert_jax.errors import InputError
+from bert_jax.hosts import is_leader
+from bert_jax.model.blueprint import Params
+from bert_jax.training.monitor import Monitor
+from bert_jax.training.signals import Watchdog, stop_requests
+from bert_jax.training.step import State, Stepper, place
+
+
+class Source(Protocol):
+    def __call__(self, stage: Stage, start: int, rows: NDArray[np.int64]) -> Iterator[Any]:
+        """These rows of each batch, from step `start` to the end of the stage."""
+
+
+class Request(enum.IntEnum):
+    NONE = 0
+    SAVE = 1
+    STOP = 2
+
+
+class Ending(enum.Enum):
+    FINISHED = enum.auto()
+    STOPPED = enum.auto()
+    DIVERGED = enum.auto()
+
+
+@dataclass
+class Loop:
+    stepper: Stepper
+    layout: Layout
+    source: Source
+    score: Callable[[Params, Callable[[], None]], dict[str, float]] | None
+    checkpoints: CheckpointWriter | None
+    monitor: Monitor
+    state: State
+    step: int
+
+    def run(self) -> Ending:
+        """Every host returns at the same step, with the same ending, once its last save is complete."""
+        self._config = self.stepper.config
+        self._saved_at = time.monotonic()
+        self._skipped_in_a_row = 0
+        with stop_requests() as self._stop, Watchdog(60 * self._config.train.stall_minutes) as self._watchdog:
+            try:
+                if self.step == 0 and self.score:
+                    self._evaluate()
+                endings = (
+                    self._run_stage(stage) for stage in self.layout.microbatches if self.step < stage.stop
+                )
+                return next(filter(None, endings), Ending.FINISHED)
+            finally:
+                self.monitor.close()
+                if self.checkpoints:
+                    self.checkpoints.wait()
+
+    def _run_stage(self, stage: Stage) -> Ending | None:
+        self._watchdog.allow_compiling()
+        train_step = self._compile(stage)
+        self._flops = stage.batch_size * self.stepper.task.flops_per_row(stage.seq_len)
+        requests = {
+            request: place(np.full(self.stepper.mesh.size, request, np.int32), self.stepper.request_sharding)
+            for request in Request
+        }
+        in_flight: list[tuple[int, Any]] = []
+        for batch in self._batches(stage):
+            with jax.transfer_guard("disallow"):
+                self.state, metrics = train_step(self.state, batch, requests[self._own_request()])
+            self.step += 1
+            in_flight.append((self.step, metrics))
+            request = self._settle(in_flight, keep=1)
+            if request or self._is_diverged() or self.step == stage.stop or self._is_pause_due():
+                request = max(request, self._settle(in_flight, keep=0, write_line=False))
+                if ending := self._pause(request):
+                    return ending
+        return None
+
+    def _compile(self, stage: Stage) -> Any:
+        microbatches = self.layout.microbatches[stage]
+        try:
+            return self.stepper.lower(stage.batch_size, stage.seq_len, microbatches).compile()
+        except jax.errors.JaxRuntimeError as error:
+            if "RESOURCE_EXHAUSTED" not in str(error):
+                raise
+            raise InputError(
+                f"The step does not fit in device memory with {microbatches} microbatch(es). Raise "
+                "train.microbatches or mesh.fsdp, or set speed.remat=true; `bert-jax plan` tries them for a TPU."
+            ) from error
+
+    def _batches(self, stage: Stage) -> Iterator[Any]:
+        """Global batches on the devices, of which this host has read only its own rows."""
+        sharding, every_row = self.stepper.batch_sharding, np.arange(stage.batch_size)
+        own = sharding.addressable_devices_indices_map(every_row.shape).values()
+        rows = np.unique(np.concatenate([every_row[index] for index in own]))
+
+        def to_devices(local: np.ndarray) -> jax.Array:
+            return jax.make_array_from_process_local_data(
+                sharding, local, (stage.batch_size, *local.shape[1:])
+            )
+
+        batches = self.source(stage, self.step, rows)
+        batch = next(batches)
+        self.monitor.restart_clock()
+        while batch is not None:
+            yield jax.tree.map(to_devices, batch)
+            asked = time.perf_counter()
+            batch = next(batches, None)
+            self.monitor.waited_for_input(time.perf_counter() - asked)
+
+    def _own_request(self) -> Request:
+        if self._stop.is_set():
+            return Request.STOP
+        overdue = time.monotonic() - self._saved_at > 60 * self._config.checkpoint.every_minutes
+        return Request.SAVE if overdue and is_leader() else Request.NONE
+
+    def _settle(self, in_flight: list[tuple[int, Any]], keep: int, write_line: bool = True) -> Request:
+        """Waits for all but the last `keep` steps, and returns what any host asked for during them."""
+        request = Request.NONE
+        while len(in_flight) > keep:
+            step, metrics = in_flight.pop(0)
+            values = {name: value.item() for name, value in jax.device_get(metrics).items()}
+            self._watchdog.beat()
+            self._skipped_in_a_row = max(
+                values["skipped_in_a_row"], self._skipped_in_a_row * self._is_diverged()
+            )
+            self.monitor.finished_step(step, values, self._flops)
+            if write_line and step % self._config.train.log_every == 0:
+                self.monitor.write_line(step)
+            request = max(request, Request(values["request"]))
+        if self.checkpoints:
+            self.checkpoints.poll()
+        alone = jax.process_count() == 1  # Then there is nobody to agree with, and a step to be saved.
+        return Request.STOP if alone and self._stop.is_set() else request
+
+    def _is_diverged(self) -> bool:
+        return self._skipped_in_a_row >= self._config.train.max_skipped
+
+    def _is_pause_due(self) -> bool:
+        return not (
+            self.step % self._config.eval.every_steps and self.step % self._config.checkpoint.every_steps
+        )
+
+    def _pause(self, request: Request) -> Ending | None:
+        """With no step in flight: evaluates, logs and saves, as each is due."""
+        config, last = self._config, self.step == self._config.train.steps
+        # Weights that give no finite update may be past saving, and must not push out good checkpoints.
+        healthy = not self._skipped_in_a_row
+        diverged = self._is_diverged() or (last and not healthy)
+        if self.score and not diverged and (last or self.step % config.eval.every_steps == 0):
+            diverged = not self._evaluate()
+        elif last or diverged or self.step % config.train.log_every == 0:
+            self.monitor.write_line(self.step)
+        if diverged:
+            return Ending.DIVERGED
+        if (
+            self.checkpoints
+            and healthy
+            and (last or request or self.step % config.checkpoint.every_steps == 0)
+        ):
+            self.monitor.flush()
+            self._watchdog.allow_compiling()
+            self.checkpoints.save(self.step, self.state)
+            self._watchdog.beat()
+            self._saved_at = time.monotonic()
+        return Ending.STOPPED if request == Request.STOP and not last else None
+
+    def _evaluate(self) -> bool:
+        """Logs the held-out scores, and says whether they are finite."""
+        assert self.score is not None
+        self._watchdog.allow_compiling()
+        scores = self.score(self.state["params"], self._watchdog.beat)
+        self.monitor.write_line(self.step, scores)
+        self.monitor.restart_clock()
+        return bool(np.isfinite(scores["loss"]))

@@ -1,0 +1,168 @@
+"""The training step and the scoring step. They open no data, so they compile for devices that are absent."""
+
+from collections.abc import Callable
+from typing import Any, TypedDict
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax.sharding import Mesh
+
+from bert_jax.config import Config
+from bert_jax.model.blueprint import Params
+from bert_jax.model.dropout import Noise
+from bert_jax.sharding import RULES, constrain, parts, sharding
+from bert_jax.tasks import Scores, Sums, Task
+from bert_jax.training.optimizer import Optimizer
+from bert_jax.training.schedule import learning_rate_schedule
+
+
+class State(TypedDict):
+    """Everything that a checkpoint holds, the same for any mesh and any speed setting."""
+
+    params: Params
+    optimizer: Params
+    counters: Params  # seed, step, skipped, skipped_in_a_row
+
+
+class Stepper:
+    def __init__(self, task: Task, config: Config, mesh: Mesh) -> None:
+        self.task, self.config, self.mesh = task, config, mesh
+        self._optimizer = Optimizer(config.train, task.blueprint.weights)
+        self._schedule = learning_rate_schedule(config)
+        self.replicated = sharding(mesh)
+        self.batch_sharding = sharding(mesh, "batch")
+        self.request_sharding = sharding(mesh, "device")
+        params = param_shardings(task, mesh)
+        mirrors = self._optimizer.mirrors
+        self.shardings = State(
+            params=params,
+            optimizer={
+                name: params[weight] if weight else self.replicated for name, weight in mirrors.items()
+            },
+            counters=dict.fromkeys(("seed", "step", "skipped", "skipped_in_a_row"), self.replicated),
+        )
+
+    def initial_state(self, params: Params) -> State:
+        start = jax.jit(self._start, out_shardings=self.shardings, donate_argnums=0)
+        return start(place(params, self.shardings["params"]))
+
+    def state_shapes(self) -> State:
+        weights = self.task.blueprint.weights
+        return jax.eval_shape(
+            self._start, {n: jax.ShapeDtypeStruct(w.shape, "float32") for n, w in weights.items()}
+        )
+
+    def lower(self, rows: int, seq_len: int, microbatches: int) -> jax.stages.Lowered:
+        """The step, `(state, batch, requests) -> (state, metrics)`, ready to compile."""
+
+        def train_step(state: State, batch: Any, requests: jax.Array) -> tuple[State, Sums]:
+            new_state, metrics = self._step(state, batch, microbatches)
+            # Riding on the step, a wish to save or stop reaches all hosts at the same step, for free.
+            return new_state, metrics | {"request": requests.max()}
+
+        step = jax.jit(
+            train_step,
+            in_shardings=(self.shardings, self.batch_sharding, self.request_sharding),
+            out_shardings=(self.shardings, self.replicated),
+            donate_argnums=0,
+        )
+        requests = jax.ShapeDtypeStruct((self.mesh.size,), "int32")
+        return step.lower(self.state_shapes(), self.task.batch_shapes(rows, seq_len), requests)
+
+    def gradients(self, params: Params, batch: Any, noise: Noise, microbatches: int) -> tuple[Params, Sums]:
+        """The gradient of the whole batch's loss, and each term's mean."""
+        task, mesh = self.task, self.mesh
+        counts = {name: jnp.maximum(count, 1) for name, count in task.counts(batch).items()}
+
+        def loss(params: Params, rows: tuple[Any, Noise]) -> tuple[jax.Array, Sums]:
+            terms = {name: total / counts[name] for name, total in task.losses(params, *rows).items()}
+            return jnp.sum(jnp.stack(list(terms.values()))), terms
+
+        def replica_gradients(rows: Any) -> tuple[Params, Sums]:
+            gradients, terms = for_each_replica(lambda own: jax.grad(loss, has_aux=True)(params, own), mesh)(
+                rows
+            )
+            weights = task.blueprint.weights
+            return {n: constrain(g, mesh, "replica", *weights[n].axes) for n, g in gradients.items()}, terms
+
+        if microbatches == 1:
+            totals = replica_gradients((batch, noise))
+        else:
+            # Row r goes to microbatch r mod n, which leaves every row on its own device.
+            split = jax.tree.map(
+                lambda x: x.reshape(-1, microbatches, *x.shape[1:]).swapaxes(0, 1), (batch, noise)
+            )
+            replicas = parts(mesh, "replica")
+            zeros = jax.tree.map(lambda x: jnp.zeros((replicas, *x.shape), "float32"), (params, counts))
+            totals, _ = jax.lax.scan(
+                lambda total, rows: (optax.tree.add(total, replica_gradients(rows)), None), zeros, split
+            )
+        # The only sum across replicas: once a step, in float32, with the tied table's two parts joined.
+        return jax.tree.map(lambda x: x.sum(0), totals)
+
+    def _start(self, params: Params) -> State:
+        counters = {name: jnp.zeros((), "int32") for name in self.shardings["counters"]}
+        counters["seed"] = jnp.uint32(self.config.seed)
+        return State(params=params, optimizer=self._optimizer.initialize(params), counters=counters)
+
+    def _step(self, state: State, batch: Any, microbatches: int) -> tuple[State, Sums]:
+        params, counters = state["params"], state["counters"]
+        noise = Noise.for_step(counters["seed"], counters["step"], len(batch.tokens.ids))
+        gradients, terms = self.gradients(params, batch, noise, microbatches)
+        loss, norm = sum(terms.values()), optax.tree.norm(gradients)
+        finite = jnp.isfinite(loss) & jnp.isfinite(norm)
+        with jax.named_scope("optimizer"):
+            if (limit := self.config.train.clip_norm) is not None:
+                gradients = optax.tree.scale(limit / jnp.maximum(norm, limit), gradients)
+            rate = jnp.asarray(self._schedule(counters["step"]), "float32")
+            directions, optimizer = self._optimizer.directions(gradients, state["optimizer"], params)
+            updated = optax.tree.add_scale(params, -rate, directions), optimizer
+            params, optimizer = optax.tree.where(finite, updated, (params, state["optimizer"]))
+        skips = {
+            "skipped": counters["skipped"] + ~finite,
+            "skipped_in_a_row": jnp.where(finite, 0, counters["skipped_in_a_row"] + 1),
+        }
+        metrics = {f"{name}_loss": term for name, term in terms.items()} | {
+            "loss": loss,
+            "gradient_norm": norm,
+            "learning_rate": rate,
+            "tokens": (batch.tokens.segment_ids > 0).sum(),
+        }
+        counters = counters | skips | {"step": counters["step"] + 1}
+        return State(params=params, optimizer=optimizer, counters=counters), metrics | skips
+
+
+def scoring_step(task: Task, mesh: Mesh) -> Callable[[Params, Any], Scores]:
+    def score(params: Params, batch: Any) -> Scores:
+        scores = for_each_replica(lambda rows: task.scores(params, rows), mesh)(batch)
+        return jax.tree.map(lambda x: x.sum(0), scores)
+
+    inputs = param_shardings(task, mesh), sharding(mesh, "batch")
+    return jax.jit(score, in_shardings=inputs, out_shardings=sharding(mesh))
+
+
+def for_each_replica(function: Callable[[Any], Any], mesh: Mesh) -> Callable[[Any], Any]:
+    """Runs `function` on each replica's rows. The results gain a leading replica axis."""
+    replicas = parts(mesh, "replica")
+
+    def run(rows: Any) -> Any:
+        if replicas == 1:
+            return jax.tree.map(lambda x: x[None], function(rows))
+        split = jax.tree.map(
+            lambda x: constrain(x.reshape(replicas, -1, *x.shape[1:]), mesh, "replica", "rows"), rows
+        )
+        return jax.vmap(function, spmd_axis_name=RULES["replica"])(split)
+
+    return run
+
+
+def param_shardings(task: Task, mesh: Mesh) -> Params:
+    return {name: sharding(mesh, *weight.axes) for name, weight in task.blueprint.weights.items()}
+
+
+def place(arrays: Any, shardings: Any) -> Any:
+    """Puts arrays that every host holds whole onto the devices."""
+    return jax.tree.map(
+        lambda x, to: jax.make_array_from_callback(x.shape, to, x.__getitem__), arrays, shardings
+    )

@@ -1,0 +1,17 @@
+# What `bert-jax pretrain` runs with no arguments: small enough for two CPU cores.
+extends: modern-tiny
+model:
+  num_heads: 4
+  intermediate_size: 256
+tokenizer:
+  vocab_size: 2000
+text:
+  heldout_share: 0.05
+data:
+  seq_len: 64
+train:
+  steps: 800
+  batch_size: 32
+  log_every: 20
+eval:
+  every_steps: 200

@@ -1,0 +1,28 @@
+# The modern block at 2 layers of width 128, with the recipe that learns most from 12 million tokens.
+extends: modern-base
+model:
+  hidden_size: 128
+  num_layers: 2
+  num_heads: 2
+  intermediate_size: 384
+  max_positions: 512
+  local_window: null
+  rope_theta: 10000
+tokenizer:
+  vocab_size: 16384
+data:
+  seq_len: 128
+objective:
+  mask_rate: 0.3
+train:
+  steps: 5860
+  batch_size: 16
+  optimizer: muon
+  learning_rate: 3e-3
+  muon_learning_rate: 0.01
+  warmup: 0.02
+  decay_share: 0.5
+eval:
+  every_steps: 1000
+checkpoint:
+  every_steps: 1000
