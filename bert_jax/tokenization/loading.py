@@ -11,7 +11,8 @@ from tokenizers import AddedToken
 from bert_jax.errors import InputError
 from bert_jax.files import Path, PathLike, read_json
 from bert_jax.locate import locate
-from bert_jax.tokenization.sentencepiece_model import from_sentencepiece, parse_model, special_token
+from bert_jax.tokenization.sentencepiece_file import parse_model
+from bert_jax.tokenization.sentencepiece_model import from_sentencepiece, special_token
 from bert_jax.tokenization.tokenizer import BERT_SPECIALS, Tokenizer
 from bert_jax.tokenization.vocab_txt import bert_normalizer, from_vocab_txt
 

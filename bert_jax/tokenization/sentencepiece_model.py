@@ -9,34 +9,23 @@ from tokenizers import AddedToken, Regex, decoders, models, normalizers, pre_tok
 
 from bert_jax.errors import InputError
 from bert_jax.files import Path
+from bert_jax.tokenization.sentencepiece_file import BPE, CONTROL, UNIGRAM, UNKNOWN
 
 log = logging.getLogger(__name__)
 
 
-def parse_model(content: bytes) -> Any | None:
-    """The model's protocol buffer, or None if the bytes are something else."""
-    from google.protobuf.message import DecodeError
-    from sentencepiece import sentencepiece_model_pb2
-
-    try:
-        proto = sentencepiece_model_pb2.ModelProto.FromString(content)
-    except DecodeError:
-        return None
-    return proto if proto.pieces and proto.HasField("trainer_spec") else None
-
-
 def from_sentencepiece(path: Path, proto: Any, settings: Mapping[str, Any]) -> tokenizers.Tokenizer:
     """`settings` is the tokenizer_config.json beside the file, or empty."""
-    trainer, rules = proto.trainer_spec, proto.normalizer_spec
-    if trainer.model_type not in (trainer.UNIGRAM, trainer.BPE) or trainer.treat_whitespace_as_suffix:
+    trainer, rules = proto.trainer, proto.normalizer
+    if trainer.model_type not in (UNIGRAM, BPE) or trainer.treat_whitespace_as_suffix:
         raise InputError(
             f"{path} is a word, character or suffix-marking SentencePiece model. "
             "Give a unigram or BPE model that marks the start of words."
         )
     pieces = [(piece.piece, piece.score) for piece in proto.pieces]
-    unknown = next(id_ for id_, piece in enumerate(proto.pieces) if piece.type == piece.UNKNOWN)
+    unknown = next(id_ for id_, piece in enumerate(proto.pieces) if piece.type == UNKNOWN)
     model: models.Model
-    if trainer.model_type == trainer.UNIGRAM:
+    if trainer.model_type == UNIGRAM:
         model = models.Unigram(pieces, unknown, trainer.byte_fallback)
     else:
         model = _bpe(pieces, unknown, trainer.byte_fallback)
@@ -51,7 +40,7 @@ def from_sentencepiece(path: Path, proto: Any, settings: Mapping[str, Any]) -> t
         backend.decoder = decoders.Sequence(
             [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse(), decoders.Strip(" ", 1, 0)]
         )
-    controls = [piece.piece for piece in proto.pieces if piece.type in (piece.CONTROL, piece.UNKNOWN)]
+    controls = [piece.piece for piece in proto.pieces if piece.type in (CONTROL, UNKNOWN)]
     backend.add_special_tokens([special_token(token) for token in controls])
     return backend
 

@@ -94,7 +94,7 @@ class Tokenizer:
 
     def save(self, folder: PathLike, *, max_length: int | None = None, type_ids: bool = True) -> None:
         """Writes the files from which `AutoTokenizer` gives the same ids."""
-        folder = as_path(folder)
+        path = as_path(folder)
         config: dict[str, Any] = {
             # The generic class takes tokenizer.json as it is; BertTokenizer would swap the normalizer.
             "tokenizer_class": "PreTrainedTokenizerFast",
@@ -108,9 +108,9 @@ class Tokenizer:
             # For tools that know only BERT's own files, and would otherwise lower-case a cased model's text.
             normalize = self._backend.normalizer.normalize_str if self._backend.normalizer else str
             config |= {"do_lower_case": normalize("A") == "a", "strip_accents": normalize("é") == "e"}
-            write_text(folder / "vocab.txt", "".join(f"{self.token(i)}\n" for i in range(self.vocab_size)))
-        write_json(folder / "tokenizer_config.json", config)
-        write_text(folder / "tokenizer.json", self._backend.to_str())
+            write_text(path / "vocab.txt", "".join(f"{self.token(i)}\n" for i in range(self.vocab_size)))
+        write_json(path / "tokenizer_config.json", config)
+        write_text(path / "tokenizer.json", self._backend.to_str())
 
     def _spec(self) -> specs.Spec:
         return json.loads(self._backend.to_str())

@@ -12,7 +12,8 @@ from tokenizers import Regex, decoders, models, normalizers, pre_tokenizers, tra
 from bert_jax.config import TokenizerConfig
 from bert_jax.errors import InputError
 from bert_jax.tokenization.alphabet import choose_alphabet, count_characters
-from bert_jax.tokenization.sentencepiece_model import assemble, parse_model, special_token, tidy_spaces
+from bert_jax.tokenization.sentencepiece_file import NORMAL, parse_model
+from bert_jax.tokenization.sentencepiece_model import assemble, special_token, tidy_spaces
 from bert_jax.tokenization.tokenizer import BERT_SPECIALS, Tokenizer
 
 log = logging.getLogger(__name__)
@@ -152,4 +153,4 @@ def _learn_unigrams(passages: Iterator[str], vocab_size: int) -> dict[str, float
         ) from error
     proto = parse_model(written.getvalue())
     assert proto is not None
-    return {p.piece: p.score for p in proto.pieces if p.type == p.NORMAL and p.piece not in _SPECIALS}
+    return {p.piece: p.score for p in proto.pieces if p.type == NORMAL and p.piece not in _SPECIALS}

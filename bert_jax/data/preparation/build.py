@@ -2,6 +2,7 @@
 
 import functools
 import logging
+import re
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -29,6 +30,7 @@ log = logging.getLogger(__name__)
 _SMALL_BYTES = 4 << 20  # Encoded before worker processes would have started.
 _CORES_FOR_A_SHARD_WRITER = 4
 _MANY_DUPLICATES = 0.05
+_LEFTOVER = re.compile(rf"(train|heldout)-\d+\{SHARD_SUFFIX}|\..*\.[0-9a-f]{{32}}\.partial")
 
 
 @dataclass(frozen=True)
@@ -177,14 +179,12 @@ def _write_shards(job: Job, tasks: Sequence[ShardTask], work: Path) -> None:
 
 
 def _publish(out: Path, manifest: Manifest, tokenizer: Tokenizer) -> None:
+    """First removes what a kill, or an earlier try on other data, left of our own files."""
     listed = {shard.file for shard in manifest.train + manifest.heldout}
-    for name in workspace.list_names(out):  # What an earlier try on other data, or a kill, left behind.
-        if (
-            SHARD_SUFFIX in name
-            and name.lstrip(".").startswith(("train-", "heldout-"))
-            and name not in listed
-        ):
-            (out / name).unlink()
+    for folder in (out, out / TOKENIZER):
+        for name in workspace.list_names(folder):
+            if _LEFTOVER.fullmatch(name) and name not in listed:
+                (folder / name).unlink()
     tokenizer.save(out / TOKENIZER)
     write_json(out / MANIFEST, manifest.model_dump())
 

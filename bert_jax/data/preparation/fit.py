@@ -33,11 +33,18 @@ class Fit(BaseModel):
         unknown = tokenizer.unk_id
         if unknown is None:
             return fit
-        suspects: Counter[str] = Counter()
+        words: list[str] = []
         for text, ids in zip(texts, encoded, strict=True):
             if count := ids.count(unknown):
                 fit.unknown_tokens += count
-                suspects.update(text)
+                words += text.split()
+        distinct = list(set(words))
+        failed = {
+            word
+            for word, ids in zip(distinct, tokenizer.encode_batch(distinct), strict=True)
+            if unknown in ids
+        }
+        suspects = Counter("".join(word for word in words if word in failed))
         # Doubled, because WordPiece may know a character only at the start of a word.
         for character, ids in zip(suspects, tokenizer.encode_batch(2 * c for c in suspects), strict=True):
             if unknown in ids:

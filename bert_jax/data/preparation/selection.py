@@ -54,7 +54,7 @@ def _choose_groups(sizes: NDArray, copies: NDArray, total: int, share: float) ->
     """Groups in the order of their hashes, until the budget is about spent."""
     budget = min(share * total, MAX_HELDOUT_TOKENS)
     # Boilerplate that is repeated over and over would make the held-out loss a measure of itself.
-    crowds = (copies > np.median(copies)) & (sizes > budget / 10)
+    crowds = copies > 3 * np.median(copies)
     chosen, spent = [], 0.0
     for group in np.flatnonzero((sizes <= budget) & ~crowds):
         if spent + sizes[group] <= budget:

@@ -60,14 +60,14 @@ def claim(out: Path) -> Iterator[Path]:
         finally:
             with suppress(OSError, InputError):
                 if is_corpus(out):
-                    remove(work)
+                    _remove(work)
                 elif list_names(work) == [_LOCK] and list_names(out) == [WORK]:
-                    remove(work)  # Nothing was done, so nothing is left behind.
+                    _remove(work)  # Nothing was done, so nothing is left behind.
                     if is_new and not is_remote(out):
                         out.rmdir()
 
 
-def remove(folder: Path) -> None:
+def _remove(folder: Path) -> None:
     if is_remote(folder):
         with suppress(FileNotFoundError):
             fsspec.filesystem("gs").rm(os.fspath(folder), recursive=True)

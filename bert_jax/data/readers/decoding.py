@@ -55,7 +55,7 @@ def decode(reading: Reading, content: Content) -> Text:
             "set text.encoding=utf-16-le; otherwise convert it to text or JSON Lines."
         )
     stream = io.TextIOWrapper(content.stream, encoding, _MARK_BAD_BYTES)
-    return Text(head.lstrip("\ufeff").split("\n"), content.is_whole, stream)
+    return Text(head.lstrip("\ufeff").replace("\udcff", "\ufffd").split("\n"), content.is_whole, stream)
 
 
 def numbered_lines(reading: Reading, text: Text) -> Iterator[tuple[int, str]]:

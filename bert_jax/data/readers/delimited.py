@@ -14,7 +14,8 @@ from bert_jax.data.readers.reading import Reading
 _SEPARATORS = {",": "commas", "\t": "tabs", ";": "semicolons", "|": "bars"}
 _TITLE_LINES = 20
 _LONGEST_COLUMN_NAME = 40
-_QUOTED_CELL = re.compile(r'(?<![^\t\n])"[^"]*(?:""[^"]*)*(?:"(?![^\t\n])|"?\Z)')
+_QUOTED_CELL = re.compile(r'(?<![^\t\n])"[^"]*(?:""[^"]*)*"(?![^\t\n])')
+_UNFINISHED_CELL = re.compile(r'(?<![^\t\n])"[^"]*(?:""[^"]*)*\Z')
 
 
 @dataclass(frozen=True)
@@ -56,8 +57,7 @@ def _rows(reading: Reading, text: Text, header: _Header) -> Iterator[list[str]]:
                 start = start or number
                 yield line
 
-    # Many TSV files, GLUE's among them, quote nothing. There a cell may start with a " that is never closed.
-    bare = header.separator == "\t" and '"' in _QUOTED_CELL.sub("", "\n".join(text.head[header.line - 1 :]))
+    bare = header.separator == "\t" and _has_bare_quotes(text, header)
     csv.field_size_limit(max(csv.field_size_limit(), limits.MAX_RECORD_CHARACTERS))
     reader = csv.reader(
         lines(),
@@ -90,6 +90,12 @@ def _rows(reading: Reading, text: Text, header: _Header) -> Iterator[list[str]]:
             )
         else:
             yield row
+
+
+def _has_bare_quotes(text: Text, header: _Header) -> bool:
+    """Many TSV files, GLUE's among them, quote nothing. There a cell may start with a quote and not end."""
+    rest = _QUOTED_CELL.sub("", "\n".join(text.head[header.line - 1 :]))
+    return '"' in (rest if text.is_whole else _UNFINISHED_CELL.sub("", rest))
 
 
 def _find_header(reading: Reading, text: Text, usual: str) -> _Header:

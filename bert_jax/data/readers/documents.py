@@ -7,7 +7,7 @@ from dataclasses import replace
 from bert_jax.config import TextConfig
 from bert_jax.data.readers import arrow, delimited, json_files, names, plain
 from bert_jax.data.readers.decoding import decode, numbered_lines
-from bert_jax.data.readers.reading import Reading
+from bert_jax.data.readers.reading import MANY_FILES, Reading
 from bert_jax.data.readers.sources import Source
 from bert_jax.data.readers.streams import Content, explain_read_errors, open_contents
 from bert_jax.files import PathLike, as_path
@@ -38,7 +38,7 @@ def read_documents(source: Source, reading: Reading) -> Iterator[str]:
         else:
             reading.tally.empty_records += 1
     if not documents and source.rows is None and reading.tally.skipped_records == skipped_before:
-        if source.named and reading.files < 10:  # More than that are a glob which the shell has expanded.
+        if reading.files == 1 or (source.named and reading.files < MANY_FILES):
             raise reading.refusal(
                 "is empty: it holds no text. Check that it was written in full, or leave it out."
             )

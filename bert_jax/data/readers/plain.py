@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 
 from bert_jax.data.readers import reading as limits
 from bert_jax.data.readers.decoding import Text, numbered_lines
-from bert_jax.data.readers.reading import Reading
+from bert_jax.data.readers.reading import MANY_FILES, Reading
 from bert_jax.data.readers.sentences import split_sentences
 
 _FORMS = {
@@ -15,7 +15,6 @@ _FORMS = {
     "lines": "text with a document on each line",
     "files": "text with one document in each file",
 }
-_MANY_FILES = 10
 _ARTICLE_CHARACTERS = 256_000
 _LINES_SAMPLED = 200
 _LINES_IN_A_LONG_DOCUMENT = 100
@@ -88,7 +87,7 @@ def _guess(reading: Reading, text: Text) -> tuple[str, str]:
     sample = filled[:: len(filled) // _LINES_SAMPLED + 1]
     holds_paragraphs = sum(len(split_sentences(line[:2000])) > 1 for line in sample) >= len(sample) / 2
     is_small = text.is_whole and sum(map(len, filled)) <= _ARTICLE_CHARACTERS
-    is_article = is_small and reading.files >= _MANY_FILES
+    is_article = is_small and reading.files >= MANY_FILES
     if_lines = "If each line is a document, set text.layout=lines."
     if_files = "If each file is one document, set text.layout=files."
 

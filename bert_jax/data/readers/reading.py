@@ -14,6 +14,7 @@ log = logging.getLogger(__name__)
 
 MAX_RECORD_CHARACTERS = 64_000_000  # Twenty times the longest of novels.
 MAX_NESTING = 200
+MANY_FILES = 10  # From here on, files are a collection, and were not picked one by one.
 _EXAMPLES_KEPT = 5
 
 

@@ -16,7 +16,7 @@ _THAI_OR_LAO = re.compile(r"[\u0e01-\u0eff]")
 
 def split_sentences(document: str) -> list[str]:
     """A sentence that followed a space or a line break starts with a space, which some tokenizers keep."""
-    sentences = []
+    sentences: list[str] = []
     for paragraph in _paragraphs(document):
         for index, sentence in enumerate(_split_paragraph(paragraph)):
             sentences.append(" " + sentence if sentences and not index else sentence)

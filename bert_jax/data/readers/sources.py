@@ -12,7 +12,7 @@ import fsspec
 from bert_jax.data.corpus import is_corpus
 from bert_jax.data.readers import names
 from bert_jax.errors import InputError
-from bert_jax.files import PathLike, as_path, is_remote
+from bert_jax.files import as_path, is_remote
 
 log = logging.getLogger(__name__)
 
@@ -31,12 +31,12 @@ class Source:
     rows: tuple[int, int] | None = None
 
 
-def find_sources(data: Sequence[PathLike], *, quiet: bool = False) -> list[Source]:
+def find_sources(data: Sequence[str], *, quiet: bool = False) -> list[Source]:
     """In the order given, and by name within a folder or a glob. A file given twice is read once."""
     if not data:
         raise InputError("No data was given. Name a file, a folder, a glob or tfds:NAME with --data.")
     sources: dict[object, Source] = {}
-    for entry in map(os.fspath, data):
+    for entry in data:
         try:
             found = _expand(entry, quiet)
         except InputError:
@@ -86,15 +86,20 @@ def _expand(entry: str, quiet: bool) -> list[Source]:
 def _list_local(path: str) -> Iterator[tuple[str, tuple[int, str]]]:
     matches = [path] if os.path.exists(path) else sorted(glob.glob(path, recursive=True))
     visited: set[str] = set()
-    for match in matches:
-        for name in _walk(match, visited):
-            status = os.stat(name)
-            if stat.S_ISREG(status.st_mode):
-                yield name, (status.st_size, str(status.st_mtime_ns))
-            elif name == path:
-                raise InputError(
-                    f"{path} is a pipe or a device, which cannot be read twice. Save it as a file."
-                )
+    found = [name for match in matches for name in _walk(match, visited)]
+    # Links can lead to one folder by several ways, and only the shortest counts.
+    folders = sorted({os.path.dirname(name) for name in found}, key=lambda folder: (len(folder), folder))
+    shortest = set({os.path.realpath(folder): folder for folder in reversed(folders)}.values())
+    for name in found:
+        if os.path.dirname(name) not in shortest:
+            continue
+        if os.path.islink(name) and not os.path.exists(name) and not names.is_data(os.path.basename(name)):
+            continue
+        status = os.stat(name)
+        if stat.S_ISREG(status.st_mode):
+            yield name, (status.st_size, str(status.st_mtime_ns))
+        elif name == path:
+            raise InputError(f"{path} is a pipe or a device, which cannot be read twice. Save it as a file.")
 
 
 def _walk(path: str, visited: set[str]) -> Iterator[str]:

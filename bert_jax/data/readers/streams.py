@@ -117,11 +117,9 @@ def _unwrap(reading: Reading, content: Content, layers: int) -> Iterator[tuple[R
         return
     if content.head.startswith(b"PK\x03\x04"):
         members = _zip_members(reading, content)
-    elif content.head[257:263] in (b"ustar\0", b"ustar "):
-        members = _tar_members(reading, content) if b"\0" in content.head[:257] else None
+    elif content.head[257:262] == b"ustar" and b"\0" in content.head[:257]:
+        members = _tar_members(reading, content)
     else:
-        members = None
-    if members is None:
         yield reading, content
         return
     for name, files, stream in members:

@@ -2,7 +2,9 @@
 
 import logging
 import os
+import sys
 from collections.abc import Iterator
+from contextlib import redirect_stdout
 from typing import Any
 
 import numpy as np
@@ -63,7 +65,8 @@ def _open(entry: str) -> tuple[Any, str]:
             builder = tfds.builder(name)
             if not builder.is_prepared():
                 log.info("TFDS is downloading %s to %s.", name, builder.data_dir)
-                builder.download_and_prepare()
+                with redirect_stdout(sys.stderr):
+                    builder.download_and_prepare()
     except Exception as error:  # A builder can raise anything.
         raise InputError(
             f"TFDS could not give {name}: {_first_line(error)} "

@@ -1,0 +1,95 @@
+import os
+
+import pytest
+
+from bert_jax.errors import InputError
+
+PARAGRAPHS = ["The boat left. It was red.", "Rain came later. We went home."]
+
+
+def write(folder, files):
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(content)
+    return folder
+
+
+def test_stray_files_and_letter_case_change_nothing(read, tmp_path, caplog):
+    data = {"part2.txt": "Two.", "Part10.TXT": "Ten.", "sub/wiki_00": "Deep.", "part1.txt": "One."}
+    strays = [
+        "README.txt",
+        "LICENSE",
+        ".DS_Store",
+        ".git/x.txt",
+        "_SUCCESS",
+        "part1.txt~",
+        "notes.md",
+        "a.pdf",
+    ]
+    strays += ["dataset_info.json", "out/tokenizer/tokenizer_config.json", "out/corpus.json", "song.mp3"]
+    write(tmp_path, data | dict.fromkeys(strays, "Stray.") | {"empty.txt": ""})
+    (tmp_path / "sub/loop").symlink_to(tmp_path)
+    assert read(tmp_path) == read(tmp_path / "*") == ["One.", "Two.", "Ten.", "Deep."]
+    assert "a.pdf" in caplog.text
+    assert "empty.txt" in caplog.text
+    assert read(tmp_path / "**/wiki_*") == ["Deep."]
+    assert read(tmp_path / "*.md") == read(tmp_path / "README.txt") == ["Stray."]
+
+
+def test_sources_keep_the_order_given_and_are_read_once(read, tmp_path):
+    write(tmp_path, {"a.txt": "A.", "b[1].txt": "B."})
+    assert read(tmp_path / "b[1].txt", tmp_path) == ["B.", "A."]
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [("*.jsonl", "matches no data files"), ("typo.txt", "does not exist"), ("", "holds no data files")],
+)
+def test_nothing_to_read_is_refused(read, tmp_path, name, message):
+    with pytest.raises(InputError, match=message):
+        read(write(tmp_path, {"README.md": "About."}) / name)
+
+
+def test_a_pipe_and_a_web_address_are_refused(read, tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(InputError, match="cannot be read twice"):
+        read(tmp_path / "pipe")
+    with pytest.raises(InputError, match="Download the data"):
+        read("https://example.org/a.txt")
+
+
+def test_a_broken_link_to_data_is_refused_but_one_to_clutter_is_not(read, tmp_path):
+    (write(tmp_path, {"a.txt": "A."}) / "README.md").symlink_to("gone")
+    assert read(tmp_path) == ["A."]
+    (tmp_path / "b.txt").symlink_to("gone")
+    with pytest.raises(InputError, match=r"b\.txt"):
+        read(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("files", "content", "documents", "advice"),
+    [
+        (1, "One.\nTwo.\n\nThree.\nFour.", 2, None),
+        (1, "\n".join(PARAGRAPHS), 2, None),
+        (1, "One.\nTwo.\nThree.", 3, "text.layout=files"),
+        (1, "One.\n\nTwo.\n\nThree.", 3, "follows each sentence"),
+        (1, "\n".join([*PARAGRAPHS * 99, "", *PARAGRAPHS * 99]), 2, "text.layout=lines"),
+        (2, "One.\nTwo.\nThree.", 2, None),
+        (2, "\n".join(PARAGRAPHS), 4, "text.layout=files"),
+        (10, "\n".join(PARAGRAPHS), 10, "text.layout=lines"),
+        (10, "\n\n".join(PARAGRAPHS), 20, "text.layout=files"),
+    ],
+    ids=lambda value: ascii(value)[:12],
+)
+def test_the_layout_is_detected_and_doubt_is_voiced(
+    read, tmp_path, caplog, files, content, documents, advice
+):
+    assert len(read(write(tmp_path, {f"{n}.txt": content for n in range(files)}))) == documents
+    (record,) = caplog.records
+    assert record.levelname == ("WARNING" if advice else "INFO")
+    assert (advice or "Reading") in record.message
+
+
+@pytest.mark.parametrize(("layout", "documents"), [("blank-lines", 2), ("lines", 3), ("files", 1)])
+def test_the_layout_can_be_set(read, layout, documents):
+    assert len(read.file("a.txt", "One.\nTwo.\n\nThree.\n", layout=layout)) == documents
