@@ -27,7 +27,7 @@ def specials_per_segment(objective: ObjectiveConfig) -> int:
 
 def tokens_per_row(seq_len: int, objective: ObjectiveConfig) -> float:
     """The text in a row of an endless document, on average; a little too low, so that none is left over."""
-    extra_segments = objective.short_share / (1 - objective.short_share) + (objective.pairs == "sop")
+    extra_segments = objective.short_share / (1 - objective.short_share) + 0.5 * (objective.pairs == "sop")
     return max(seq_len - specials_per_segment(objective) * (1 + extra_segments), 1)
 
 

@@ -1,0 +1,128 @@
+"""Released weights compute here what they compute in transformers."""
+
+import jax
+import numpy as np
+import pytest
+
+from bert_jax import evaluate, load_model
+from bert_jax.batch import Tokens
+from bert_jax.interop.hf_weights import to_hf
+from bert_jax.model.blueprint import Blueprint
+from bert_jax.model.dropout import NO_NOISE
+from bert_jax.model.execution import Execution
+from bert_jax.model.heads import PretrainingModel
+from tests.support import BERT_TINY, assert_close, batch_of, make_stepper, random_examples, take_steps
+
+
+@pytest.fixture(scope="module")
+def torch():
+    return pytest.importorskip("torch")
+
+
+def our_outputs(model, inputs):
+    mask = inputs["attention_mask"].numpy()
+    places = np.broadcast_to(np.arange(mask.shape[1]), mask.shape)
+    types = inputs["token_type_ids"].numpy() if "token_type_ids" in inputs else 0 * mask
+    blueprint = Blueprint(PretrainingModel(model.config, Execution(), pairs=model.pairs != "none"))
+
+    @jax.jit
+    def outputs(params):
+        bound = blueprint.bind(params)
+        hidden = bound.encoder(Tokens(inputs["input_ids"].numpy(), types, mask, places))
+        return (
+            hidden,
+            bound.token_logits(hidden, places),
+            bound.nsp and bound.pair_logits(hidden, places[:, :1]),
+        )
+
+    return jax.device_get(outputs(model.params))
+
+
+def test_bert_base_matches_on_padded_pairs(torch):
+    from transformers import AutoTokenizer, BertForPreTraining
+
+    name = "google-bert/bert-base-uncased"
+    first = ["The ferry leaves the harbour at [MASK] every morning.", "Owls hunt."]
+    second = ["It is seldom late, even when the sea is rough.", "Tax law changed."]
+    inputs = AutoTokenizer.from_pretrained(name)(first, second, padding=True, return_tensors="pt")
+    with torch.no_grad():
+        expected = BertForPreTraining.from_pretrained(name)(**inputs, output_hidden_states=True)
+    hidden, logits, pair_logits = our_outputs(load_model(name), inputs)
+    real = inputs["attention_mask"].bool().numpy()
+    assert not real.all()
+    pairs = {
+        "hidden": (hidden[real], expected.hidden_states[-1].numpy()[real]),
+        "mlm": (logits[real], expected.prediction_logits.numpy()[real]),
+        "nsp": (pair_logits[:, 0], expected.seq_relationship_logits.numpy()),
+    }
+    errors = {name: abs(ours - theirs).max() for name, (ours, theirs) in pairs.items()}
+    print(errors)
+    assert max(errors.values()) < 1e-4, errors
+
+
+@pytest.mark.slow
+def test_modernbert_base_matches_past_its_window(torch):
+    from transformers import AutoModelForMaskedLM, AutoTokenizer
+
+    name = "answerdotai/ModernBERT-base"
+    texts = [" ".join(f"Lock {n} lifts the barge {n % 7} metres." for n in range(30)), "A short [MASK]."]
+    inputs = AutoTokenizer.from_pretrained(name)(texts, padding=True, return_tensors="pt")
+    with torch.no_grad():
+        expected = AutoModelForMaskedLM.from_pretrained(name)(**inputs).logits.softmax(-1).numpy()
+    real = inputs["attention_mask"].bool().numpy()
+    assert real.shape[1] > 200
+    actual = np.asarray(jax.nn.softmax(our_outputs(load_model(name), inputs)[1]))
+    assert abs(actual - expected)[real].max() < 1e-4
+
+
+def test_bert_tiny_has_the_same_loss_gradients_and_five_adamw_steps(torch):
+    from transformers import BertForPreTraining
+
+    settings = {"model.vocab_size": 30522, "model.dropout": 0, "model.attention_dropout": 0}
+    stepper = make_stepper(
+        "bert-tiny", settings | {"train.steps": 10, "train.warmup": 0.2, "train.learning_rate": 1e-3}
+    )
+    params, weights = load_model(BERT_TINY).params, stepper.task.blueprint.weights
+    batches = [
+        batch_of([[e] for e in random_examples([64, 40, 17], 30522, n)], stepper.task, 64) for n in range(5)
+    ]
+    gradients, _ = jax.jit(lambda p, b: stepper.gradients(p, b, NO_NOISE, 1))(params, batches[0])
+    state, history = take_steps(stepper, params, batches)
+
+    reference = BertForPreTraining.from_pretrained(BERT_TINY).eval()
+    groups = [
+        {
+            "params": [p for p in reference.parameters() if (p.ndim > 1) == decays],
+            "weight_decay": 0.01 * decays,
+        }
+        for decays in (True, False)
+    ]
+    optimizer = torch.optim.AdamW(groups, eps=1e-6)
+    for step, (batch, share) in enumerate(zip(batches, [1 / 3, 2 / 3, 1, 7 / 8, 6 / 8], strict=True)):
+        labels = np.full(batch.tokens.ids.shape, -100)
+        rows, slots = batch.masked.weights.nonzero()
+        labels[rows, batch.masked.places[rows, slots]] = batch.masked.labels[rows, slots]
+        ids, types, mask, _ = (torch.tensor(x).long() for x in batch.tokens)
+        follows = torch.tensor(batch.pairs.labels[:, 0]).long()
+        loss = reference(ids, mask, types, labels=torch.tensor(labels), next_sentence_label=follows).loss
+        optimizer.zero_grad()
+        loss.backward()
+        assert history[step]["loss"] == pytest.approx(loss.item(), abs=1e-4)
+        if step == 0:
+            expected = {name: p.grad.numpy() for name, p in reference.named_parameters()}
+            assert_close(to_hf(jax.device_get(gradients), weights, "bert"), expected, 1e-4)
+        norm = torch.nn.utils.clip_grad_norm_(reference.parameters(), 1.0)
+        assert history[step]["gradient_norm"] == pytest.approx(norm.item(), rel=1e-3)
+        for group in groups:
+            group["lr"] = 1e-3 * share
+        optimizer.step()
+    expected = {name: p.detach().numpy() for name, p in reference.named_parameters()}
+    assert_close(to_hf(state["params"], weights, "bert"), expected, 1e-4)
+
+
+@pytest.mark.slow
+def test_bert_tiny_scores_what_transformers_measured_on_wikipedia(real_data):
+    scores = evaluate(BERT_TINY, real_data / "wikipedia/valid.jsonl.gz")
+    assert scores["mlm_loss"] == pytest.approx(3.82, abs=0.1)
+    assert scores["masked_tokens"] == pytest.approx(0.15 * 318_444, rel=0.01)
+    assert scores["nsp_accuracy"] > 0.85  # Google's head agrees with our labels.

@@ -1,0 +1,186 @@
+"""Small corpora, models and commands that many tests share."""
+
+import json
+import random
+import socket
+import subprocess
+import sys
+import time
+
+import jax
+import numpy as np
+from tokenizers import Tokenizer as Backend
+from tokenizers.models import WordPiece
+from tokenizers.pre_tokenizers import WhitespaceSplit
+
+from bert_jax.batch import Batch, Targets, Tokens
+from bert_jax.checkpoint import read_newest
+from bert_jax.config import load_config
+from bert_jax.config.layout import choose_layout
+from bert_jax.data.store import Shard, TokenStream, encode_shard, id_dtype
+from bert_jax.files import as_path
+from bert_jax.metrics import read_metrics
+from bert_jax.runs.assembly import build_task
+from bert_jax.sharding import build_mesh
+from bert_jax.tokenization import Tokenizer
+from bert_jax.training.step import Stepper
+
+BERT_TINY = "google/bert_uncased_L-2_H-128_A-2"
+PAD, UNK, CLS, SEP, MASK = range(5)
+
+SMALL_MODEL = {
+    "model.hidden_size": 32,
+    "model.num_layers": 2,
+    "model.num_heads": 2,
+    "model.intermediate_size": 64,
+    "model.max_positions": 64,
+}
+SMALL_RUN = SMALL_MODEL | {
+    "model.num_layers": 1,
+    "data.seq_len": 32,
+    "train.phases": [],
+    "train.batch_size": 8,
+    "train.learning_rate": 3e-3,
+    "train.log_every": 1,
+    "eval.max_tokens": 1000,
+}
+
+
+def write_stories(path, documents=120, seed=0):
+    rng = random.Random(seed)
+    who = ["The miller", "A sailor", "Her cousin", "The old judge", "One farmer", "His neighbour"]
+    did = ["painted", "sold", "found", "mended", "carried", "borrowed"]
+    colours, things = ["red", "blue", "green", "small"], ["boat", "cart", "lantern", "kettle", "ladder"]
+
+    def story():
+        thing = rng.choice(things)
+        return " ".join(
+            f"{rng.choice(who)} {rng.choice(did)} the {rng.choice(colours)} {thing}."
+            for _ in range(rng.randint(3, 12))
+        )
+
+    path.write_text("".join(json.dumps({"text": story()}) + "\n" for _ in range(documents)))
+    return path
+
+
+def numbered_tokenizer(size, pieces=None):
+    """The five special tokens, then `pieces` or w5, w6, ..."""
+    names = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *(pieces or (f"w{n}" for n in range(5, size)))]
+    backend = Backend(WordPiece({name: n for n, name in enumerate(names)}, unk_token="[UNK]"))
+    backend.pre_tokenizer = WhitespaceSplit()
+    return Tokenizer(backend, dict(zip(("pad", "unk", "cls", "sep", "mask"), names, strict=False)))
+
+
+def write_stream(folder, documents, vocab_size, shards=1):
+    """A token store of `documents`, each a list of sentences, each a sequence of ids."""
+    entries = []
+    for index in range(shards):
+        part = documents[index * len(documents) // shards : (index + 1) * len(documents) // shards]
+        runs = [run for d in part for n, sentence in enumerate(d) for run in ([SEP if n else CLS], sentence)]
+        ids = np.concatenate([[], *runs]).astype(id_dtype(vocab_size))
+        path = as_path(folder / f"shard-{index}")
+        path.write_bytes(encode_shard(ids, CLS))
+        entries.append(Shard(path, len(part), len(runs) // 2, len(ids) - len(runs) // 2))
+    return TokenStream(entries, id_dtype(vocab_size), CLS, SEP)
+
+
+def random_examples(lengths, vocab_size=100, seed=0):
+    """Labelled, masked pairs: (ids, type_ids, masked places, their labels, the pair's label)."""
+    rng = np.random.default_rng(seed)
+    examples = []
+    for length in lengths:
+        places = np.sort(rng.choice(np.arange(1, length), max(length // 8, 1), replace=False))
+        types = (np.arange(length) > length // 2).astype(int)
+        labels = rng.integers(5, vocab_size, len(places))
+        examples.append((rng.integers(5, vocab_size, length), types, places, labels, rng.integers(2)))
+    return examples
+
+
+def batch_of(rows, task, seq_len):
+    """Packs each list of examples into one row."""
+    shapes = task.batch_shapes(len(rows), seq_len)
+    tokens, masked, pairs = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes)
+    for r, row in enumerate(rows):
+        column = slot = 0
+        for n, (ids, types, places, labels, follows) in enumerate(row):
+            for array, value in zip(tokens, (ids, types, n + 1, np.arange(len(ids))), strict=True):
+                array[r, column : column + len(ids)] = value
+            for array, value in zip(masked, (places + column, labels, 1), strict=True):
+                array[r, slot : slot + len(places)] = value
+            for array, value in zip(pairs, (column, follows, 1), strict=True):
+                array[r, n] = value
+            column, slot = column + len(ids), slot + len(places)
+    return Batch(Tokens(*tokens), Targets(*masked), Targets(*pairs))
+
+
+def make_stepper(preset, settings, devices=1):
+    config = load_config(preset, {"model.vocab_size": 100, "data.seq_len": 64, "train.phases": []} | settings)
+    mesh = build_mesh(choose_layout(config, devices=devices), jax.devices()[:devices])
+    return Stepper(build_task(config, mesh), config, mesh)
+
+
+def take_steps(stepper, params, batches, microbatches=1):
+    """The state and each step's metrics, on the host."""
+    step = stepper.lower(*batches[0].tokens.ids.shape, microbatches).compile()
+    state, history = stepper.initial_state(params), []
+    for batch in batches:
+        state, metrics = step(state, batch, np.zeros(stepper.mesh.size, np.int32))
+        history.append(jax.device_get(metrics))
+    return jax.device_get(state), history
+
+
+def lively(params, seed=0):
+    """Weights large enough, and biases and scales varied enough, that a mistake in using any of them shows."""
+    rng = np.random.default_rng(seed)
+    return {name: (x + rng.normal(0, 0.1, x.shape)).astype(np.float32) for name, x in params.items()}
+
+
+def assert_close(actual, expected, tolerance):
+    assert actual.keys() == expected.keys()
+    for name in expected:
+        np.testing.assert_allclose(actual[name], expected[name], atol=tolerance, rtol=0, err_msg=name)
+
+
+def saved_weights(out):
+    return read_newest(as_path(out) / "checkpoints").groups["params"]
+
+
+def losses(out):
+    return {line["step"]: line["loss"] for line in read_metrics(as_path(out)) if "loss" in line}
+
+
+def pretrain_command(data, out, steps, settings=(), config="bert-tiny"):
+    sets = [f"--set={key}={json.dumps(value)}" for key, value in (SMALL_RUN | dict(settings)).items()]
+    flags = ["--config", config, "--data", str(data), "--out", str(out), "--steps", str(steps)]
+    return [sys.executable, "-m", "bert_jax", "pretrain", *flags, *sets]
+
+
+def start(command, **options):
+    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **options)
+
+
+def finish(process, code=0):
+    """Waits for a process, checks its exit code, and returns its stderr."""
+    try:
+        _, errors = process.communicate(timeout=300)
+    finally:
+        process.kill()
+    assert process.returncode == code, errors
+    return errors
+
+
+def wait_until(condition, *processes):
+    deadline = time.monotonic() + 300
+    while not condition():
+        assert time.monotonic() < deadline
+        for process in processes:
+            assert process.poll() is None, process.communicate()[1]
+        time.sleep(0.01)
+
+
+def start_hosts(commands):
+    """One process for each command, joined on loopback."""
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        flags = [f"--coordinator=127.0.0.1:{probe.getsockname()[1]}", f"--num-processes={len(commands)}"]
+    return [command and start([*command, *flags, f"--process-id={n}"]) for n, command in enumerate(commands)]
