@@ -22,6 +22,7 @@ _MAX_FILE_BYTES = 256 << 20
 _FILE_NAMES = ("tokenizer.json", "vocab.txt", "spiece.model", "tokenizer.model", "sentencepiece.model")
 _ANGLE_SPECIALS = {"pad": "<pad>", "unk": "<unk>", "cls": "<s>", "sep": "</s>", "mask": "<mask>"}
 _GENERIC_CLASSES = ("PreTrainedTokenizerFast", "TokenizersBackend")
+_UNLIKELY_CHARACTER = "\U00013000"  # An Egyptian hieroglyph.
 _TOKEN_FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 
 
@@ -42,6 +43,7 @@ def load_tokenizer(source: PathLike) -> Tokenizer:
     else:
         backend = from_vocab_txt(path, content, settings)
         _add_listed_tokens(path, backend, settings)
+    _check_unknown_text(path, backend)
     return Tokenizer(backend, _check_specials(path, _find_specials(backend, settings)))
 
 
@@ -125,6 +127,17 @@ def _find_specials(backend: tokenizers.Tokenizer, settings: Mapping[str, Any]) -
         if present := [name for name in names if name and backend.token_to_id(name) is not None]:
             found[role] = present[0]
     return found
+
+
+def _check_unknown_text(path: Path, backend: tokenizers.Tokenizer) -> None:
+    try:
+        ids = backend.model.tokenize(_UNLIKELY_CHARACTER)
+    except Exception as error:  # The library raises the base class.
+        raise InputError(
+            f"{path} fails on characters that it lacks ({error}). Train it again with an unknown token."
+        ) from error
+    if not ids and "ByteLevel" not in repr(backend.pre_tokenizer):
+        log.warning("%s has no unknown token: characters that it lacks vanish, and are not counted.", path)
 
 
 def _check_specials(path: Path, found: dict[str, str]) -> dict[str, str]:

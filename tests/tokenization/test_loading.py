@@ -100,6 +100,18 @@ def test_no_text_gives_a_special_id_even_if_the_model_could_spell_one(tmp_path):
     assert [tokenizer.token(id_) for id_ in tokenizer.encode("[SEP]")] == ["[SEP", "]"]
 
 
+def test_a_model_with_no_unknown_token_is_refused_or_warned_of(tmp_path, caplog):
+    pieces = {piece: id_ for id_, piece in enumerate([*SPECIALS, "a"])}
+    tokenizers.Tokenizer(tokenizers.models.BPE(pieces, [])).save(str(tmp_path / "tokenizer.json"))
+    load_tokenizer(tmp_path)
+    assert "characters that it lacks vanish" in caplog.text
+    tokenizers.Tokenizer(tokenizers.models.WordPiece(pieces, unk_token="?")).save(
+        str(tmp_path / "tokenizer.json")
+    )
+    with pytest.raises(InputError, match="fails on characters"):
+        load_tokenizer(tmp_path)
+
+
 def test_one_token_in_two_roles_is_refused(vocab, tmp_path):
     (tmp_path / "tokenizer_config.json").write_text(json.dumps({"cls_token": "[SEP]"}))
     with pytest.raises(InputError, match="two purposes"):

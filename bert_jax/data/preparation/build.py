@@ -72,7 +72,8 @@ def prepare_corpus(
 def build(job: Job, tokenizer: Tokenizer, work: Path, trained_with: dict[str, Any] | None = None) -> Corpus:
     """`work` comes from `workspace.claim`."""
     units = plan_units(job.sources, job.text, tokenizer, work)
-    _encode(job, units, tokenizer, work)
+    said: set[str] = set()
+    _encode(job, units, tokenizer, work, said)
 
     tally, fit, documents = Tally(), Fit(), 0
     parts: list[Part] = []
@@ -82,6 +83,7 @@ def build(job: Job, tokenizer: Tokenizer, work: Path, trained_with: dict[str, An
         fit.add(result.fit)
         documents += result.documents
         parts += map(unit.part, range(result.parts))
+    tally.say(said)  # What was read on Beam, or before a kill.
     if not fit.tokens:
         skipped = (
             f" Every record was skipped, the first because {tally.first_skipped[0]}"
@@ -121,7 +123,7 @@ def build(job: Job, tokenizer: Tokenizer, work: Path, trained_with: dict[str, An
     return corpus
 
 
-def _encode(job: Job, units: Sequence[Unit], tokenizer: Tokenizer, work: Path) -> None:
+def _encode(job: Job, units: Sequence[Unit], tokenizer: Tokenizer, work: Path, said: set[str]) -> None:
     present = set(workspace.list_names(work))
     if any(unit.part(0).file("fit").name in present for unit in units):
         log.info("Going on with the unfinished corpus in %s.", job.out)
@@ -133,7 +135,6 @@ def _encode(job: Job, units: Sequence[Unit], tokenizer: Tokenizer, work: Path) -
         return
     workers = job.workers or (usable_cores() if job.size > _SMALL_BYTES else 0)
     size = sum(source.size for unit in units for source in unit.sources)
-    said: set[str] = set()
     with (
         Encoders(tokenizer, workers) as encoders,
         progress_bar("Encoding", size, unit="B", unit_scale=True) as bar,
@@ -144,7 +145,7 @@ def _encode(job: Job, units: Sequence[Unit], tokenizer: Tokenizer, work: Path) -
 
 def _encode_alone(text: TextConfig, files: int, tokenizer: Path, unit: Unit) -> None:
     with Encoders(load_tokenizer(tokenizer), workers=0) as encoders:
-        encode_unit(unit, Reading(text, files, said=set()), encoders)
+        encode_unit(unit, Reading(text, files), encoders)
 
 
 def _plan_shards(

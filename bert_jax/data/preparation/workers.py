@@ -16,7 +16,7 @@ from contextlib import suppress
 from typing import Any, Self, TypeVar
 
 from bert_jax.data.preparation.encoding import Encoded, encode_documents
-from bert_jax.errors import ResumableError
+from bert_jax.errors import BertJaxError, ResumableError
 from bert_jax.tokenization import Tokenizer
 
 Label = TypeVar("Label")
@@ -71,9 +71,13 @@ class Encoders:
             _send(batch, self._own.process.stdin)
             return pickle.load(self._own.process.stdout)
         except (BrokenPipeError, EOFError, pickle.UnpicklingError) as error:
+            if (status := self._own.process.wait()) >= 0:
+                raise BertJaxError(
+                    "A worker process failed with the error above. Please report it."
+                ) from error
             raise ResumableError(
-                f"A worker process ended with status {self._own.process.wait()}. Run the same command to go "
-                "on; if memory ran out, with fewer --workers."
+                f"A worker process was killed by signal {-status}. Run the same command to go on; "
+                "if memory ran out, with fewer --workers."
             ) from error
 
 

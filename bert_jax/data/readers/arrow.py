@@ -10,7 +10,7 @@ from bert_jax.data.readers.streams import Content
 PARQUET_MAGIC = b"PAR1\x15"
 ARROW_FILE_MAGIC = b"ARROW1\0\0"
 ARROW_STREAM_MAGIC = b"\xff\xff\xff\xff"
-_BATCH_ROWS = 256
+_BATCH_ROWS = 64
 
 
 def read_columnar(reading: Reading, content: Content) -> Iterator[str]:
@@ -39,9 +39,11 @@ def read_columnar(reading: Reading, content: Content) -> Iterator[str]:
 
 
 def _columns(reading: Reading, schema: Any) -> list[str]:
-    """The text column if its name tells, and otherwise all."""
+    """The text column if its name tells, and otherwise all but times, which Python cannot always hold."""
+    from pyarrow.types import is_temporal
+
     field = match_field(reading, schema.names)
-    return schema.names if field is None else [field]
+    return [column.name for column in schema if not is_temporal(column.type)] if field is None else [field]
 
 
 def _rows(reading: Reading, batches: Iterable[Any]) -> Iterator[tuple[str, Any]]:

@@ -4,6 +4,7 @@ import csv
 import itertools
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 
 from bert_jax.data.readers import reading as limits
@@ -13,6 +14,7 @@ from bert_jax.data.readers.reading import Reading
 
 _SEPARATORS = {",": "commas", "\t": "tabs", ";": "semicolons", "|": "bars"}
 _TITLE_LINES = 20
+_LONGEST_LINE_INSPECTED = 100_000
 _LONGEST_COLUMN_NAME = 40
 _QUOTED_CELL = re.compile(r'(?<![^\t\n])"[^"]*(?:""[^"]*)*"(?![^\t\n])')
 _UNFINISHED_CELL = re.compile(r'(?<![^\t\n])"[^"]*(?:""[^"]*)*\Z')
@@ -24,11 +26,22 @@ class _Header:
     separator: str
     columns: list[str]
 
+    @property
+    def width(self) -> int:
+        return sum(map(bool, self.columns))
+
 
 def has_text_column(reading: Reading, text: Text) -> bool:
     """Whether a file that is not named as a table starts as one, as spreadsheets' `.txt` exports do."""
-    rows = [_cells(text.first_line, separator) for separator in _SEPARATORS]
-    return any(len(row) > 1 and _are_names(row) and match_field(reading, row) for row in rows)
+    head = [line[:_LONGEST_LINE_INSPECTED] + "\n" for line in text.head[:_TITLE_LINES] if line.strip()]
+    for separator in _SEPARATORS:
+        columns = _cells(text.first_line, separator)
+        if len(columns) > 1 and _are_names(columns) and match_field(reading, columns):
+            with suppress(csv.Error):
+                if len(next(csv.reader(head[1:], delimiter=separator), [])) != len(columns):
+                    continue
+            return True
+    return False
 
 
 def read_delimited(reading: Reading, text: Text, suffix: str) -> Iterator[str]:
@@ -99,7 +112,7 @@ def _has_bare_quotes(text: Text, header: _Header) -> bool:
 
 
 def _find_header(reading: Reading, text: Text, usual: str) -> _Header:
-    """The first row that names the text column; failing that, the first of the widest rows of names."""
+    """The first row that names the text column; failing that, the first row of names."""
     separators = dict.fromkeys([usual, *_SEPARATORS])
     candidates = [
         _Header(number, separator, _cells(line, separator))
@@ -107,16 +120,18 @@ def _find_header(reading: Reading, text: Text, usual: str) -> _Header:
         for separator in separators
         if line.strip() and not line.lower().startswith("sep=")
     ]
-    named = [header for header in candidates if match_field(reading, header.columns) is not None]
-    if named:
-        return named[0]
-    # Above a header there may be titles, but no rows as wide as it is: those would be data.
-    filled = [(sum(map(bool, h.columns)), h) for h in candidates]
-    for width, header in filled:
-        if width > 1 and _are_names(header.columns):
-            above = [w for w, h in filled if h.line < header.line and h.separator == header.separator]
-            if max(above, default=0) < width:
-                return header
+
+    def is_below_data(header: _Header) -> bool:
+        """Above a header there may be titles, but those are narrower."""
+        above = [h for h in candidates if h.line < header.line and h.separator == header.separator]
+        return any(h.width >= header.width for h in above)
+
+    for header in candidates:  # A data row too may have a cell that says "text".
+        if match_field(reading, header.columns) and (_are_names(header.columns) or not is_below_data(header)):
+            return header
+    for header in candidates:
+        if header.width > 1 and _are_names(header.columns) and not is_below_data(header):
+            return header
     if candidates and _are_names(candidates[0].columns):
         return candidates[0]
     raise reading.refusal(
@@ -128,12 +143,15 @@ def _find_header(reading: Reading, text: Text, usual: str) -> _Header:
 def _cells(line: str, separator: str) -> list[str]:
     return [
         cell.strip()
-        for cell in next(csv.reader([line[:20_000]], delimiter=separator, skipinitialspace=True), [])
+        for cell in next(
+            csv.reader([line[:_LONGEST_LINE_INSPECTED]], delimiter=separator, skipinitialspace=True), []
+        )
     ]
 
 
 def _are_names(cells: list[str]) -> bool:
-    return any(cells) and all(
+    numbers = {cell.replace(".", "").isdigit() for cell in cells if cell}  # pandas numbers unnamed columns.
+    return len(numbers) == 1 and all(
         len(cell) <= _LONGEST_COLUMN_NAME and len(cell.split()) <= 3 and not cell.endswith((".", "!", "。"))
         for cell in cells
     )

@@ -105,5 +105,5 @@ def _guess(reading: Reading, text: Text) -> tuple[str, str]:
     if is_article or (is_small and reading.files > 1 and not holds_paragraphs):
         return "files", f"It has no blank lines to go by. {if_lines}" if holds_paragraphs else ""
     if holds_paragraphs:
-        return "lines", f"It has no blank lines to go by. {if_files}" if reading.files > 1 else ""
+        return "lines", f"It has no blank lines to go by. {if_files}" if is_small or reading.files > 1 else ""
     return "lines", f"Most lines are one sentence, and no blank line marks where a document ends. {if_files}"

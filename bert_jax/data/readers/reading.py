@@ -23,12 +23,21 @@ class Tally(BaseModel):
     empty_records: int = 0
     skipped_records: int = 0
     first_skipped: list[str] = []
+    notes: dict[str, tuple[int, str]] = {}  # For each kind of file, a log level and a message.
 
     def add(self, other: "Tally") -> None:
         self.formats += other.formats
         self.empty_records += other.empty_records
         self.skipped_records += other.skipped_records
         self.first_skipped = (self.first_skipped + other.first_skipped)[:_EXAMPLES_KEPT]
+        self.notes = other.notes | self.notes
+
+    def say(self, said: set[str]) -> None:
+        """Logs the notes whose kind is not in `said`, and adds them to it."""
+        for kind, (level, message) in self.notes.items():
+            if kind not in said:
+                said.add(kind)
+                log.log(level, message)
 
 
 @dataclass
@@ -45,15 +54,13 @@ class Reading:
     def describe(self, form: str, doubt: str = "") -> None:
         """Records how the file is read. `doubt` says what else it could be, and what to set if it is."""
         self.tally.formats[form] += 1
-        if self._is_news(form + doubt):
-            level = logging.WARNING if doubt else logging.INFO
-            log.log(level, "Reading %s, and any files like it, as %s", self.name, f"{form}. {doubt}".strip())
+        message = f"Reading {self.name}, and any files like it, as {form}. {doubt}".strip()
+        self._note(form + doubt, logging.WARNING if doubt else logging.INFO, message)
 
     def leave_out(self, reason: str) -> None:
         """Records a whole file that holds no documents to read."""
         self.tally.formats[f"left out: {reason}"] += 1
-        if self._is_news(reason):
-            log.warning("Leaving out %s, and any files like it: %s.", self.name, reason)
+        self._note(reason, logging.WARNING, f"Leaving out {self.name}, and any files like it: {reason}.")
 
     def refusal(self, problem: str, place: str = "") -> InputError:
         return InputError(self._locate(problem, place))
@@ -76,8 +83,8 @@ class Reading:
     def _locate(self, problem: str, place: str) -> str:
         return f"{self.name}, {place}, {problem}" if place else f"{self.name} {problem}"
 
-    def _is_news(self, message: str) -> bool:
-        if self.said is None or message in self.said:
-            return False
-        self.said.add(message)
-        return True
+    def _note(self, kind: str, level: int, message: str) -> None:
+        if kind not in self.tally.notes:
+            self.tally.notes[kind] = level, message
+            if self.said is not None:
+                self.tally.say(self.said)

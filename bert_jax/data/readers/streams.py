@@ -1,6 +1,7 @@
 """Opens a source as streams of plain bytes, through any compression and archive."""
 
 import bz2
+import errno
 import gzip
 import io
 import lzma
@@ -18,11 +19,14 @@ import fsspec
 
 from bert_jax.data.readers import names
 from bert_jax.data.readers.reading import Reading
+from bert_jax.errors import BertJaxError, ResumableError
 from bert_jax.files import is_remote
 
 HEAD_BYTES = 1 << 20
 _REMOTE_BLOCK_BYTES = 16 << 20
 _MAX_LAYERS = 4
+_DAMAGE = (EOFError, OSError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, tarfile.TarError)
+_NOT_THE_DISK = (None, errno.EINVAL)  # A damaged index leads to a seek before the start.
 
 
 @dataclass(frozen=True)
@@ -80,12 +84,25 @@ class _SeekableTap(_Tap):
 def explain_read_errors(reading: Reading) -> Iterator[None]:
     try:
         yield
-    except (FileNotFoundError, PermissionError, IsADirectoryError, ConnectionError, TimeoutError) as error:
-        raise reading.refusal(
-            f"cannot be read: {error.strerror or error}. Check the path and your access."
-        ) from error
-    except (EOFError, OSError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, tarfile.TarError) as error:
-        raise reading.refusal(f"is cut short or damaged ({error}). Copy or download it again.") from error
+    except BertJaxError:
+        raise
+    except Exception as error:
+        # The GCS client raises an OSError with no number for a 403, and classes of its own for the rest.
+        is_from_client = type(error).__module__.startswith(("gcsfs", "aiohttp", "google"))
+        is_denied = str(error).startswith("Forbidden") or getattr(error, "code", None) == 401
+        is_unreadable = (
+            isinstance(error, FileNotFoundError) or getattr(error, "errno", None) not in _NOT_THE_DISK
+        )
+        if not is_denied and (is_from_client or isinstance(error, ConnectionError | TimeoutError)):
+            raise ResumableError(
+                f"Reading {reading.name} failed: {error}. Run the same command to go on."
+            ) from error
+        if is_denied or is_unreadable:
+            reason = getattr(error, "strerror", None) or error
+            raise reading.refusal(f"cannot be read: {reason}. Check the path and your access.") from error
+        if isinstance(error, _DAMAGE):
+            raise reading.refusal(f"is cut short or damaged ({error}). Copy or download it again.") from error
+        raise
 
 
 def open_contents(reading: Reading) -> Iterator[tuple[Reading, Content]]:

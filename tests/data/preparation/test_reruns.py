@@ -72,7 +72,7 @@ def test_a_dead_worker_stops_the_run_as_resumable(write, documents, tokenizer, t
         return process
 
     monkeypatch.setattr(workers, "_start_worker", start_and_kill)
-    with pytest.raises(ResumableError, match="status -9"):
+    with pytest.raises(ResumableError, match="signal 9"):
         prepare_corpus([write(documents)], tmp_path / "out", tokenizer, workers=2)
 
 

@@ -28,6 +28,7 @@ PROSE = "The red boat left the harbour at dawn, and came back empty."
         ("a.json", "[" * 100_000, "200 levels of nesting"),
         ("a.csv", f'1,"{PROSE}"\n2,"{PROSE}"\n', "no header row"),
         ("a.csv", 'id,text\n1,ok\n2,"never closed\n3,lost\n', "line 3, starts a row that cannot be read"),
+        ("a.tsv", f"1\tGood boat\n0\t{PROSE}\n", "no header row"),
         ("a.csv", "text,text\na,b\n", "two `text` columns"),
         ("a.parquet", "not parquet", "does not start as a Parquet"),
     ],
@@ -74,6 +75,10 @@ def test_a_document_of_many_lines_has_the_same_limit(read, monkeypatch):
 def test_an_unquoted_separator_does_not_cut_the_text_short(read):
     with pytest.raises(InputError, match="line 3, has 3 cells, but the header has 2"):
         read.file("a.csv", "id,text\n1,Red\n2,Red, then blue\n")
+
+
+def test_a_data_row_that_says_text_is_not_the_header(read):
+    assert read.file("a.csv", f'kind,body\ntext,"{PROSE}"\ntext,"{PROSE}"\n') == [PROSE] * 2
 
 
 def test_bare_quotes_in_a_tsv_file_are_text(read):

@@ -70,7 +70,9 @@ def test_a_broken_link_to_data_is_refused_but_one_to_clutter_is_not(read, tmp_pa
     ("files", "content", "documents", "advice"),
     [
         (1, "One.\nTwo.\n\nThree.\nFour.", 2, None),
-        (1, "\n".join(PARAGRAPHS), 2, None),
+        (1, "\n".join(PARAGRAPHS), 2, "text.layout=files"),
+        (1, "\n".join(PARAGRAPHS * 6000), 12_000, None),
+        (1, "Text, pictures, sound\nOne.\n\nTwo.\nThree.", 2, None),
         (1, "One.\nTwo.\nThree.", 3, "text.layout=files"),
         (1, "One.\n\nTwo.\n\nThree.", 3, "follows each sentence"),
         (1, "\n".join([*PARAGRAPHS * 99, "", *PARAGRAPHS * 99]), 2, "text.layout=lines"),
