@@ -17,17 +17,26 @@ if TYPE_CHECKING:
     from bert_jax.interop.export import export
     from bert_jax.interop.loading import load_model
     from bert_jax.runs.evaluate import evaluate
+    from bert_jax.runs.inspect import inspect
     from bert_jax.runs.pretrain import pretrain
     from bert_jax.tokenization import load_tokenizer
+    from bert_jax.tpu.launcher import launch, pod_logs, pod_status, pod_stop
+    from bert_jax.tpu.planner.plan import plan
 
 _MODULES = {
     "Config": "config",
     "evaluate": "runs.evaluate",
     "export": "interop.export",
     "fill_mask": "inference",
+    "inspect": "runs.inspect",
+    "launch": "tpu.launcher",
     "load_config": "config",
     "load_model": "interop.loading",
     "load_tokenizer": "tokenization",
+    "plan": "tpu.planner.plan",
+    "pod_logs": "tpu.launcher",
+    "pod_status": "tpu.launcher",
+    "pod_stop": "tpu.launcher",
     "prepare": "data.preparation.api",
     "pretrain": "runs.pretrain",
     "train_tokenizer": "data.preparation.api",
@@ -43,9 +52,15 @@ __all__ = [
     "evaluate",
     "export",
     "fill_mask",
+    "inspect",
+    "launch",
     "load_config",
     "load_model",
     "load_tokenizer",
+    "plan",
+    "pod_logs",
+    "pod_status",
+    "pod_stop",
     "prepare",
     "pretrain",
     "train_tokenizer",

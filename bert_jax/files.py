@@ -12,7 +12,7 @@ from typing import Any
 
 import fsspec
 
-from bert_jax.errors import InputError
+from bert_jax.errors import InputError, ResumableError
 
 # Left alone, epath (and so Orbax) imports TensorFlow to open gs:// paths.
 os.environ.setdefault("EPATH_USE_TF", "0")
@@ -52,12 +52,27 @@ def shipped(name: str) -> pathlib.Path:
     return installed if installed.is_dir() else package.parent / name
 
 
+def is_transient(error: BaseException) -> bool:
+    """A fault of the network or of the service, which says nothing about the input."""
+    status = getattr(error, "code", None)  # gcsfs gives the HTTP status.
+    return (
+        isinstance(error, ConnectionError | TimeoutError)
+        or type(error).__module__.startswith("aiohttp")
+        or (isinstance(status, int) and (status >= 500 or status in (408, 429)))
+        or any(word in str(error) for word in ("UNAVAILABLE", "DEADLINE_EXCEEDED", "retry attempts failed"))
+    )
+
+
 @contextmanager
 def explain_write_errors(path: PathLike) -> Iterator[None]:
     """Turns the operating system's refusals into messages that name the fix."""
     try:
         yield
-    except OSError as error:
+    except Exception as error:
+        if is_transient(error):
+            raise ResumableError(f"Could not reach {path}: {error}. Run the same command again.") from error
+        if not isinstance(error, OSError):
+            raise
         if error.errno in (errno.ENOSPC, errno.EDQUOT):
             raise InputError(
                 f"The disk is full, so {path} could not be written. Free some space and run the same command."

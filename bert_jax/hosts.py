@@ -16,6 +16,7 @@ import jax
 from jax._src import distributed
 
 from bert_jax.errors import BertJaxError, InputError, ResumableError
+from bert_jax.files import is_transient
 
 T = TypeVar("T")
 
@@ -137,7 +138,11 @@ def _join(cluster: Cluster, seconds: float) -> None:
             heartbeat_timeout_seconds=_HEARTBEAT_SECONDS,
             coordinator_bind_address=cluster.coordinator if on_loopback else None,
         )
-    except (ValueError, RuntimeError) as error:
+    except RuntimeError as error:
+        raise ResumableError(
+            f"Could not join the other hosts: {error} Run the same command again."
+        ) from error
+    except ValueError as error:
         raise InputError(
             f"Could not find the other hosts: {error} Give --coordinator, --num-processes and --process-id."
         ) from error
@@ -168,5 +173,4 @@ def _linger() -> None:
 
 
 def _is_lost_connection(error: BaseException) -> bool:
-    words = ("Gloo", "UNAVAILABLE", "DEADLINE_EXCEEDED", "Connection", "CoordinationService")
-    return isinstance(error, TimeoutError | ConnectionError) or any(word in str(error) for word in words)
+    return is_transient(error) or any(word in str(error) for word in ("Gloo", "CoordinationService"))

@@ -10,8 +10,8 @@ import numpy as np
 import orbax.checkpoint as ocp
 
 from bert_jax.checkpoint.checksum import checksum
-from bert_jax.errors import InputError
-from bert_jax.files import Path, check_format, is_remote, read_json
+from bert_jax.errors import InputError, ResumableError
+from bert_jax.files import Path, check_format, is_remote, is_transient, read_json
 
 log = logging.getLogger(__name__)
 
@@ -86,8 +86,10 @@ def _restore(path: Path, names: dict[str, dict[str, Any]]) -> dict[str, dict[str
 def _blamed_on(path: Path) -> Iterator[None]:
     try:
         yield
-    except (MemoryError, PermissionError, ConnectionError, TimeoutError):
-        raise  # The machine's trouble, not the checkpoint's.
     except Exception as error:  # Orbax and TensorStore raise many kinds for a cut or missing file.
+        if is_transient(error):
+            raise ResumableError(f"Could not reach {path}: {error}. Run the same command again.") from error
+        if isinstance(error, MemoryError | PermissionError) or "PERMISSION_DENIED" in str(error):
+            raise  # The machine's trouble, not the checkpoint's.
         reason = (str(error).strip().splitlines() or [type(error).__name__])[0][:160]
         raise DamagedCheckpointError(f"The checkpoint {path} is damaged ({reason}).") from error

@@ -134,6 +134,7 @@ class SpeedConfig(Section):
 
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     attention: Literal["auto", "plain", "fused"] = "auto"
+    attention_block: Literal[128, 256, 512] = 512
     remat: bool = False
     scan_layers: bool = False
 

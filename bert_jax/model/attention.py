@@ -9,16 +9,18 @@ from bert_jax.batch import Tokens
 from bert_jax.config import ModelConfig
 from bert_jax.model.dropout import Noise, dropout
 from bert_jax.model.execution import Execution
+from bert_jax.model.kernels.fused import fused_attend
 from bert_jax.model.layers import Dense
 
-Heads = Float[Array, "batch heads seq head_size"]
+Heads = Float[Array, "batch seq heads head_size"]
 
 
 class SelfAttention(nnx.Module):
     def __init__(self, config: ModelConfig, execution: Execution, *, local: bool) -> None:
-        embed, heads = {"embed": config.hidden_size}, {"heads": config.num_heads, "head": config.head_size}
+        embed, heads = {"embed": config.hidden_size}, {"heads": config.hidden_size}
         self.qkv = Dense(embed, {"stack": 3} | heads, config, execution)
         self.output = Dense(heads, embed, config, execution)
+        self.head_size = config.head_size
         self.reach = config.local_window // 2 if local and config.local_window else None
         theta = config.local_rope_theta if local else config.rope_theta
         self.rope_theta = theta if config.positions == "rope" else None
@@ -28,14 +30,17 @@ class SelfAttention(nnx.Module):
     def __call__(
         self, x: Float[Array, "batch seq embed"], tokens: Tokens, noise: Noise
     ) -> Float[Array, "batch seq embed"]:
-        qkv = self.execution.constrain(self.qkv(x), "rows", None, None, "heads", None)
-        query, key, value = jnp.unstack(qkv.transpose(2, 0, 3, 1, 4))
+        qkv = self.execution.constrain(self.qkv(x), "rows", None, None, "heads")
+        query, key, value = (
+            part.reshape(*x.shape[:2], -1, self.head_size) for part in jnp.unstack(qkv, axis=2)
+        )
         if self.rope_theta is not None:
             query, key = (rotate(part, tokens.positions, self.rope_theta) for part in (query, key))
-        context = attend(
+        attention = fused_attend if self.execution.fuses_attention(x.shape[1]) else attend
+        context = attention(
             query, key, value, tokens.segment_ids, self.reach, self.dropout, noise, self.execution
         )
-        return self.output(context.swapaxes(1, 2))
+        return self.output(context.reshape(x.shape))
 
 
 def attend(
@@ -54,15 +59,15 @@ def attend(
     if reach is not None:
         places = jnp.arange(segment_ids.shape[1])
         visible &= abs(places[:, None] - places[None, :]) <= reach
-    scores = execution.einsum("bhqd,bhkd->bhqk", query * query.shape[-1] ** -0.5, key, jnp.float32)
+    scores = execution.einsum("bqhd,bkhd->bhqk", query * query.shape[-1] ** -0.5, key, jnp.float32)
     weights = jax.nn.softmax(jnp.where(visible, scores, -1e30))
-    return execution.einsum("bhqk,bhkd->bhqd", dropout(weights, dropout_rate, noise), value)
+    return execution.einsum("bhqk,bkhd->bqhd", dropout(weights, dropout_rate, noise), value)
 
 
 def rotate(x: Heads, positions: Int[Array, "batch seq"], theta: float) -> Heads:
     """Rotary positions: turns each pair (x[i], x[i + d/2]) by an angle that grows with the position."""
     half = x.shape[-1] // 2
-    angles = positions[:, None, :, None] * (1 / theta ** (jnp.arange(half, dtype=jnp.float32) / half))
+    angles = positions[:, :, None, None] * (1 / theta ** (jnp.arange(half, dtype=jnp.float32) / half))
     cos, sin = jnp.cos(angles), jnp.sin(angles)
     first, second = x[..., :half], x[..., half:]
     return jnp.concatenate([first * cos - second * sin, second * cos + first * sin], -1).astype(x.dtype)

@@ -8,13 +8,15 @@ import jax.numpy as jnp
 from jax.sharding import Mesh
 
 from bert_jax.config import SpeedConfig
+from bert_jax.errors import InputError
 from bert_jax.sharding import constrain
 
 
 @dataclass(frozen=True)
 class Execution:
     dtype: Any = jnp.float32  # Of matmuls. Weights, norms, softmaxes and losses stay in float32.
-    fused_attention: bool = False
+    attention: str = "plain"
+    attention_block: int = 512
     remat: bool = False
     scan_layers: bool = False
     mesh: Mesh | None = None
@@ -22,9 +24,23 @@ class Execution:
     @classmethod
     def choose(cls, speed: SpeedConfig, mesh: Mesh) -> Self:
         platform = mesh.devices.flat[0].platform
+        if speed.attention == "fused" and platform == "gpu":
+            raise InputError(
+                "speed.attention=fused is a TPU kernel, and this is a GPU. Set it to auto or plain."
+            )
         half = speed.precision == "bfloat16" or (speed.precision == "auto" and platform != "cpu")
-        fused = speed.attention == "fused" or (speed.attention == "auto" and platform == "tpu")
-        return cls(jnp.bfloat16 if half else jnp.float32, fused, speed.remat, speed.scan_layers, mesh)
+        dtype = jnp.bfloat16 if half else jnp.float32
+        return cls(dtype, speed.attention, speed.attention_block, speed.remat, speed.scan_layers, mesh)
+
+    @property
+    def platform(self) -> str:
+        return jax.default_backend() if self.mesh is None else self.mesh.devices.flat[0].platform
+
+    def fuses_attention(self, seq_len: int) -> bool:
+        """A short row's scores are no larger than its other activations, so XLA's own code serves it."""
+        return self.attention == "fused" or (
+            self.attention == "auto" and self.platform == "tpu" and seq_len > 128
+        )
 
     @property
     def precision(self) -> jax.lax.Precision | None:

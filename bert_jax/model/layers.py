@@ -30,7 +30,7 @@ class Dense(nnx.Module):
 
     def __call__(self, x: jax.Array) -> jax.Array:
         y = self.execution.einsum(self.equation, x, self.kernel.get_value())
-        return y if self.bias is None else y + self.bias.get_value().astype(y.dtype)
+        return y if self.bias is None else (y + self.bias.get_value()).astype(y.dtype)
 
 
 class LayerNorm(nnx.Module):

@@ -66,7 +66,7 @@ def open_inputs(config: Config, folder: RunFolder) -> Inputs:
         load_tokenizer(folder.tokenizer), corpora, _eval_group(config, folder).corpora(), config.data.weights
     )
     for corpus, stream in zip(corpora, inputs.train_streams(), strict=True):
-        _check_pairs(corpus, stream, config.objective.pairs)
+        check_pairs(corpus, stream, config.objective.pairs)
     return inputs
 
 
@@ -106,7 +106,7 @@ def _demo_file(folder: RunFolder) -> Path:
     return folder.data / "python-reference.jsonl"
 
 
-def _check_pairs(corpus: Corpus, stream: TokenStream, pairs: str) -> None:
+def check_pairs(corpus: Corpus, stream: TokenStream, pairs: str) -> None:
     if pairs == "none":
         return
     share = corpus.manifest.multi_sentence_tokens / corpus.tokens
