@@ -51,17 +51,20 @@ def speed(data: list[str], scratch: Path) -> None:
     texts = list(documents(data))
     megabytes = sum(len(text.encode()) for text in texts) / 1e6
     bare = tokenizers.Tokenizer.from_file(str(scratch / "tokenizer/tokenizer.json"))
-    seconds = {}
+    seconds, before, own_before = {}, psutil.cpu_times(), os.times()
     for name in ("encode_batch", "encode_batch_fast"):  # On text that is already in memory; nothing is kept.
         start = time.perf_counter()
         for first in range(0, len(texts), 256):
             getattr(bare, name)(texts[first : first + 256], add_special_tokens=False)
         seconds[name] = time.perf_counter() - start
     ours, _ = run_prepare(data, scratch / "tokenizer", scratch / "corpus")
+    after, own = psutil.cpu_times(), sum(os.times()[:4]) - sum(own_before[:4])
+    others = after.user + after.system - before.user - before.system - own
     tokens = Corpus(scratch / "corpus").tokens
     stored = sum(path.stat().st_size for path in (scratch / "corpus").rglob("*") if path.is_file())
 
     print(f"{megabytes:.1f} MB of text, {tokens:,} tokens, {os.cpu_count()} cores")
+    print(f"other programs took {max(others, 0):.1f} s of CPU time meanwhile")
     print(f"prepare: {ours:.1f} s, {megabytes / ours:.2f} MB/s, {stored / tokens:.3f} bytes a token")
     for name, theirs in seconds.items():
         print(f"{name}: {theirs:.1f} s; prepare runs at {theirs / ours:.2f} of its speed")

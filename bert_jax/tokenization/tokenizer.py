@@ -2,8 +2,8 @@
 
 import json
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from tokenizers.processors import TemplateProcessing
 from bert_jax.errors import InputError
 from bert_jax.files import PathLike, as_path, write_json, write_text
 from bert_jax.tokenization import spec as specs
+from bert_jax.tokenization.word_cache import WordCache, words_are_independent
 from bert_jax.tokenization.words import continuations
 
 BERT_SPECIALS = {"pad": "[PAD]", "unk": "[UNK]", "cls": "[CLS]", "sep": "[SEP]", "mask": "[MASK]"}
@@ -71,7 +72,7 @@ class Tokenizer:
         return self.encode_batch([text])[0]
 
     def encode_batch(self, texts: Iterable[str]) -> list[list[int]]:
-        return _encode(self._plain, list(texts))
+        return self._encode_plain(list(texts))
 
     def encode_masked(self, text: str) -> list[int]:
         """Like `encode`, but `[MASK]` and the tokenizer's own mask token each stand for one piece."""
@@ -116,8 +117,10 @@ class Tokenizer:
         return json.loads(self._backend.to_str())
 
     @cached_property
-    def _plain(self) -> tokenizers.Tokenizer:
-        return _build(specs.with_specials_hidden(self._spec()))
+    def _encode_plain(self) -> Callable[[Sequence[str]], list[list[int]]]:
+        spec = self._spec()
+        encode = partial(_encode, _build(specs.with_specials_hidden(spec)))
+        return WordCache(encode) if words_are_independent(spec) else encode
 
     @cached_property
     def _mid_word(self) -> tokenizers.Tokenizer:

@@ -12,22 +12,13 @@ from tokenizers import Regex, decoders, models, normalizers, pre_tokenizers, tra
 from bert_jax.config import TokenizerConfig
 from bert_jax.errors import InputError
 from bert_jax.tokenization.alphabet import choose_alphabet, count_characters
+from bert_jax.tokenization.patterns import ACCENTS, INVISIBLE, LONG_RUN, LONGEST_WORD
 from bert_jax.tokenization.sentencepiece_file import NORMAL, parse_model
 from bert_jax.tokenization.sentencepiece_model import assemble, special_token, tidy_spaces
 from bert_jax.tokenization.tokenizer import BERT_SPECIALS, Tokenizer
 
 log = logging.getLogger(__name__)
 
-# Controls, soft hyphens, zero-width spaces, direction marks and byte-order marks. Not the joiners U+200C
-# and U+200D, which BERT's own cleaning removes and which are part of Persian and Indic spelling.
-_INVISIBLE = (
-    r"[\x00-\x08\x0e-\x1f\x7f\u0080-\u0084\u0086-\u009f"
-    r"\u00ad\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069\ufeff]"
-)
-# Only the accents of Latin, Greek and Cyrillic. Marks in other scripts are vowels and tones.
-_ACCENTS = r"[\u0300-\u036f]"
-# WordPiece takes cubic time in a word's length, and gives up on long ones. Longer runs are cut instead.
-_LONGEST_WORD = 400
 _SPECIALS = list(BERT_SPECIALS.values())
 _UNKNOWN = BERT_SPECIALS["unk"]
 _PASSAGE = re.compile(r"\S.{0,999}(?!\S)|\S{1,1000}")
@@ -58,11 +49,11 @@ def cut_passages(text: str) -> list[str]:
 
 
 def _cleaning(config: TokenizerConfig) -> list[normalizers.Normalizer]:
-    steps: list[normalizers.Normalizer] = [normalizers.Replace(Regex(_INVISIBLE), "")]
+    steps: list[normalizers.Normalizer] = [normalizers.Replace(Regex(INVISIBLE), "")]
     if config.lowercase:
         steps.append(normalizers.Lowercase())
     if config.strip_accents:
-        steps += [normalizers.NFD(), normalizers.Replace(Regex(_ACCENTS), "")]
+        steps += [normalizers.NFD(), normalizers.Replace(Regex(ACCENTS), "")]
     return [*steps, normalizers.NFC()]
 
 
@@ -72,7 +63,7 @@ def _train_wordpiece(
     space_ideographs = normalizers.BertNormalizer(clean_text=False, strip_accents=False, lowercase=False)
     split = pre_tokenizers.Sequence(
         [
-            pre_tokenizers.Split(Regex(rf"\S{{{_LONGEST_WORD}}}"), "isolated"),
+            pre_tokenizers.Split(Regex(LONG_RUN), "isolated"),
             pre_tokenizers.BertPreTokenizer(),
         ]
     )
@@ -99,7 +90,7 @@ def _train_wordpiece(
 
     vocab = learner.get_vocab(with_added_tokens=False)
     backend = tokenizers.Tokenizer(
-        models.WordPiece(vocab, unk_token=_UNKNOWN, max_input_chars_per_word=_LONGEST_WORD)
+        models.WordPiece(vocab, unk_token=_UNKNOWN, max_input_chars_per_word=LONGEST_WORD)
     )
     backend.normalizer = normalizers.Sequence([*_cleaning(config), space_ideographs])
     backend.pre_tokenizer = split

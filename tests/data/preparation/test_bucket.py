@@ -33,7 +33,10 @@ def test_from_a_bucket_to_a_bucket(write, documents, tokenizer, stored, tmp_path
         assert api.prepare("gs://bucket/text/1.jsonl.gz", "gs://bucket/one").documents == 200
 
         gcs.buckets["shut"] = Bucket(denied=("write",))
+        gcs.buckets["listed"] = Bucket(denied=("read",))
+        gcs.put("gs://listed/a.txt", b"Bat.")
         for data, out, message in [
+            ("gs://listed/", "gs://bucket/new", "your access"),
             ("gs://bucket/text", "gs://bucket/text-old", "already holds other files"),
             ("gs://bucket/text", "gs://shut/out", "Cannot write"),
             ("gs://bucket/typo", "gs://bucket/new", "does not exist"),
