@@ -99,6 +99,7 @@ def _stack_cubes(count: int) -> Shape:
 def _describe(key: str, size: int, shape: Shape) -> Slice:
     generation, chips = _GENERATIONS[key], math.prod(shape)
     topology = "x".join(map(str, shape))
+    wrap: tuple[bool, ...]
     if generation.dimensions == 3:
         chips_per_host, wrap = 4, (min(shape) >= _CUBE_EDGE,) * 3
     else:

@@ -42,6 +42,7 @@ class FakeGcs(FakeApi):
     """Starts with one bucket, gs://bucket, in us-central1; add others to `buckets`."""
 
     def __init__(self) -> None:
+        super().__init__()
         self.buckets = {"bucket": Bucket()}
         self.bytes_served = 0  # Of object content.
         self.reads: list[tuple[str, int]] = []  # The address and size of each download.

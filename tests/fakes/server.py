@@ -42,6 +42,9 @@ class ApiError(Exception):
 class FakeApi:
     """A context manager. While it is open, this process and its children are pointed at the fake."""
 
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+
     def respond(self, request: Request) -> Response:
         raise NotImplementedError
 
@@ -50,7 +53,6 @@ class FakeApi:
 
     def __enter__(self):
         require_offline()
-        self.lock = threading.RLock()
         self._server = _Server(("127.0.0.1", 0), _Handler)
         self._server.api = self
         self.url = f"http://127.0.0.1:{self._server.server_port}"

@@ -1,0 +1,255 @@
+"""The three ways to a TPU, each as the gcloud commands that make, watch and delete it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from bert_jax.errors import InputError
+from bert_jax.tpu.catalogue import parse_slice
+from bert_jax.tpu.launcher import gcloud
+from bert_jax.tpu.launcher.attempts import Machines
+from bert_jax.tpu.launcher.bundle import START_SCRIPT, STOP_SCRIPT
+from bert_jax.tpu.launcher.gcloud import Command, GcloudError
+
+_SCRIPTS = f"--metadata-from-file=startup-script={START_SCRIPT},shutdown-script={STOP_SCRIPT}"
+_BULK = "--target-size-policy-mode=bulk"
+
+
+@dataclass(frozen=True)
+class State:
+    # `lost` is worth asking again for; `removed` was someone's wish; `refused` is a bad request.
+    phase: Literal["absent", "waiting", "running", "lost", "removed", "refused"]
+    detail: str
+
+
+class Route(ABC):
+    def __init__(self, machines: Machines, resource: str, out: str) -> None:
+        self.machines, self.name, self.out = machines, machines.existing or resource, out
+        self.slice = parse_slice(machines.tpu)
+        self._resource = resource
+        self._project = [f"--project={machines.project}"] if machines.project else []
+        self._zone = [f"--zone={machines.zone}", *self._project]
+
+    @abstractmethod
+    def create_commands(self) -> list[Command]: ...
+
+    @abstractmethod
+    def state_command(self) -> Command: ...
+
+    @abstractmethod
+    def delete_commands(self) -> list[Command]: ...
+
+    @abstractmethod
+    def release_address(self) -> str | None:
+        """What a worker deletes to stop the bill."""
+
+    @abstractmethod
+    def _read_state(self, answer: Any) -> State: ...
+
+    def check(self) -> None:
+        """Fails now, and for free, if gcloud cannot reach the project."""
+        self.state()
+
+    def costs_money(self, state: State) -> bool:
+        """Now, or as soon as a waiting request is granted."""
+        return state.phase in ("waiting", "running")
+
+    def state(self) -> State:
+        try:
+            return self._read_state(gcloud.query(self.state_command()))
+        except GcloudError as error:
+            if error.is_missing(self.name):
+                return State("absent", "deleted")
+            raise
+
+    def create(self, scripts: Mapping[str, str]) -> None:
+        """Safe to repeat."""
+        for command in self.create_commands():
+            try:
+                self._run(command, scripts)
+            except GcloudError as error:
+                if not error.is_duplicate:
+                    raise
+
+    def delete(self) -> None:
+        """Returns once nothing is left. Safe to repeat."""
+        for command in self.delete_commands():
+            try:
+                gcloud.run(command)
+            except GcloudError as error:
+                if not error.is_missing(self.name):
+                    raise
+
+    def _run(self, command: Command, scripts: Mapping[str, str]) -> None:
+        gcloud.run(command, scripts)
+
+
+class QueuedResource(Route):
+    _GROUP = ("compute", "tpus", "queued-resources")
+
+    def create_commands(self) -> list[Command]:
+        machines = self.machines
+        command = [*self._GROUP, "create", self.name, *self._zone]
+        command += [
+            f"--accelerator-type={self.slice.name}",
+            f"--runtime-version={self.slice.runtime_version}",
+        ]
+        if machines.slices > 1:
+            command += [f"--node-count={machines.slices}", f"--node-prefix={self.name}"]
+        else:
+            command += [f"--node-id={self.name}"]
+        if machines.spot:
+            command += ["--spot"]
+        elif machines.reserved is True:
+            command += ["--reserved"]
+        elif machines.reserved:
+            command = ["alpha", *command, f"--reservation={machines.reserved}"]
+        return [[*command, f"--description={self.out}", _SCRIPTS, *machines.gcloud_flags]]
+
+    def state_command(self) -> Command:
+        return [*self._GROUP, "describe", self.name, *self._zone]
+
+    def delete_commands(self) -> list[Command]:
+        return [[*self._GROUP, "delete", self.name, *self._zone, "--force"]]
+
+    def release_address(self) -> str:
+        place = f"projects/{self.machines.project}/locations/{self.machines.zone}"
+        return f"tpu:v2/{place}/queuedResources/{self.name}?force=true"
+
+    def _read_state(self, answer: Any) -> State:
+        state = answer.get("state", {})
+        name = state.get("state", "unknown")
+        if name == "ACTIVE":
+            return State("running", "running")
+        if name == "FAILED":
+            error = state.get("failedData", {}).get("error", {})
+            is_bad_request = error.get("code") in (3, 7)  # INVALID_ARGUMENT, PERMISSION_DENIED
+            return State("refused" if is_bad_request else "lost", f"not granted: {error.get('message')}")
+        if name == "DELETING" or (name.startswith("SUSPEND") and state.get("stateInitiator") == "USER"):
+            return State("removed", "deleted")
+        if name.startswith("SUSPEND"):
+            return State("lost", "preempted")
+        return State("waiting", name.lower().replace("_", " "))
+
+
+class InstanceGroup(Route):
+    _GROUP = ("compute", "instance-groups", "managed")
+
+    def create_commands(self) -> list[Command]:
+        machines = self.machines
+        group = [*self._GROUP, "create", self.name, *self._zone, f"--template={self.name}"]
+        group += [f"--size={self.slice.hosts}", "--default-action-on-vm-failure=do-nothing"]
+        group += [f"--description={self.out}"]
+        if self.slice.hosts == 1:
+            return [self._template_command(), group]
+        policy = ["compute", "resource-policies", "create", "workload-policy", self.name, *self._region()]
+        policy += ["--type=high-throughput", f"--accelerator-topology={self.slice.topology}"]
+        address = f"projects/{machines.project or 'PROJECT'}/regions/{machines.region}/resourcePolicies"
+        return [self._template_command(), policy, [*group, f"--workload-policy={address}/{self.name}", _BULK]]
+
+    def _template_command(self) -> Command:
+        machines, generation = self.machines, self.slice.generation
+        family = "2404-amd64-tpu-tpu7x" if generation == "tpu7x" else "2204-amd64-tpu-v5e-v5p-v6e"
+        command = ["compute", "instance-templates", "create", self.name, *self._project]
+        command += [f"--machine-type={self.slice.machine_type}", "--maintenance-policy=TERMINATE"]
+        command += ["--image-project=ubuntu-os-accelerator-images", f"--image-family=ubuntu-accel-{family}"]
+        command += ["--boot-disk-size=200GB", "--scopes=cloud-platform", _SCRIPTS]
+        if generation != "v5p":
+            command += ["--boot-disk-type=hyperdisk-balanced"]
+        if machines.spot:
+            command += ["--provisioning-model=SPOT", "--instance-termination-action=STOP"]
+        elif machines.reserved:
+            command += ["--provisioning-model=RESERVATION_BOUND", "--instance-termination-action=DELETE"]
+            command += ["--reservation-affinity=specific", f"--reservation={machines.reserved}"]
+        return [*command, *machines.gcloud_flags]
+
+    def _run(self, command: Command, scripts: Mapping[str, str]) -> None:
+        try:
+            gcloud.run(command, scripts)
+        except GcloudError as error:
+            if "unrecognized arguments" not in error.said:
+                raise
+            gcloud.run(["alpha", *command], scripts)  # Where an older gcloud keeps the same flags.
+
+    def state_command(self) -> Command:
+        return [*self._GROUP, "list-instances", self.name, *self._zone]
+
+    def delete_commands(self) -> list[Command]:
+        commands = [
+            [*self._GROUP, "delete", self.name, *self._zone],
+            ["compute", "instance-templates", "delete", self.name, *self._project],
+            ["compute", "resource-policies", "delete", self.name, *self._region()],
+        ]
+        return commands if self.slice.hosts > 1 else commands[:2]
+
+    def release_address(self) -> str:
+        place = f"projects/{self.machines.project}/zones/{self.machines.zone}"
+        return f"compute:{place}/instanceGroupManagers/{self.name}"
+
+    def costs_money(self, state: State) -> bool:
+        return state.phase != "absent"  # Even a stopped VM is billed for its disk.
+
+    def _region(self) -> list[str]:
+        return [f"--region={self.machines.region}", *self._project]
+
+    def _read_state(self, answer: Any) -> State:
+        statuses = [instance.get("instanceStatus") for instance in answer]
+        if answer and all(instance.get("currentAction") == "DELETING" for instance in answer):
+            return State("removed", "deleted")
+        if {"STOPPING", "STOPPED", "TERMINATED"} & set(statuses):
+            return State("lost", "preempted" if self.machines.spot else "shut down")
+        if statuses.count("RUNNING") >= self.slice.hosts:
+            return State("running", "running")
+        errors = [
+            error.get("message", "")
+            for instance in answer
+            for error in instance.get("lastAttempt", {}).get("errors", {}).get("errors", [])
+        ]
+        return State("waiting", f"waiting for resources: {errors[0]}" if errors else "waiting for resources")
+
+
+class ExistingVm(Route):
+    """The user's own TPU VM. It is reached over ssh, once, and never deleted."""
+
+    _GROUP = ("compute", "tpus", "tpu-vm")
+
+    def create_commands(self) -> list[Command]:
+        script = f"{self._resource}.sh"
+        workers = [*self._zone, "--worker=all", *self.machines.gcloud_flags]
+        track = ["alpha"] if "--tunnel-through-iap" in workers else []
+        return [
+            [*track, *self._GROUP, "scp", START_SCRIPT, f"{self.name}:{script}", *workers],
+            [*track, *self._GROUP, "ssh", self.name, *workers, f"--command=bash {script}"],
+        ]
+
+    def state_command(self) -> Command:
+        return [*self._GROUP, "describe", self.name, *self._zone]
+
+    def delete_commands(self) -> list[Command]:
+        return []
+
+    def release_address(self) -> None:
+        return None
+
+    def check(self) -> None:
+        node = gcloud.query(self.state_command())
+        if (actual := node.get("acceleratorType")) != self.slice.name:
+            raise InputError(f"{self.name} is a {actual}, not a {self.slice.name}. Pass --tpu {actual}.")
+        if node.get("state") != "READY":
+            raise InputError(f"{self.name} is {node.get('state')}. Launch once it is READY.")
+
+    def _read_state(self, answer: Any) -> State:
+        name = answer.get("state", "unknown")
+        if name in ("PREEMPTED", "TERMINATED", "STOPPING", "STOPPED", "DELETING"):
+            return State("removed", name.lower())
+        return State("running", "running") if name == "READY" else State("waiting", name.lower())
+
+
+def route_for(machines: Machines, resource: str, out: str) -> Route:
+    routes: dict[str, type[Route]] = {
+        "queued-resource": QueuedResource,
+        "instance-group": InstanceGroup,
+        "existing": ExistingVm,
+    }
+    return routes[machines.route](machines, resource, out)
