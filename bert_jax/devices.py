@@ -33,7 +33,7 @@ _CACHE_BYTES = 2**32
 
 
 def select_platform(wanted: str) -> str:
-    """Tells JAX what to use, before it looks. Returns `wanted`, or "tpu" if that is "auto" on a TPU VM."""
+    """Tells JAX what to use, before it looks. Returns `wanted`, with "auto" settled where it can be."""
     if wanted not in ("auto", *_ADVICE):
         raise InputError(f"The platform is {wanted!r}, but it should be auto, cpu, gpu or tpu.")
     has_tpu = hardware_utils.num_available_tpu_chips_and_device_id()[0] > 0
@@ -43,9 +43,11 @@ def select_platform(wanted: str) -> str:
         return wanted
     if wanted == "auto" and not jax.config.jax_platforms:
         # Without a TPU, libtpu would wait on the metadata server; with one, a CPU run would be a mistake.
-        wanted = "tpu" if has_tpu else "cpu" if importlib.util.find_spec("libtpu") else "auto"
+        wanted = "tpu" if has_tpu else "auto" if importlib.util.find_spec("jax_plugins") else "cpu"
     if wanted != "auto":
         jax.config.update("jax_platforms", {"cpu": "cpu", "gpu": "cuda,cpu", "tpu": "tpu,cpu"}[wanted])
+    if jax.config.jax_platforms == "cpu":
+        keep_freed_memory()
     return wanted
 
 
@@ -61,8 +63,6 @@ def open_devices(wanted: str = "auto") -> list[Any]:
         raise InputError(
             f"--platform {wanted} was given, but JAX has {devices[0].platform}. {_ADVICE[wanted]}"
         )
-    if devices[0].platform == "cpu":
-        keep_freed_memory()
     if jax.config.jax_compilation_cache_dir is None:
         jax.config.update("jax_compilation_cache_dir", str(cache_dir("compiled")))
         jax.config.update("jax_compilation_cache_max_size", _CACHE_BYTES)
@@ -71,10 +71,14 @@ def open_devices(wanted: str = "auto") -> list[Any]:
 
 
 def keep_freed_memory() -> None:
-    """By default glibc hands each large buffer back, and every step faults its pages in again."""
+    """By default glibc hands each large buffer back, and every step faults its pages in again.
+
+    Threads that exist already keep their own arenas, so this must come before JAX starts its threads.
+    """
     if system.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_max = -1, -4
+        trim_threshold, mmap_max, arena_max = -1, -4, -8
         libc = ctypes.CDLL(None)
+        libc.mallopt(arena_max, 1)
         libc.mallopt(mmap_max, 0)
         libc.mallopt(trim_threshold, 2**31 - 1)
 

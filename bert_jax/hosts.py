@@ -73,11 +73,14 @@ def exchange(value: Any) -> list[Any]:
     """Every process's JSON value. All must call it in the same order; it waits for as long as they live."""
     if jax.process_count() == 1:
         return [value]
-    client, folder = _client(), f"bert_jax/exchange/{next(_exchanges)}"
+    client, number = _client(), next(_exchanges)
+    folder = f"bert_jax/exchange/{number}"
     client.key_value_set(f"{folder}/{jax.process_index():06}", json.dumps(value))
     pause = 0.005
     while len(entries := client.key_value_dir_get(folder)) < jax.process_count():
         time.sleep(pause := min(2 * pause, _POLL_SECONDS))
+    if is_leader() and number:  # All have come this far, so all have read the exchange before.
+        client.key_value_delete(f"bert_jax/exchange/{number - 1}/")
     return [json.loads(entry) for _, entry in sorted(entries)]
 
 

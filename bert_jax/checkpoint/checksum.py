@@ -1,20 +1,32 @@
-"""A checksum that does not depend on how an array is sharded. Orbax restores a flipped bit in silence."""
+"""A checksum that adds up over an array's shards. Orbax itself restores a flipped bit in silence."""
 
-from typing import Any
+from collections.abc import Sequence
 
 import jax
 import numpy as np
 
+from bert_jax.hashing import fold
 
-def checksum(array: Any) -> Any:
-    """For 4-byte elements, in NumPy or JAX. Any change to one element changes it."""
-    xp = array.__array_namespace__()
-    bits = xp.atleast_1d(array).view(np.uint32)
-    places = xp.arange(bits.size, dtype=np.uint32).reshape(bits.shape)
-    return ((bits ^ (bits >> 15)) * (2 * places + 1)).sum(dtype=np.uint32)
+MODULUS = 2**32
 
 
-@jax.jit
-def inspect_on_device(array: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """The checksum, and whether every element is finite."""
-    return checksum(array), jax.numpy.isfinite(array).all()
+def checksum(array: np.ndarray, origin: Sequence[int] | None = None) -> int:
+    """Each 4-byte element's bits times an odd number for its place, so any change to one changes the sum.
+
+    `origin` is where `array` starts, if it is a shard.
+    """
+    total = array.view(np.uint32)
+    for axis in reversed(range(array.ndim)):
+        start = origin[axis] if origin else 0
+        places = np.arange(start, start + array.shape[axis], dtype=np.uint32)
+        total = np.einsum("...i,i->...", total, fold(np.uint32(axis), places) | np.uint32(1))
+    return int(total)
+
+
+def own_checksum(array: jax.Array) -> int | None:
+    """This host's share of the checksum, or None if it holds a value that is not finite."""
+    shards = [shard for shard in array.addressable_shards if shard.replica_id == 0]
+    parts = [(np.asarray(shard.data), [axis.start or 0 for axis in shard.index]) for shard in shards]
+    if not all(np.isfinite(part).all() for part, _ in parts):
+        return None
+    return sum(checksum(part, origin) for part, origin in parts)

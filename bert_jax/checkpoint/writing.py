@@ -12,11 +12,11 @@ import fsspec
 import jax
 import orbax.checkpoint as ocp
 
-from bert_jax.checkpoint.checksum import inspect_on_device
+from bert_jax.checkpoint.checksum import MODULUS, own_checksum
 from bert_jax.checkpoint.reading import FACTS_FILE, FORMAT_VERSION, list_steps
 from bert_jax.errors import DivergedError, InputError
 from bert_jax.files import Path, explain_write_errors, is_remote, write_json
-from bert_jax.hosts import is_leader
+from bert_jax.hosts import exchange, is_leader
 
 log = logging.getLogger(__name__)
 
@@ -52,20 +52,10 @@ class CheckpointWriter:
     def save(self, step: int, state: Mapping[str, Any]) -> None:
         """Returns once the arrays are copied, so the caller may donate them. All hosts call it together."""
         self.wait()
-        inspected = jax.device_get(jax.tree.map(inspect_on_device, state))
-        for items in inspected.values():
-            for name, (_, finite) in items.items():
-                if not finite:
-                    raise DivergedError(
-                        f"{name} is not finite at step {step}, so it was not saved; earlier checkpoints are kept. "
-                        "Lower train.learning_rate, and use --init with a new --out to go on from the newest."
-                    )
         self._handler.facts = {
             "format_version": FORMAT_VERSION,
             "tokenizer_fingerprint": self._fingerprint,
-            "checksums": {
-                group: {n: int(x[0]) for n, x in items.items()} for group, items in inspected.items()
-            },
+            "checksums": _checksums(state, step),
         }
         self._bytes = sum(array.nbytes for array in jax.tree.leaves(state))
         with self._explained():
@@ -103,6 +93,21 @@ class CheckpointWriter:
 
     def _is_short_of_space(self) -> bool:
         return not is_remote(self._folder) and shutil.disk_usage(self._folder.parent).free < self._bytes
+
+
+def _checksums(state: Mapping[str, Any], step: int) -> dict[str, dict[str, int]]:
+    shares = exchange(jax.tree.map(own_checksum, state))
+
+    def total(group: str, name: str) -> int:
+        parts = [share[group][name] for share in shares]
+        if None in parts:
+            raise DivergedError(
+                f"{name} is not finite at step {step}, so it was not saved; earlier checkpoints are kept. "
+                "Lower train.learning_rate, and use --init with a new --out to go on from the newest."
+            )
+        return sum(parts) % MODULUS
+
+    return {group: {name: total(group, name) for name in arrays} for group, arrays in state.items()}
 
 
 def discard_after(folder: Path, step: int) -> None:

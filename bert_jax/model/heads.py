@@ -11,23 +11,20 @@ from bert_jax.model.execution import Execution
 from bert_jax.model.layers import Dense, LayerNorm, gelu, parameter
 
 Places = Int[Array, "batch slots"]
+Picked = Float[Array, "batch slots embed"]
 
 
 class MaskedTokenHead(nnx.Module):
-    """Scores every token against the embedding table, which it is handed and does not own."""
+    """Its output matrix is the embedding table, which the encoder owns: a second owner would untie them."""
 
     def __init__(self, config: ModelConfig, execution: Execution) -> None:
         assert config.vocab_size is not None
         self.dense = Dense({"embed": config.hidden_size}, {"out": config.hidden_size}, config, execution)
         self.norm = LayerNorm(config, execution)
         self.bias = parameter({"entries": config.vocab_size})
-        self.execution = execution
 
-    def __call__(
-        self, x: Float[Array, "batch slots embed"], table: Float[Array, "vocab embed"]
-    ) -> Float[Array, "batch slots vocab"]:
-        logits = self.execution.einsum("bse,ve->bsv", self.norm(gelu(self.dense(x))), table, jnp.float32)
-        return self.execution.constrain(logits + self.bias.get_value(), "rows", None, None)
+    def __call__(self, x: Picked) -> Picked:
+        return self.norm(gelu(self.dense(x)))
 
 
 class PretrainingModel(nnx.Module):
@@ -39,10 +36,19 @@ class PretrainingModel(nnx.Module):
         self.nsp = Dense(embed, {"classes": 2}, config, execution) if pairs else None
         self.execution = execution
 
+    @property
+    def vocabulary(self) -> tuple[Float[Array, "vocab embed"], Float[Array, " vocab"]]:
+        """The matrix and the bias that turn token features into logits."""
+        return self.encoder.embeddings.tokens.get_value(), self.mlm.bias.get_value()
+
+    def token_features(self, hidden: Hidden, places: Places) -> Picked:
+        """Only at `places`: at every position, the logits would be most of a small model's work."""
+        return self.mlm(self._pick(hidden, places))
+
     def token_logits(self, hidden: Hidden, places: Places) -> Float[Array, "batch slots vocab"]:
-        """Only at `places`: at every position, this would be most of a small model's work."""
-        with jax.named_scope("mlm_head"):
-            return self.mlm(self._pick(hidden, places), self.encoder.embeddings.tokens.get_value())
+        table, bias = self.vocabulary
+        logits = self.execution.einsum("bse,ve->bsv", self.token_features(hidden, places), table, jnp.float32)
+        return self.execution.constrain(logits + bias, "rows", None, None)
 
     def pair_logits(self, hidden: Hidden, places: Places) -> Float[Array, "batch slots 2"]:
         """`places` are the [CLS] positions of the packed segments."""
@@ -51,6 +57,6 @@ class PretrainingModel(nnx.Module):
         with jax.named_scope("nsp_head"):
             return self.nsp(jnp.tanh(self.pooler(self._pick(hidden, places)))).astype(jnp.float32)
 
-    def _pick(self, hidden: Hidden, places: Places) -> Float[Array, "batch slots embed"]:
+    def _pick(self, hidden: Hidden, places: Places) -> Picked:
         picked = jax.vmap(lambda row, indices: row[indices])(hidden, places)
         return self.execution.constrain(picked, "rows", None, None)

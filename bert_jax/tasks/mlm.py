@@ -1,18 +1,17 @@
 """Masked language modelling, alone or with a sentence-pair objective."""
 
 import math
-from collections.abc import Iterator
 
 import jax
 
 from bert_jax.batch import Batch, Targets, Tokens, masked_slots, pair_slots
 from bert_jax.config import ModelConfig, ObjectiveConfig
 from bert_jax.model.blueprint import Blueprint, Params
-from bert_jax.model.dropout import NO_NOISE, Noise
+from bert_jax.model.dropout import Noise
 from bert_jax.model.execution import Execution
 from bert_jax.model.heads import PretrainingModel
 from bert_jax.tasks import Scores, Sums
-from bert_jax.tasks.losses import cross_entropy
+from bert_jax.tasks.losses import cross_entropy, vocabulary_cross_entropy
 
 
 class MaskedLanguageModelling:
@@ -37,17 +36,23 @@ class MaskedLanguageModelling:
         return counts | {"nsp": batch.pairs.weights.sum()} if self.has_pairs else counts
 
     def losses(self, params: Params, batch: Batch, noise: Noise) -> Sums:
-        return {
-            name: cross_entropy(logits, targets)
-            for name, logits, targets in self._predict(params, batch, noise)
-        }
+        model = self.blueprint.bind(params)
+        hidden = model.encoder(batch.tokens, noise)
+        with jax.named_scope("mlm_loss"):
+            features = model.token_features(hidden, batch.masked.places)
+            losses = {
+                "mlm": vocabulary_cross_entropy(features, *model.vocabulary, batch.masked, self.execution)
+            }
+        if self.has_pairs:
+            losses["nsp"] = cross_entropy(model.pair_logits(hidden, batch.pairs.places), batch.pairs)
+        return losses
 
     def scores(self, params: Params, batch: Batch) -> Scores:
-        scores = {}
-        for name, logits, targets in self._predict(params, batch, NO_NOISE):
-            correct = ((logits.argmax(-1) == targets.labels) * targets.weights).sum()
-            scores[f"{name}_loss"] = cross_entropy(logits, targets), targets.weights.sum()
-            scores[f"{name}_accuracy"] = correct, targets.weights.sum()
+        model = self.blueprint.bind(params)
+        hidden = model.encoder(batch.tokens)
+        scores = _score("mlm", model.token_logits(hidden, batch.masked.places), batch.masked)
+        if self.has_pairs:
+            scores |= _score("nsp", model.pair_logits(hidden, batch.pairs.places), batch.pairs)
         return scores
 
     def flops_per_row(self, seq_len: int) -> float:
@@ -59,11 +64,8 @@ class MaskedLanguageModelling:
         multiplies = seq_len * (kernels + 2 * config.hidden_size * keys + self.objective.mask_rate * head)
         return 6 * multiplies  # Two operations each, and the backward pass is twice the forward one.
 
-    def _predict(
-        self, params: Params, batch: Batch, noise: Noise
-    ) -> Iterator[tuple[str, jax.Array, Targets]]:
-        model = self.blueprint.bind(params)
-        hidden = model.encoder(batch.tokens, noise)
-        yield "mlm", model.token_logits(hidden, batch.masked.places), batch.masked
-        if self.has_pairs:
-            yield "nsp", model.pair_logits(hidden, batch.pairs.places), batch.pairs
+
+def _score(name: str, logits: jax.Array, targets: Targets) -> Scores:
+    correct = ((logits.argmax(-1) == targets.labels) * targets.weights).sum()
+    count = targets.weights.sum()
+    return {f"{name}_loss": (cross_entropy(logits, targets), count), f"{name}_accuracy": (correct, count)}

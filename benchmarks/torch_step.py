@@ -1,0 +1,49 @@
+"""The PyTorch side of step_speed.py: trains on stored batches and prints each step's tokens a second."""
+
+import ctypes
+import json
+import sys
+import time
+
+peer, scratch = sys.argv[1:]
+if peer != "shipped":  # The allocator settings of bert_jax.devices, made before any thread starts.
+    for option, value in ((-8, 1), (-4, 0), (-1, 2**31 - 1)):
+        ctypes.CDLL(None).mallopt(option, value)
+
+import numpy as np  # noqa: E402
+import torch  # noqa: E402
+from torch.nn.functional import cross_entropy  # noqa: E402
+from transformers import BertConfig, BertForPreTraining  # noqa: E402
+
+model = BertForPreTraining(BertConfig.from_pretrained(scratch)).train()
+optimizer = torch.optim.AdamW(
+    model.parameters(), 1e-4, fused=True
+)  # The default of transformers' Trainer too.
+
+
+def as_shipped(inputs, places, labels, follows):
+    everywhere = torch.full_like(inputs["input_ids"], -100).scatter(1, places, labels)
+    return model(**inputs, labels=everywhere, next_sentence_label=follows).loss
+
+
+def at_masked_places(inputs, places, labels, follows):
+    outputs = model.bert(**inputs)
+    picked = outputs.last_hidden_state.take_along_dim(places[..., None], 1)
+    logits, pair_logits = model.cls(picked, outputs.pooler_output)
+    return cross_entropy(logits.flatten(0, 1), labels.flatten()) + cross_entropy(pair_logits, follows)
+
+
+loss_of = as_shipped if peer == "shipped" else at_masked_places
+if peer == "compiled":
+    loss_of = torch.compile(loss_of)
+stored, rates = np.load(f"{scratch}/batches.npz"), []
+arrays = (torch.tensor(stored[name]).long() for name in ("tokens", "masked", "follows"))
+for (ids, types, segments), (places, labels, used), follows in zip(*arrays, strict=True):
+    started = time.perf_counter()
+    inputs = {"input_ids": ids, "token_type_ids": types, "attention_mask": (segments > 0).long()}
+    loss_of(inputs, places, labels.where(used > 0, -100), follows).backward()
+    torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+    optimizer.step()
+    optimizer.zero_grad()
+    rates.append(int((segments > 0).sum()) / (time.perf_counter() - started))
+print(json.dumps(rates))

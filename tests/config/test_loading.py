@@ -1,0 +1,99 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from bert_jax import InputError, load_config
+from bert_jax.config import preset_names
+from bert_jax.config.layout import choose_layout
+from bert_jax.config.loading import pretraining_config, to_yaml
+from bert_jax.config.stages import stages
+from bert_jax.tpu.catalogue import parse_slice
+
+
+@pytest.mark.parametrize("preset", preset_names())
+def test_a_preset_survives_being_written_out(preset, tmp_path):
+    config = load_config(preset)
+    (tmp_path / "config.yaml").write_text(to_yaml(config))
+    assert load_config(tmp_path / "config.yaml").model_dump() == config.model_dump()
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_file_extends_a_preset_and_1e_4_is_a_number(tmp_path, encoding):
+    path = tmp_path / "mine.yaml"
+    path.write_text("extends: bert-mini\r\ntrain:\r\n  learning_rate: 3e-4\r\neval:\r\n", encoding=encoding)
+    config = load_config(path, ["seed=7"])
+    assert (config.train.learning_rate, config.model.num_layers, config.seed) == (0.0003, 4, 7)
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("train.learning_rat=1e-4", "Did you mean train.learning_rate"),
+        ("batch_size=4", "Did you mean .*batch_size"),
+        ("seed", "key=value"),
+        ("train.steps=-1", "train.steps is -1"),
+        ("train.learning_rate=.nan", "train.learning_rate is nan"),
+        ("train.schedule=step", "'linear', 'cosine' or 'wsd'"),
+        ("model.num_heads=5", "multiple of model.num_heads"),
+        ("data.seq_len=1024", "model.max_positions"),
+        ("train.phases=[{start: 3}]", "train.phases.0.seq_len is missing"),
+        ("train.phases=[{start: 3, seq_len: 64, steps: 2}]", "A phase has: start"),
+        ("train.phases=[{", "not valid YAML"),
+    ],
+)
+def test_a_bad_setting_is_refused_by_name(override, message):
+    with pytest.raises(InputError, match=message):
+        load_config("bert-tiny", [override])
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("seed: 1\nseed: 2\n", "line 2.*given twice"),
+        ("- 1\n", "should hold sections"),
+        ("extends: mine.yaml\n", "extends itself"),
+        ("seed: !!python/object/apply:os.getpid []\n", "not valid YAML"),
+    ],
+)
+def test_a_bad_file_is_refused(tmp_path, content, message):
+    (tmp_path / "mine.yaml").write_text(content)
+    with pytest.raises(InputError, match=message):
+        load_config(tmp_path / "mine.yaml")
+
+
+def test_a_mistyped_preset_gets_a_suggestion():
+    with pytest.raises(InputError, match="Did you mean bert-tiny"):
+        load_config("bert_tiny")
+
+
+def test_steps_rescale_the_phases_and_a_set_length_holds_throughout():
+    def shape(*overrides):
+        return [
+            (s.start, s.stop, s.seq_len)
+            for s in stages(pretraining_config("bert-base", overrides, steps=200))
+        ]
+
+    assert shape() == [(0, 180, 128), (180, 200, 512)]
+    assert shape("data.seq_len=32") == [(0, 200, 32)]
+
+
+def test_batch_10_on_4_devices_suggests_8_or_12():
+    with pytest.raises(InputError, match=r"train\.batch_size to 8 or 12"):
+        choose_layout(load_config("bert-tiny", ["train.batch_size=10"]), devices=4)
+
+
+@given(
+    st.sampled_from(["bert-tiny", "bert-base", "bert-large", "modern-base", "modern-large"]),
+    st.sampled_from(["v4-8", "v5e-4", "v5e-16", "v5e-64", "v6e-32", "v5p-128", "tpu7x-16"]),
+    st.sampled_from([1, 2]),
+)
+def test_presets_lay_out_unchanged_on_any_slice(preset, name, slices):
+    tpu = parse_slice(name)
+    layout = choose_layout(
+        load_config(preset),
+        devices=tpu.devices * slices,
+        slices=slices,
+        memory_bytes=tpu.hbm_bytes_per_device,
+    )
+    assert layout.data * layout.fsdp * layout.tensor == tpu.devices
+    assert all(stage.batch_size % (layout.row_shards * n) == 0 for stage, n in layout.microbatches.items())

@@ -1,0 +1,167 @@
+"""The real TPU compiler builds a shallow model, and these tests read what it built."""
+
+import importlib.util
+import json
+import math
+import os
+import subprocess
+import sys
+
+import pytest
+
+from bert_jax import load_config, plan
+from bert_jax.config.layout import choose_layout
+from bert_jax.tpu.catalogue import parse_slice
+from bert_jax.tpu.planner.compiler import absent_devices, compile_stage, make_stepper
+from bert_jax.tpu.planner.hlo import Program
+from tests.fakes.network import offline
+
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not importlib.util.find_spec("libtpu"), reason="needs the `tpu` extra"),
+]
+
+SHALLOW = {
+    "model.num_layers": 1,
+    "model.hidden_size": 256,
+    "model.num_heads": 4,
+    "model.intermediate_size": 640,
+    "model.vocab_size": 1000,
+    "data.seq_len": 512,
+    "train.batch_size": 16,
+}
+
+
+def compiled_for(tpu, settings=(), slices=1, preset="bert-base"):
+    config, devices = load_config(preset, SHALLOW | dict(settings)), absent_devices(parse_slice(tpu), slices)
+    layout = choose_layout(config, devices=len(devices), slices=slices, memory_bytes=2**34)
+    stepper = make_stepper(config, layout, devices)
+    compiled = compile_stage(stepper, *next(iter(layout.microbatches.items())))
+    return stepper, compiled, Program(compiled.as_text())
+
+
+def holds_scores(program, length=512):
+    return any(
+        a.shape.count(length) >= 2 and len(a.shape) > 2 for i, _ in program.executed for a in i.results
+    )
+
+
+def kernels(program):
+    return sum(times for i, times in program.executed if "tpu_custom_call" in i.text)
+
+
+def assert_matmuls_are_bfloat16(program):
+    matmuls = [i for i, _ in program.executed if i.kind == "convolution"]
+    assert len(matmuls) >= 12
+    assert {array.dtype for matmul in matmuls for array in program.inputs(matmul)} == {"bf16"}
+
+
+@pytest.mark.parametrize("tpu", ["v4-8", "v5e-4", "v5p-8", "v6e-4", "tpu7x-8"])
+@offline
+def test_data_parallel_on_every_generation(tpu):
+    stepper, _, program = compiled_for(tpu, {"train.microbatches": 2})
+    assert_matmuls_are_bfloat16(program)
+    assert kernels(program) == 2 * 2  # Forward and backward, in each microbatch, with dropout on.
+    assert not holds_scores(program)
+    # Every gradient is summed once a step, in float32: the tied table not twice, nor once a microbatch.
+    assert program.collective_bytes() == {
+        "all-reduce": pytest.approx(4 * stepper.task.blueprint.size, rel=0.02)
+    }
+
+
+@offline
+def test_plain_attention_would_be_noticed():
+    program = compiled_for("v5e-4", {"speed.attention": "plain"})[2]
+    assert_matmuls_are_bfloat16(program)
+    assert holds_scores(program)
+    assert not kernels(program)
+
+
+@offline
+def test_fsdp_keeps_no_whole_weight_between_steps():
+    stepper, compiled, program = compiled_for("v5e-4", {"mesh.fsdp": 4})
+    assert_matmuls_are_bfloat16(program)
+    assert "all-gather" in program.collective_bytes()
+    for state in (compiled.input_shardings[0][0], compiled.output_shardings[0]):
+        for name, weight in stepper.task.blueprint.weights.items():
+            held = [state["params"][name], *(state["optimizer"][f"adam.{m}.{name}"] for m in ("mu", "nu"))]
+            sizes = {math.prod(sharding.shard_shape(weight.shape)) for sharding in held}
+            assert not weight.is_matrix or sizes == {math.prod(weight.shape) // 4}, name
+    assert compiled.memory_analysis().argument_size_in_bytes < 0.35 * 12 * stepper.task.blueprint.size
+    # It is weights that are gathered, never a batch's activations.
+    assert not [
+        a
+        for kind, arrays, _ in program.collectives()
+        for a in arrays
+        if a.shape[-2:] == (512, 256) and math.prod(a.shape) > 512 * 256
+    ]
+
+
+@offline
+def test_tensor_parallel_splits_the_heads_and_sums_activations():
+    _, compiled, program = compiled_for("v5e-4", {"mesh.tensor": 2})
+    assert_matmuls_are_bfloat16(program)
+    assert not holds_scores(program)
+    qkv = compiled.input_shardings[0][0]["params"]["encoder.layers.0.attention.qkv.kernel"]
+    assert qkv.shard_shape((256, 3, 256)) == (256, 3, 128)
+    summed = [a for kind, arrays, _ in program.collectives() if kind == "all-reduce" for a in arrays]
+    assert (
+        sum(math.prod(a.shape) == 8 * 512 * 256 for a in summed) == 4
+    )  # Two a layer each way, as in Megatron.
+    assert set(program.collective_bytes()) == {"all-reduce"}
+
+
+@offline
+def test_only_gradients_cross_between_slices():
+    stepper, _, program = compiled_for("v5e-4", {"mesh.fsdp": 2}, slices=2)
+    assert [{device.slice_index for device in one.flat} for one in stepper.mesh.devices] == [{0}, {1}]
+    assert 0 < program.collective_bytes()["between-slices"] <= 4 * stepper.task.blueprint.size
+
+
+@offline
+def test_long_rows_compile_with_local_windows_scan_and_remat():
+    settings = {"model.num_layers": 5, "model.global_every": 2, "data.seq_len": 8192, "train.batch_size": 4}
+    program = compiled_for(
+        "v4-8", settings | {"speed.scan_layers": True, "speed.remat": True}, preset="modern-base"
+    )[2]
+    assert kernels(program) == 5 * 3
+    assert not holds_scores(program, 8192)
+
+
+@offline
+def test_the_command_sets_libtpu_up_itself_and_reports():
+    bare = {
+        name: value for name, value in os.environ.items() if not name.startswith(("TPU_", "JAX_PLATFORMS"))
+    }
+    sets = [f"{key}={value}" for key, value in SHALLOW.items()]
+    command = [
+        sys.executable,
+        "-m",
+        "bert_jax",
+        "plan",
+        "--config=bert-base",
+        "--tpu=v5e-16",
+        "--json",
+        "--set",
+        *sets,
+    ]
+    facts = json.loads(subprocess.check_output(command, env=bare))
+    assert (facts["fits"], facts["devices"], facts["hosts"], facts["tokens"]) == (
+        True,
+        16,
+        4,
+        10**6 * 16 * 512,
+    )
+    assert facts["checkpoint_bytes"] < facts["hbm_bytes_per_device"] < 2**30
+
+
+@offline
+def test_a_plan_that_does_not_fit_names_a_setting_that_does():
+    facts = plan(
+        "bert-base",
+        "v5e-4",
+        overrides=SHALLOW | {"model.vocab_size": 250_000, "train.batch_size": 2048, "train.microbatches": 1},
+    )
+    assert not facts["fits"]
+    assert facts["hbm_bytes_per_device"] > facts["hbm_limit_bytes"]
+    assert facts["fix"] == ["train.microbatches=auto"]
