@@ -61,11 +61,13 @@ def speed(data: list[str], scratch: Path) -> None:
     after, own = psutil.cpu_times(), sum(os.times()[:4]) - sum(own_before[:4])
     others = after.user + after.system - before.user - before.system - own
     tokens = Corpus(scratch / "corpus").tokens
+    shards = sum(path.stat().st_size for path in (scratch / "corpus").glob("*.tokens"))
     stored = sum(path.stat().st_size for path in (scratch / "corpus").rglob("*") if path.is_file())
 
     print(f"{megabytes:.1f} MB of text, {tokens:,} tokens, {os.cpu_count()} cores")
+    print(f"bytes a token: {shards / tokens:.2f} in the shards, {stored / tokens:.2f} with the tokenizer")
     print(f"other programs took {max(others, 0):.1f} s of CPU time meanwhile")
-    print(f"prepare: {ours:.1f} s, {megabytes / ours:.2f} MB/s, {stored / tokens:.3f} bytes a token")
+    print(f"prepare: {ours:.1f} s, {megabytes / ours:.2f} MB/s")
     for name, theirs in seconds.items():
         print(f"{name}: {theirs:.1f} s; prepare runs at {theirs / ours:.2f} of its speed")
 

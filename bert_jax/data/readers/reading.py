@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from pydantic import BaseModel
 
 from bert_jax.config import TextConfig
-from bert_jax.errors import InputError
+from bert_jax.errors import InputError, ResumableError
+from bert_jax.files import is_transient
 
 log = logging.getLogger(__name__)
 
@@ -16,6 +17,12 @@ MAX_RECORD_CHARACTERS = 64_000_000  # Twenty times the longest of novels.
 MAX_NESTING = 200
 MANY_FILES = 10  # From here on, files are a collection, and were not picked one by one.
 _EXAMPLES_KEPT = 5
+
+
+def raise_if_transient(error: Exception, name: str) -> None:
+    """A fault of the network is no reason to blame the data."""
+    if is_transient(error):
+        raise ResumableError(f"Could not reach {name}: {error}. Run the same command to go on.") from error
 
 
 class Tally(BaseModel):

@@ -11,7 +11,8 @@ import fsspec
 
 from bert_jax.data.corpus import is_corpus
 from bert_jax.data.readers import names
-from bert_jax.errors import InputError
+from bert_jax.data.readers.reading import raise_if_transient
+from bert_jax.errors import BertJaxError, InputError
 from bert_jax.files import as_path, is_remote
 
 log = logging.getLogger(__name__)
@@ -39,9 +40,10 @@ def find_sources(data: Sequence[str], *, quiet: bool = False) -> list[Source]:
     for entry in data:
         try:
             found = _expand(entry, quiet)
-        except InputError:
+        except BertJaxError:
             raise
         except Exception as error:  # The GCS client raises its own errors, and its HTTP library's.
+            raise_if_transient(error, entry)
             if not (isinstance(error, OSError) or is_remote(entry)):
                 raise
             raise InputError(f"Cannot read {entry}: {error}. Check the path and your access.") from error

@@ -18,8 +18,8 @@ from typing import IO, Any
 import fsspec
 
 from bert_jax.data.readers import names
-from bert_jax.data.readers.reading import Reading
-from bert_jax.errors import BertJaxError, ResumableError
+from bert_jax.data.readers.reading import Reading, raise_if_transient
+from bert_jax.errors import BertJaxError
 from bert_jax.files import is_remote
 
 HEAD_BYTES = 1 << 20
@@ -87,17 +87,11 @@ def explain_read_errors(reading: Reading) -> Iterator[None]:
     except BertJaxError:
         raise
     except Exception as error:
-        # The GCS client raises an OSError with no number for a 403, and classes of its own for the rest.
-        is_from_client = type(error).__module__.startswith(("gcsfs", "aiohttp", "google"))
-        is_denied = str(error).startswith("Forbidden") or getattr(error, "code", None) == 401
-        is_unreadable = (
-            isinstance(error, FileNotFoundError) or getattr(error, "errno", None) not in _NOT_THE_DISK
-        )
-        if not is_denied and (is_from_client or isinstance(error, ConnectionError | TimeoutError)):
-            raise ResumableError(
-                f"Reading {reading.name} failed: {error}. Run the same command to go on."
-            ) from error
-        if is_denied or is_unreadable:
+        raise_if_transient(error, reading.name)
+        # The GCS client raises an OSError with no number for a 403, and a class of its own for a 401.
+        is_denied = str(error).startswith("Forbidden") or type(error).__module__.startswith("gcsfs")
+        has_number = getattr(error, "errno", None) not in _NOT_THE_DISK
+        if is_denied or has_number or isinstance(error, FileNotFoundError):
             reason = getattr(error, "strerror", None) or error
             raise reading.refusal(f"cannot be read: {reason}. Check the path and your access.") from error
         if isinstance(error, _DAMAGE):

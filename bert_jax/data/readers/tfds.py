@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from bert_jax.data.readers.fields import read_records
-from bert_jax.data.readers.reading import Reading
+from bert_jax.data.readers.reading import Reading, raise_if_transient
 from bert_jax.data.readers.sources import TFDS_PREFIX, Source
 from bert_jax.errors import InputError
 from bert_jax.files import as_path
@@ -48,6 +48,7 @@ def read_slice(reading: Reading, source: Source) -> Iterator[str]:
     except InputError:
         raise
     except Exception as error:  # TensorFlow's and ArrayRecord's own classes.
+        raise_if_transient(error, source.name)
         raise reading.refusal(f"cannot be read ({_first_line(error)}). Prepare the dataset again.") from error
 
 
@@ -68,6 +69,7 @@ def _open(entry: str) -> tuple[Any, str]:
                 with redirect_stdout(sys.stderr):
                     builder.download_and_prepare()
     except Exception as error:  # A builder can raise anything.
+        raise_if_transient(error, entry)
         raise InputError(
             f"TFDS could not give {name}: {_first_line(error)} "
             "Check the name, and that TFDS_DATA_DIR is the folder in which it was prepared."

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from bert_jax.data.readers import reading
-from bert_jax.errors import InputError
+from bert_jax.errors import InputError, ResumableError
 
 GOOD = '{"text": "A red boat."}\n'
 PROSE = "The red boat left the harbour at dawn, and came back empty."
@@ -89,6 +89,15 @@ def test_bare_quotes_in_a_tsv_file_are_text(read):
 def test_records_with_no_text_are_counted(read):
     assert read.file("a.jsonl", GOOD + '{"text": null}\n{"text": " "}\n') == ["A red boat."]
     assert read.tally.empty_records == 2
+
+
+def test_a_network_fault_is_not_blamed_on_the_file(read, monkeypatch):
+    def drop(*_):
+        raise ConnectionResetError("reset by peer")
+
+    monkeypatch.setattr("bert_jax.data.readers.streams._Tap.readinto", drop)
+    with pytest.raises(ResumableError, match="same command"):
+        read.file("a.jsonl", GOOD)
 
 
 def test_the_encoding_can_be_set(read):
