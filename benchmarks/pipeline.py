@@ -61,7 +61,8 @@ def report_speed(corpus: Corpus, seq_len: int, **objective: str) -> None:
         tokens / (batches.stage.stop * BATCH_SIZE * seq_len),
     )
     print(
-        f"length {seq_len}, {', '.join(objective.values()):12} {rate / 1e6:5.1f} M tokens/s, rows {fill:.2%} full"
+        f"length {seq_len}, {', '.join(objective.values()):12} {rate / 1e6:5.1f} M tokens/s, "
+        f"rows {fill:.2%} full"
     )
 
 

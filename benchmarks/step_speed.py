@@ -117,7 +117,8 @@ def main() -> None:
         each = ", ".join(f"{statistics.median(rates):,.0f}" for rates, _ in rounds)
         print(
             f"{PEERS.get(name, name):24} {speeds[name]:8,.0f} tokens/s ({each}), "
-            f"peak {max(memory for _, memory in rounds) / 2**30:.2f} GiB; ours is {speeds['bert-jax'] / speeds[name]:.2f}x"
+            f"peak {max(memory for _, memory in rounds) / 2**30:.2f} GiB; "
+            f"ours is {speeds['bert-jax'] / speeds[name]:.2f}x"
         )
 
 

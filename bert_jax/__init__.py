@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from bert_jax.inference import fill_mask
     from bert_jax.interop.export import export
     from bert_jax.interop.loading import load_model
+    from bert_jax.runs.bench import bench
     from bert_jax.runs.evaluate import evaluate
     from bert_jax.runs.inspect import inspect
     from bert_jax.runs.pretrain import pretrain
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 
 _MODULES = {
     "Config": "config",
+    "bench": "runs.bench",
     "evaluate": "runs.evaluate",
     "export": "interop.export",
     "fill_mask": "inference",
@@ -49,6 +51,7 @@ __all__ = [
     "InputError",
     "ResumableError",
     "__version__",
+    "bench",
     "evaluate",
     "export",
     "fill_mask",

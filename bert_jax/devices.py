@@ -41,12 +41,12 @@ def select_platform(wanted: str) -> str:
         raise InputError(f"--platform tpu was given, but this machine has no TPU. {_ADVICE['tpu']}")
     if xla_bridge.backends_are_initialized():
         return wanted
-    if wanted == "auto" and not jax.config.jax_platforms:
+    if wanted == "auto" and not jax.config.values["jax_platforms"]:
         # Without a TPU, libtpu would wait on the metadata server; with one, a CPU run would be a mistake.
         wanted = "tpu" if has_tpu else "auto" if importlib.util.find_spec("jax_plugins") else "cpu"
     if wanted != "auto":
         jax.config.update("jax_platforms", {"cpu": "cpu", "gpu": "cuda,cpu", "tpu": "tpu,cpu"}[wanted])
-    if jax.config.jax_platforms == "cpu":
+    if jax.config.values["jax_platforms"] == "cpu":
         keep_freed_memory()
     return wanted
 
@@ -63,7 +63,7 @@ def open_devices(wanted: str = "auto") -> list[Any]:
         raise InputError(
             f"--platform {wanted} was given, but JAX has {devices[0].platform}. {_ADVICE[wanted]}"
         )
-    if jax.config.jax_compilation_cache_dir is None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(cache_dir("compiled")))
         jax.config.update("jax_compilation_cache_max_size", _CACHE_BYTES)
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)

@@ -118,8 +118,9 @@ def _is_on_cluster(platform: str) -> bool:
 def _join(cluster: Cluster, seconds: float) -> None:
     def give_up() -> None:
         print(
-            f"error: Not every host joined within {seconds:.0f} s. Check that the same command runs on all of "
-            "them and that they can reach the coordinator, or raise mesh.join_minutes.",
+            f"error: Not every host joined within {seconds:.0f} s. "
+            "Check that the same command runs on all of them and that they can reach the coordinator, "
+            "or raise mesh.join_minutes.",
             file=sys.stderr,
             flush=True,
         )

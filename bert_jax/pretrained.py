@@ -40,10 +40,11 @@ def read_run(folder: RunFolder, step: int | None = None) -> Pretrained:
         raise InputError(
             f"{folder.path} has no checkpoint at step {step}. It has: {', '.join(map(str, steps))}."
         )
-    if step in steps:
-        checkpoint = read_checkpoint(folder.checkpoints, step, ["params"])
-    else:
-        checkpoint = read_newest(folder.checkpoints, ["params"])
+    checkpoint = (
+        read_checkpoint(folder.checkpoints, step, ["params"])
+        if step in steps
+        else read_newest(folder.checkpoints, ["params"])
+    )
     if checkpoint is None:
         raise InputError(f"{folder.path} has no checkpoint yet. Let its run go on until it has saved one.")
     tokenizer = load_tokenizer(folder.tokenizer)

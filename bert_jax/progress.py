@@ -8,7 +8,7 @@ from tqdm import tqdm
 _SECONDS_BETWEEN_LOG_LINES = 10
 
 
-class _LineBar(tqdm):  # type: ignore[type-arg]
+class _LineBar(tqdm):
     @staticmethod
     def status_printer(file: Any) -> Any:
         return lambda line: print(line, file=file, flush=True) if line else None
@@ -17,7 +17,7 @@ class _LineBar(tqdm):  # type: ignore[type-arg]
         """Lines in a log stay where they are."""
 
 
-def progress_bar(description: str, total: int | None, **options: Any) -> tqdm:  # type: ignore[type-arg]
+def progress_bar(description: str, total: int | None, **options: Any) -> tqdm:
     if sys.stderr.isatty():
         return tqdm(desc=description, total=total, dynamic_ncols=True, **options)
     wait = _SECONDS_BETWEEN_LOG_LINES

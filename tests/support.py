@@ -20,10 +20,8 @@ from bert_jax.config.layout import choose_layout
 from bert_jax.data.store import Shard, TokenStream, encode_shard, id_dtype
 from bert_jax.files import as_path
 from bert_jax.metrics import read_metrics
-from bert_jax.runs.assembly import build_task
-from bert_jax.sharding import build_mesh
+from bert_jax.runs.assembly import build_stepper
 from bert_jax.tokenization import Tokenizer
-from bert_jax.training.step import Stepper
 
 BERT_TINY = "google/bert_uncased_L-2_H-128_A-2"
 PAD, UNK, CLS, SEP, MASK = range(5)
@@ -115,8 +113,7 @@ def batch_of(rows, task, seq_len):
 
 def make_stepper(preset, settings, devices=1):
     config = load_config(preset, {"model.vocab_size": 100, "data.seq_len": 64, "train.phases": []} | settings)
-    mesh = build_mesh(choose_layout(config, devices=devices), jax.devices()[:devices])
-    return Stepper(build_task(config, mesh), config, mesh)
+    return build_stepper(config, choose_layout(config, devices=devices), jax.devices()[:devices])
 
 
 def take_steps(stepper, params, batches, microbatches=1):
@@ -130,7 +127,7 @@ def take_steps(stepper, params, batches, microbatches=1):
 
 
 def lively(params, seed=0):
-    """Weights large enough, and biases and scales varied enough, that a mistake in using any of them shows."""
+    """Weights, biases and scales varied enough that a mistake in using any of them shows."""
     rng = np.random.default_rng(seed)
     return {name: (x + rng.normal(0, 0.1, x.shape)).astype(np.float32) for name, x in params.items()}
 

@@ -127,7 +127,8 @@ def discard_after(folder: Path, step: int) -> None:
 
 def _move(path: Path, to: Path) -> None:
     if is_remote(path):
-        fsspec.filesystem("gs").mv(str(path), str(to), recursive=True)
+        fsspec.filesystem("gs").copy(str(path), str(to), recursive=True)
+        _remove(path)
     else:
         path.rename(to)
 

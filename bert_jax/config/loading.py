@@ -24,8 +24,8 @@ class _Loader(yaml.SafeLoader):
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
         names = [key.value for key, _ in node.value]
-        for key, _ in node.value:
-            if names.count(key.value) > 1:
+        for index, (key, _) in enumerate(node.value):
+            if key.value in names[:index]:
                 raise yaml.MarkedYAMLError(
                     problem=f"`{key.value}` is given twice", problem_mark=key.start_mark
                 )

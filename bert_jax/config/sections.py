@@ -137,9 +137,12 @@ class SpeedConfig(Section):
     attention_block: Literal[128, 256, 512] = 512
     remat: bool = False
     scan_layers: bool = False
+    profile_at: Positive | None = None
 
 
 class Config(Section):
+    """Every setting of a run. Get one from `load_config`."""
+
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     init: str | None = None
     model: ModelConfig = ModelConfig()

@@ -72,5 +72,5 @@ class Batches:
         places = np.concatenate(filled)
         if not np.array_equal(places, rows):
             order = np.argsort(places)
-            packed = packed[order[wanted[places[order]]]]
+            packed = packed.select(order[wanted[places[order]]])
         return self._mask(packed, fold(key_of(self._seed, step), rows.astype(np.uint32)))

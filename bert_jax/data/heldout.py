@@ -37,7 +37,7 @@ def heldout_batch(
     if pairs == "none":
         return batch
     rows = rows_for(SCORING.model_copy(update={"pairs": pairs}))
-    rows = rows[rows.pairs().weights.any(axis=1)]
+    rows = rows.select(rows.pairs().weights.any(axis=1))
     nothing = [np.zeros((len(rows.ids), part.shape[1]), part.dtype) for part in batch.masked]
 
     def joined(first: Sequence[np.ndarray], second: Sequence[np.ndarray]) -> list[np.ndarray]:

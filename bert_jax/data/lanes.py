@@ -63,7 +63,7 @@ class Lanes:
         while start < stop:
             window, offset = divmod(start, self._rows_in_window)
             count = min(stop - start, self._rows_in_window - offset)
-            parts.append(self._window(lane, window)[offset : offset + count])
+            parts.append(self._window(lane, window).select(slice(offset, offset + count)))
             start += count
         self.start_reading(lane, stop + self._rows_in_window // 4)
         return concatenate(parts)
@@ -74,7 +74,10 @@ class Lanes:
             text = self._ahead.pop(lane)[1].result()
             key, count = key_of(*self._seed, lane, window), self._rows_in_window
             rows = pack(text, self._seq_len, self._objective, self._tokenizer, int(key[0]), count)
-            self._current[lane] = window, rows[np.argsort(fold(key, np.arange(count, dtype=np.uint32)))]
+            self._current[lane] = (
+                window,
+                rows.select(np.argsort(fold(key, np.arange(count, dtype=np.uint32)))),
+            )
         return self._current[lane][1]
 
     def _read(self, lane: int, window: int) -> Text:

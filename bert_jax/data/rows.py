@@ -23,8 +23,8 @@ class Rows(NamedTuple):
     pair_places: NDArray[np.uint16]
     pair_labels: NDArray[np.int8]
 
-    def __getitem__(self, rows: object) -> "Rows":  # type: ignore[override]
-        return Rows(*(array[rows] for array in self))  # type: ignore[index]
+    def select(self, rows: NDArray | slice) -> "Rows":
+        return Rows(*(array[rows] for array in self))
 
     def tokens(self) -> Tokens:
         return Tokens(*(getattr(self, field).astype(np.int32) for field in Tokens._fields))
@@ -50,7 +50,8 @@ def pack(
     """Exactly `rows` rows, with some text again if it falls short; or, by default, all of the text once."""
     segments = iter(Packer(text, seq_len, objective, seed, repeat=rows is not None))
     if rows is not None:
-        segments = itertools.takewhile(lambda segment: segment[0] < rows, segments)
+        limit = rows
+        segments = itertools.takewhile(lambda segment: segment[0] < limit, segments)
     table = np.fromiter(itertools.chain.from_iterable(segments), np.int32).reshape(-1, 7)
     row, column, a_start, a_length, b_start, b_length, label = table.T
     rows = rows or int(row.max(initial=-1)) + 1
@@ -64,7 +65,7 @@ def pack(
     run_lengths = np.diff(run_begins, append=size)
 
     def spread(dtype: type, a: object, b: object, padding: object) -> NDArray:
-        values = np.zeros((count * 3 + 1), dtype)
+        values: NDArray = np.zeros(count * 3 + 1, dtype)
         values[1::3], values[2::3], values[3::3] = a, b, padding
         return np.repeat(values, run_lengths)
 

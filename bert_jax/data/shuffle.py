@@ -10,7 +10,7 @@ _ROUNDS = 8
 
 def key_of(*numbers: int) -> NDArray[np.uint32]:
     """A hash key, as an array of one, from any non-negative integers."""
-    return np.random.SeedSequence([len(numbers), *numbers]).generate_state(1)
+    return np.random.SeedSequence([len(numbers), *numbers]).generate_state(1).astype(np.uint32)
 
 
 def shuffled(places: ArrayLike, size: int, key: NDArray[np.uint32]) -> NDArray[np.int64]:

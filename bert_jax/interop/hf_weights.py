@@ -55,7 +55,7 @@ _DECODERS = {"bert": "cls.predictions.decoder", "modernbert": "decoder"}
 
 
 def to_hf(params: Tensors, weights: dict[str, Weight], kind: str) -> Tensors:
-    tensors = {}
+    tensors: Tensors = {}
     for theirs, ours in _links({name: weights[name] for name in params}, kind).items():
         joined = np.concatenate([_outputs_first(params[name], weights[name]) for name in ours])
         # safetensors writes a transposed array's memory as it lies, which scrambles it.
@@ -64,9 +64,10 @@ def to_hf(params: Tensors, weights: dict[str, Weight], kind: str) -> Tensors:
 
 
 def from_hf(tensors: Tensors, weights: dict[str, Weight], kind: str, model: str) -> tuple[Tensors, list[str]]:
-    """Our weights, and the names of their tensors that have no place. A head may be absent, but only whole."""
+    """Our weights, and the names of their tensors left over. A head may be absent, but only whole."""
     tensors = _without_copies({_standard_name(name, kind): x for name, x in tensors.items()}, kind, model)
-    params, missing = {}, defaultdict(list)
+    params: Tensors = {}
+    missing: dict[str, list[str]] = defaultdict(list)
     for theirs, ours in _links(weights, kind).items():
         if absent := [name for name in theirs if name not in tensors]:
             missing[_part(ours[0])] += absent
@@ -76,8 +77,8 @@ def from_hf(tensors: Tensors, weights: dict[str, Weight], kind: str, model: str)
         for name in theirs:
             if tensors[name].shape != shape:
                 raise InputError(
-                    f"{name} in {model} has shape {tensors[name].shape}, but its config.json implies {shape}. "
-                    "Check that both come from the same model."
+                    f"{name} in {model} has shape {tensors[name].shape}, but its config.json implies "
+                    f"{shape}. Check that both come from the same model."
                 )
         pieces = np.split(np.concatenate([tensors.pop(name) for name in theirs]), len(ours))
         for name, piece in zip(ours, pieces, strict=True):

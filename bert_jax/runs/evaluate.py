@@ -13,7 +13,7 @@ from bert_jax.files import PathLike, as_path, path_list
 from bert_jax.interop.loading import load_model
 from bert_jax.pretrained import Pretrained
 from bert_jax.runs.assembly import build_task, layout_for
-from bert_jax.runs.inputs import DataGroup
+from bert_jax.runs.inputs import DataGroup, nothing_held_out
 from bert_jax.sharding import build_mesh
 from bert_jax.training.scoring import Scorer
 from bert_jax.training.step import param_shardings, place
@@ -35,7 +35,7 @@ def evaluate(
     config = _scoring_config(model, overrides, len(devices))
     with tempfile.TemporaryDirectory(prefix="bert-jax-") as scratch:
         group = DataGroup(path_list(data), as_path(scratch) / "corpus")
-        group.prepare(model.tokenizer, config.text)
+        group.prepare(model.tokenizer, nothing_held_out(config.text))
         streams = [corpus.stream("all") for corpus in group.corpora()]
         if not streams:
             raise InputError("There is no text to score. Give it as --data.")

@@ -56,8 +56,13 @@ def prepare_inputs(config: Config, folder: RunFolder, inherited: Tokenizer | Non
         if not _demo_file(folder).exists():  # Another Python's differs, and a resumed run keeps its own.
             write_text(_demo_file(folder), demo_json_lines())
     tokenizer = _choose_tokenizer(config, folder, inherited)
+    text = nothing_held_out(config.text) if config.data.eval_paths else config.text
     for group in (*_train_groups(config, folder), _eval_group(config, folder)):
-        group.prepare(tokenizer, config.text)
+        group.prepare(tokenizer, text)
+
+
+def nothing_held_out(text: TextConfig) -> TextConfig:
+    return text.model_copy(update={"heldout_share": 0.0})
 
 
 def open_inputs(config: Config, folder: RunFolder) -> Inputs:
@@ -112,14 +117,14 @@ def check_pairs(corpus: Corpus, stream: TokenStream, pairs: str) -> None:
     share = corpus.manifest.multi_sentence_tokens / corpus.tokens
     if share < _LEAST_PAIRABLE_SHARE:
         raise InputError(
-            f"Sentence pairs ({pairs.upper()}) need documents of two sentences or more, and only {share:.0%} of "
-            "this text is in one. Is there a blank line after every sentence? Put blank lines only between "
-            f"documents, {_MLM_ONLY}"
+            f"Sentence pairs ({pairs.upper()}) need documents of two sentences or more, "
+            f"and only {share:.0%} of this text is in one. Is there a blank line after every sentence? Put "
+            f"blank lines only between documents, {_MLM_ONLY}"
         )
     if pairs == "nsp" and stream.documents < 2:
         raise InputError(
-            "Next-sentence prediction (NSP) needs at least two documents, and this text is a single document. "
-            f"Put blank lines between documents, {_MLM_ONLY}"
+            "Next-sentence prediction (NSP) needs at least two documents, "
+            f"and this text is a single document. Put blank lines between documents, {_MLM_ONLY}"
         )
 
 

@@ -65,8 +65,8 @@ def resolve_model(
         return config, None
     if folder.exists() and list_steps(folder.checkpoints):
         stored = folder.config()
-        config = with_architecture(config, stored.model, stored.objective.pairs, overrides)
-        return config.model_copy(update={"init": stored.init}), None
+        resumed = with_architecture(config, stored.model, stored.objective.pairs, overrides)
+        return resumed.model_copy(update={"init": stored.init}), None
     start = load_model(config.init)
     return with_architecture(config, start.config, start.pairs, overrides), start
 
@@ -165,5 +165,6 @@ def _require_equal(own: dict[str, Any], fix: str) -> None:
         for key in first:
             if first[key] != other[key]:
                 raise InputError(
-                    f"The hosts disagree: {key} is {first[key]} on host 0 and {other[key]} on host {host}. {fix}"
+                    f"The hosts disagree: {key} is {first[key]} on host 0 and {other[key]} on host {host}. "
+                    f"{fix}"
                 )

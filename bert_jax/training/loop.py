@@ -17,6 +17,7 @@ from bert_jax.errors import InputError
 from bert_jax.hosts import is_leader
 from bert_jax.model.blueprint import Params
 from bert_jax.training.monitor import Monitor
+from bert_jax.training.profiler import Profiler
 from bert_jax.training.signals import Watchdog, stop_requests
 from bert_jax.training.step import State, Stepper, place
 
@@ -48,6 +49,7 @@ class Loop:
     monitor: Monitor
     state: State
     step: int
+    profiler: Profiler | None = None
 
     def run(self) -> Ending:
         """Every host returns at the same step, with the same ending, once its last save is complete."""
@@ -64,6 +66,8 @@ class Loop:
                 return next(filter(None, endings), Ending.FINISHED)
             finally:
                 self.monitor.close()
+                if self.profiler:
+                    self.profiler.close()
                 if self.checkpoints:
                     self.checkpoints.wait()
 
@@ -80,6 +84,8 @@ class Loop:
             with jax.transfer_guard("disallow"):
                 self.state, metrics = train_step(self.state, batch, requests[self._own_request()])
             self.step += 1
+            if self.profiler:
+                self.profiler.reached(self.step)
             in_flight.append((self.step, metrics))
             request = self._settle(in_flight, keep=1)
             if request or self._is_diverged() or self.step == stage.stop or self._is_pause_due():
@@ -97,7 +103,8 @@ class Loop:
                 raise
             raise InputError(
                 f"The step does not fit in device memory with {microbatches} microbatch(es). Raise "
-                "train.microbatches or mesh.fsdp, or set speed.remat=true; `bert-jax plan` tries them for a TPU."
+                "train.microbatches or mesh.fsdp, or set speed.remat=true; "
+                "`bert-jax plan` tries them for a TPU."
             ) from error
 
     def _batches(self, stage: Stage) -> Iterator[Any]:

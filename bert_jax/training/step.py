@@ -77,7 +77,7 @@ class Stepper:
 
         def loss(params: Params, rows: tuple[Any, Noise]) -> tuple[jax.Array, Sums]:
             terms = {name: total / counts[name] for name, total in task.losses(params, *rows).items()}
-            return jnp.sum(jnp.stack(list(terms.values()))), terms
+            return _total(terms), terms
 
         def replica_gradients(rows: Any) -> tuple[Params, Sums]:
             gradients, terms = for_each_replica(lambda own: jax.grad(loss, has_aux=True)(params, own), mesh)(
@@ -110,7 +110,7 @@ class Stepper:
         params, counters = state["params"], state["counters"]
         noise = Noise.for_step(counters["seed"], counters["step"], len(batch.tokens.ids))
         gradients, terms = self.gradients(params, batch, noise, microbatches)
-        loss, norm = sum(terms.values()), optax.tree.norm(gradients)
+        loss, norm = _total(terms), optax.tree.norm(gradients)
         finite = jnp.isfinite(loss) & jnp.isfinite(norm)
         with jax.named_scope("optimizer"):
             if (limit := self.config.train.clip_norm) is not None:
@@ -131,6 +131,10 @@ class Stepper:
         }
         counters = counters | skips | {"step": counters["step"] + 1}
         return State(params=params, optimizer=optimizer, counters=counters), metrics | skips
+
+
+def _total(terms: Sums) -> jax.Array:
+    return jnp.stack(list(terms.values())).sum()
 
 
 def scoring_step(task: Task, mesh: Mesh) -> Callable[[Params, Any], Scores]:

@@ -5,10 +5,14 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from bert_jax import InputError
+from bert_jax.config import ModelConfig
+from bert_jax.model import self_check
 from bert_jax.model.attention import attend
 from bert_jax.model.dropout import Noise
 from bert_jax.model.execution import Execution
 from bert_jax.model.kernels.fused import fused_attend
+from bert_jax.model.kernels.tiles import Tiling
 
 
 def values_and_gradients(attention, length, heads, head_size, block, reach, rate, dtype=jnp.float32):
@@ -49,3 +53,11 @@ def test_in_bfloat16_the_kernel_is_as_accurate_as_plain_attention():
     exact = values_and_gradients(attend, *case)
     plain, fused = (values_and_gradients(f, *case, jnp.bfloat16) - exact for f in (attend, fused_attend))
     assert fused.std() < 1.2 * plain.std()
+
+
+def test_a_run_checks_its_kernel_and_refuses_a_wrong_one(monkeypatch):
+    config, execution = ModelConfig(hidden_size=128, num_heads=2), Execution(jnp.bfloat16, "fused")
+    self_check.check_kernel(config, 128, execution)
+    monkeypatch.setattr(Tiling, "kept", lambda self, *_: True)
+    with pytest.raises(InputError, match=r"speed\.attention=plain"):
+        self_check.check_kernel(config, 128, execution)

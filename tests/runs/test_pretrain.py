@@ -171,6 +171,12 @@ def test_checkpoints_are_also_saved_by_time(stories, tmp_path):
     assert len(list_steps(as_path(tmp_path / "checkpoints"))) == 5
 
 
+def test_a_profile_is_written_on_request(stories, tmp_path):
+    pretrain(stories, tmp_path, {"speed.profile_at": 2})
+    (trace,) = tmp_path.glob("tensorboard/plugins/profile/*/*.xplane.pb")
+    assert b"train_step" in trace.read_bytes()
+
+
 def test_init_starts_from_the_models_weights_and_then_resuming_outranks_it(finished, stories, tmp_path):
     start = bert_jax.export(finished, tmp_path / "start")
     settings = {key: value for key, value in SETTINGS.items() if not key.startswith("model.")}

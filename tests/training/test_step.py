@@ -51,7 +51,7 @@ def on_one_device():
         (4, 1, {}),
         (4, 2, {}),
         (4, 1, {"mesh.fsdp": 4}),
-        (4, 2, {"mesh.tensor": 2}),
+        (4, 2, {"mesh.tensor": 2, "speed.attention": "fused"}),
         (4, 1, {"mesh.fsdp": 2, "mesh.tensor": 2, "speed.scan_layers": True}),
         (4, 2, {"mesh.fsdp": 2}),
     ],

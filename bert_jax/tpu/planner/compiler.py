@@ -2,19 +2,14 @@
 
 import importlib.util
 import os
-from collections.abc import Sequence
 from typing import Any
 
 import jax
 from jax.experimental import topologies
 
-from bert_jax.config import Config
-from bert_jax.config.layout import Layout
 from bert_jax.config.stages import Stage
 from bert_jax.devices import select_platform
 from bert_jax.errors import InputError
-from bert_jax.runs.assembly import build_task
-from bert_jax.sharding import build_mesh
 from bert_jax.tpu.catalogue import Slice
 from bert_jax.training.step import Stepper
 
@@ -46,11 +41,6 @@ def absent_devices(tpu: Slice, slices: int = 1) -> list[Any]:
         num_slices=slices,
     )
     return list(description.devices)
-
-
-def make_stepper(config: Config, layout: Layout, devices: Sequence[Any]) -> Stepper:
-    mesh = build_mesh(layout, devices)
-    return Stepper(build_task(config, mesh), config, mesh)
 
 
 def compile_stage(stepper: Stepper, stage: Stage, microbatches: int) -> jax.stages.Compiled:

@@ -15,9 +15,10 @@ from bert_jax.data.corpus import Corpus
 from bert_jax.errors import InputError
 from bert_jax.files import PathLike, path_list
 from bert_jax.interop.loading import load_model
+from bert_jax.runs.assembly import build_stepper
 from bert_jax.runs.warm_start import with_architecture
 from bert_jax.tpu.catalogue import parse_slice
-from bert_jax.tpu.planner.compiler import absent_devices, compile_stage, make_stepper
+from bert_jax.tpu.planner.compiler import absent_devices, compile_stage
 from bert_jax.tpu.planner.hlo import Program
 
 log = logging.getLogger(__name__)
@@ -42,7 +43,7 @@ def plan(
     settings = _resolve(config, parse_overrides(overrides), steps, corpora)
     devices = absent_devices(hardware, slices)
     layout = _layout(settings, devices, slices)
-    stepper = make_stepper(settings, layout, devices)
+    stepper = build_stepper(settings, layout, devices)
     phases = [_plan_stage(settings, layout, devices, stage) for stage in layout.microbatches]
     flops = sum(phase["steps"] * phase["flops_per_step"] for phase in phases)
     tokens = sum(phase["steps"] * phase["batch_size"] * phase["seq_len"] for phase in phases)
@@ -89,7 +90,7 @@ def _layout(config: Config, devices: Sequence[Any], slices: int) -> Layout:
 
 
 def _plan_stage(config: Config, layout: Layout, devices: Sequence[Any], stage: Stage) -> dict[str, Any]:
-    stepper, microbatches = make_stepper(config, layout, devices), layout.microbatches[stage]
+    stepper, microbatches = build_stepper(config, layout, devices), layout.microbatches[stage]
     log.info(
         "Compiling %d rows of %d tokens in %d microbatch(es).", stage.batch_size, stage.seq_len, microbatches
     )
@@ -120,8 +121,8 @@ def _bytes_wanted(error: Exception) -> int:
         raise error
     if "vmem" in str(error).partition("\n")[0]:
         raise InputError(
-            "The fused attention kernel does not fit in this chip's vector memory at this length and head size. "
-            "Lower speed.attention_block or data.seq_len, or set speed.attention=plain."
+            "The fused attention kernel does not fit in this chip's vector memory at this length and head "
+            "size. Lower speed.attention_block or data.seq_len, or set speed.attention=plain."
         ) from error
     if used := re.search(r"(?:Used|temporaries \(|requirement \() ?([\d.]+)([BKMGT])", str(error)):
         return int(float(used[1]) * _UNITS[used[2]])

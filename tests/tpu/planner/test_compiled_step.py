@@ -11,8 +11,9 @@ import pytest
 
 from bert_jax import load_config, plan
 from bert_jax.config.layout import choose_layout
+from bert_jax.runs.assembly import build_stepper
 from bert_jax.tpu.catalogue import parse_slice
-from bert_jax.tpu.planner.compiler import absent_devices, compile_stage, make_stepper
+from bert_jax.tpu.planner.compiler import absent_devices, compile_stage
 from bert_jax.tpu.planner.hlo import Program
 from tests.fakes.network import offline
 
@@ -35,7 +36,7 @@ SHALLOW = {
 def compiled_for(tpu, settings=(), slices=1, preset="bert-base"):
     config, devices = load_config(preset, SHALLOW | dict(settings)), absent_devices(parse_slice(tpu), slices)
     layout = choose_layout(config, devices=len(devices), slices=slices, memory_bytes=2**34)
-    stepper = make_stepper(config, layout, devices)
+    stepper = build_stepper(config, layout, devices)
     compiled = compile_stage(stepper, *next(iter(layout.microbatches.items())))
     return stepper, compiled, Program(compiled.as_text())
 

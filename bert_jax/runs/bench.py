@@ -1,0 +1,153 @@
+"""`bench`: times the real training step on this machine's devices, under each speed setting."""
+
+import logging
+import math
+import statistics
+import time
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from bert_jax import hosts
+from bert_jax.batch import Batch
+from bert_jax.config import Config, load_config
+from bert_jax.config.loading import Overrides
+from bert_jax.config.stages import Stage, stages
+from bert_jax.devices import open_devices, peak_flops, select_platform
+from bert_jax.errors import InputError
+from bert_jax.files import PathLike
+from bert_jax.runs.assembly import build_stepper, layout_for
+from bert_jax.training.step import Stepper, place
+
+log = logging.getLogger(__name__)
+
+_SECONDS = 3.0  # Of timed steps for each variant.
+_AGREEMENT = 0.02
+
+
+def bench(config: Config | PathLike = "demo", *, overrides: Overrides = ()) -> dict[str, Any]:
+    """For each phase, every variant tried and the fastest one that agrees with plain attention."""
+    settings = load_config(config, overrides)
+    if settings.init:
+        raise InputError(
+            "bench makes its own weights. Give it the config.yaml of the run, with --set init=null."
+        )
+    settings = load_config(
+        settings, {"model.vocab_size": settings.model.vocab_size or settings.tokenizer.vocab_size}
+    )
+    with hosts.joined(hosts.Cluster(), select_platform("auto"), 60 * settings.mesh.join_minutes):
+        devices = open_devices()
+        phases = [_tune(settings, stage, devices) for stage in stages(settings)]
+    return {"device": devices[0].device_kind, "devices": len(devices), "phases": phases}
+
+
+def _tune(config: Config, stage: Stage, devices: Sequence[Any]) -> dict[str, Any]:
+    """Starts from plain attention, and keeps each change that is right and faster."""
+    microbatches = layout_for(config, devices).microbatches[stage]
+    best = {"speed.attention": "plain", "speed.remat": config.speed.remat, "train.microbatches": microbatches}
+    reference = _measure(config, best, stage, devices)
+    if reference is None:  # One row at a time gives the same loss and gradient.
+        best["train.microbatches"] = stage.batch_size // layout_for(config, devices).row_shards
+        reference = _measure(config, best | {"speed.remat": True}, stage, devices)
+    if reference is None:
+        raise InputError(
+            "Even one row does not fit with plain attention. Lower data.seq_len, or raise mesh.fsdp."
+        )
+    variants = [reference | {"agrees": True}]
+    fastest = variants[0]
+    for change in _changes(config, microbatches, devices[0].platform):
+        if measured := _measure(config, fastest["settings"] | change, stage, devices):
+            same = (
+                math.isclose(measured[k], reference[k], rel_tol=_AGREEMENT) for k in ("loss", "gradient_norm")
+            )
+            variants.append(measured | {"agrees": all(same)})
+            fastest = max((v for v in variants if v["agrees"]), key=lambda v: v["tokens_per_second"])
+    return {
+        "seq_len": stage.seq_len,
+        "batch_size": stage.batch_size,
+        "variants": variants,
+        "best": fastest["settings"],
+    }
+
+
+def _changes(config: Config, microbatches: int, platform: str) -> Iterator[dict[str, Any]]:
+    if platform == "tpu":
+        for block in (128, 256, 512):
+            yield {
+                "speed.attention": "fused",
+                "speed.attention_block": block,
+                "train.microbatches": microbatches,
+            }
+    yield {"speed.remat": not config.speed.remat}
+    yield from ({"train.microbatches": n} for n in (microbatches // 2, 2 * microbatches) if n)
+
+
+def _measure(
+    config: Config, settings: dict[str, Any], stage: Stage, devices: Sequence[Any]
+) -> dict[str, Any] | None:
+    """None if these settings do not fit the batch or the memory."""
+    only_this_stage = {
+        "data.seq_len": stage.seq_len,
+        "train.batch_size": stage.batch_size,
+        "train.phases": [],
+    }
+    config = load_config(config, settings | only_this_stage)
+    log.info(
+        "Timing %d x %d with %s.",
+        stage.batch_size,
+        stage.seq_len,
+        " ".join(f"{k}={v}" for k, v in settings.items()),
+    )
+    try:
+        stepper = build_stepper(config, layout_for(config, devices), devices)
+        step = stepper.lower(stage.batch_size, stage.seq_len, settings["train.microbatches"]).compile()
+        first, seconds = _time_steps(stepper, step, _random_batch(stepper, stage))
+    except (InputError, jax.errors.JaxRuntimeError) as error:
+        if not isinstance(error, InputError) and "RESOURCE_EXHAUSTED" not in str(error):
+            raise
+        log.info("That does not fit.")
+        return None
+    peak, flops = peak_flops(devices[0]), stage.batch_size * stepper.task.flops_per_row(stage.seq_len)
+    return {
+        "settings": settings,
+        "tokens_per_second": stage.batch_size * stage.seq_len / seconds,
+        "mfu": peak and flops / seconds / (peak * len(devices)),
+        "loss": float(first["loss"]),
+        "gradient_norm": float(first["gradient_norm"]),
+    }
+
+
+def _time_steps(stepper: Stepper, step: Any, batch: Batch) -> tuple[dict[str, Any], float]:
+    """The first step's metrics, and the time of a later one: the leader's, so that all hosts choose alike."""
+    state = stepper.initial_state(stepper.task.blueprint.initialize(stepper.config.seed))
+    batch = place(batch, jax.tree.map(lambda _: stepper.batch_sharding, batch))
+    requests = place(np.zeros(stepper.mesh.size, np.int32), stepper.request_sharding)
+    state, first = jax.block_until_ready(step(state, batch, requests))
+    times, count = [], 1
+    for _ in range(3):
+        started = time.perf_counter()
+        for _ in range(count):
+            state, _ = step(state, batch, requests)
+        jax.block_until_ready(state)
+        times.append(hosts.exchange((time.perf_counter() - started) / count)[0])
+        count = math.ceil(_SECONDS / 2 / times[-1])
+    return jax.device_get(first), statistics.median(times)
+
+
+def _random_batch(stepper: Stepper, stage: Stage) -> Batch:
+    """Rows of two segments. A step's time does not depend on what they hold."""
+    rng, vocabulary = np.random.default_rng(0), stepper.config.model.vocab_size or 0
+    shapes = stepper.task.batch_shapes(stage.batch_size, stage.seq_len)
+    batch: Batch = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes)
+    segments, positions = np.divmod(np.arange(stage.seq_len), 2 * stage.seq_len // 3)
+    batch.tokens.segment_ids[:], batch.tokens.positions[:] = segments + 1, positions
+    for array, limit in (
+        (batch.tokens.ids, vocabulary),
+        (batch.masked.labels, vocabulary),
+        (batch.masked.places, stage.seq_len),
+    ):
+        array[:] = rng.integers(limit, size=array.shape)
+    batch.masked.weights[:] = batch.pairs.weights[:, 0] = 1
+    return batch

@@ -1,0 +1,121 @@
+"""Gives the loop what an open pretraining run needs: its state, batches, scores, logs and checkpoints."""
+
+import logging
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bert_jax import hosts
+from bert_jax.checkpoint import CheckpointWriter
+from bert_jax.config.layout import Layout
+from bert_jax.config.stages import Stage
+from bert_jax.data.batches import Batches
+from bert_jax.data.heldout import heldout_batch, unigram_log_probabilities, unigram_loss
+from bert_jax.devices import peak_flops
+from bert_jax.errors import InputError
+from bert_jax.metrics import MetricsLog
+from bert_jax.model.blueprint import Params
+from bert_jax.model.self_check import check_kernel
+from bert_jax.runs.assembly import build_stepper, layout_for
+from bert_jax.runs.opening import OpenRun
+from bert_jax.runs.warm_start import inherited_weights
+from bert_jax.training.loop import Loop
+from bert_jax.training.monitor import Monitor
+from bert_jax.training.profiler import Profiler
+from bert_jax.training.scoring import Scorer
+from bert_jax.training.step import State, Stepper, place
+
+log = logging.getLogger(__name__)
+
+
+def build_loop(run: OpenRun, devices: Sequence[Any]) -> Loop:
+    config, folder = run.config, run.folder
+    layout = layout_for(config, devices)
+    stepper = build_stepper(config, layout, devices)
+    for seq_len in {stage.seq_len for stage in layout.microbatches}:
+        check_kernel(config.model, seq_len, stepper.task.execution)
+    _introduce(run, stepper, layout, devices)
+    state, score = _starting_state(run, stepper), _scorer(run, stepper, layout)
+    metrics = MetricsLog(folder.path, run.step) if hosts.is_leader() else None
+    peak = peak_flops(devices[0])
+    monitor = Monitor(metrics, run.step, config.train.steps, peak and peak * len(devices))
+    checkpoints = CheckpointWriter(
+        folder.checkpoints, config.checkpoint.keep, run.inputs.tokenizer.fingerprint
+    )
+    inputs = run.inputs  # The closure must not keep `run`, and its copy of the weights, alive.
+
+    def source(stage: Stage, start: int, rows: NDArray[np.int64]) -> Iterator[Any]:
+        from bert_jax.data.pipeline import batch_stream
+
+        batches = Batches(
+            inputs.train_streams(), inputs.tokenizer, config.objective, stage, config.seed, inputs.weights
+        )
+        log.info(
+            "Steps %s to %s: %s rows of %s tokens in %d microbatch(es), %.3g passes over the text.",
+            *(f"{n:,}" for n in (stage.start + 1, stage.stop, stage.batch_size, stage.seq_len)),
+            layout.microbatches[stage],
+            (stage.stop - stage.start) / batches.steps_in_epoch,
+        )
+        return batch_stream(batches, start, rows)
+
+    profile_at = config.speed.profile_at if hosts.is_leader() else None
+    profiler = Profiler(profile_at, folder.path / "tensorboard") if profile_at else None
+    return Loop(stepper, layout, source, score, checkpoints, monitor, state, run.step, profiler)
+
+
+def _introduce(run: OpenRun, stepper: Stepper, layout: Layout, devices: Sequence[Any]) -> None:
+    streams = run.inputs.train_streams()
+    log.info(
+        "%s parameters, %s documents, %s tokens; %d x %s (%s). Writing to %s.",
+        *(
+            f"{n:,}"
+            for n in (
+                stepper.task.blueprint.size,
+                sum(s.documents for s in streams),
+                sum(s.tokens for s in streams),
+            )
+        ),
+        len(devices),
+        devices[0].device_kind,
+        layout,
+        run.folder.path,
+    )
+    if run.step == run.config.train.steps:
+        log.info("This run has finished already, at step %s. A larger --steps extends it.", f"{run.step:,}")
+    elif run.step:
+        log.info("Resuming from step %s.", f"{run.step:,}")
+
+
+def _starting_state(run: OpenRun, stepper: Stepper) -> State:
+    if run.checkpoint:
+        return place(run.checkpoint.groups, stepper.shardings)
+    blueprint = stepper.task.blueprint
+    given = inherited_weights(run.start, blueprint) if run.start else {}
+    if run.config.train.unigram_bias and "mlm.bias" not in given:
+        counts = run.inputs.token_counts()
+        unused_ids = math.prod(blueprint.weights["mlm.bias"].shape) - len(counts)
+        given["mlm.bias"] = unigram_log_probabilities(np.pad(counts, (0, unused_ids)))
+    return stepper.initial_state(blueprint.initialize(run.config.seed, given))
+
+
+def _scorer(
+    run: OpenRun, stepper: Stepper, layout: Layout
+) -> Callable[[Params, Callable[[], None]], dict[str, float]] | None:
+    config, streams = run.config, run.inputs.eval_streams()
+    if not streams:
+        log.warning("No text is held out, so this run is not scored. Give --eval-data, or more documents.")
+        return None
+    rows = heldout_batch(
+        streams, run.inputs.tokenizer, config.data.seq_len, config.objective.pairs, config.eval.max_tokens
+    )
+    if not rows.masked.weights.any():
+        raise InputError("The held-out text has only unknown tokens. Use a tokenizer that suits it.")
+    baseline = {"unigram_loss": unigram_loss(rows, run.inputs.token_counts())}
+    stage, microbatches = next(iter(layout.microbatches.items()))
+    scorer = Scorer(
+        stepper.task, stepper.mesh, rows, config.eval.batch_size or stage.batch_size // microbatches
+    )
+    return lambda params, after_batch: scorer(params, after_batch) | baseline
