@@ -35,7 +35,8 @@ from bert_jax.data.corpus import Corpus
 from bert_jax.data.pipeline import batch_stream
 imported = time.perf_counter()
 corpus = Corpus(sys.argv[1])
-batches = Batches([corpus.stream("train")], corpus.tokenizer, ObjectiveConfig(), Stage(0, 0, 10**10, 128, 256), 0)
+stage = Stage(0, 0, 10**10, 128, 256)
+batches = Batches([corpus.stream("train")], corpus.tokenizer, ObjectiveConfig(), stage, 0)
 stream = batch_stream(batches, int(sys.argv[2]), np.arange(256))
 next(stream), next(stream)
 now = time.perf_counter()

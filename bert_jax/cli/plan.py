@@ -52,7 +52,8 @@ def _describe(plan: dict[str, Any]) -> str:
         traffic = ", ".join(f"{kind} {_size(size)}" for kind, size in phase["collective_bytes"].items())
         lines += [
             f"phase {number}     {phase['steps']:,} steps of {phase['batch_size']:,} x {phase['seq_len']:,}, "
-            f"{phase['microbatches']} microbatch(es), {phase['attention']} attention, {_size(phase['hbm_bytes_per_device'])}",
+            f"{phase['microbatches']} microbatch(es), {phase['attention']} attention, "
+            f"{_size(phase['hbm_bytes_per_device'])}",
             f"            collectives in a step, for each device: {traffic or 'none'}"
             if phase["fits"]
             else "            too large",

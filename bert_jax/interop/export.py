@@ -13,7 +13,7 @@ from bert_jax.pretrained import Pretrained
 
 
 def export(model: Pretrained | PathLike, out: PathLike, *, step: int | None = None) -> Path:
-    """Writes safetensors, config, tokenizer and a model card into `out`, which is new or an earlier export."""
+    """Writes safetensors, config, tokenizer and a model card into `out`: new, or an earlier export."""
     folder = as_path(out)
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())) and not _is_export(folder):
         raise InputError(f"{folder} holds other files, which an export could overwrite. Choose a new --out.")

@@ -80,5 +80,6 @@ def _check_empty(folder: RunFolder) -> None:
     )
     if taken := [path.name for path in ours if path.exists()]:
         raise InputError(
-            f"{folder.path} is not a run folder, and its `{taken[0]}` would be overwritten. Choose another --out."
+            f"{folder.path} is not a run folder, and its `{taken[0]}` would be overwritten. "
+            "Choose another --out."
         )

@@ -20,7 +20,7 @@ from bert_jax.tokenization import load_tokenizer
 def inspect(
     path: PathLike, *, data: PathLike | Sequence[PathLike] = (), overrides: Overrides = ()
 ) -> dict[str, Any]:
-    """With `data`, also how well the tokenizer in `path` suits that text. `overrides` shape a corpus's rows."""
+    """With `data`, also how the tokenizer in `path` suits that text. `overrides` shape a corpus's rows."""
     config, found = load_config("bert-base", overrides), locate(path)
     if found.is_dir() and is_corpus(found):
         facts = {"kind": "corpus"} | survey(Corpus(found), config)

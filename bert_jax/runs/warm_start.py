@@ -24,8 +24,8 @@ def with_architecture(config: Config, model: ModelConfig, pairs: str, overrides:
             )
     if config.longest_row > model.max_positions:
         raise InputError(
-            f"Rows of {config.longest_row} tokens are longer than the {model.max_positions} that {config.init} "
-            "takes. Lower data.seq_len, or the seq_len in train.phases."
+            f"Rows of {config.longest_row} tokens are longer than the {model.max_positions} that "
+            f"{config.init} takes. Lower data.seq_len, or the seq_len in train.phases."
         )
     settings = {"model": fields}
     if "pairs" not in config.objective.model_fields_set:

@@ -13,7 +13,7 @@ _WRAPPERS = ("inner_state", "inner_states")
 
 
 class Optimizer:
-    """Gives each update for a learning rate of 1. The step scales it, so a skipped step shifts no schedule."""
+    """Gives updates for a learning rate of 1. The step scales them, so a skip shifts no schedule."""
 
     def __init__(self, config: TrainConfig, weights: dict[str, Weight]) -> None:
         self._transform = _transform(config, weights)

@@ -1,1 +1,1 @@
-"""Attention for TPUs in Pallas. It gives what `attention.attend` gives, with no [seq, seq] array in memory."""
+"""Attention for TPUs in Pallas: what `attention.attend` gives, with no [seq, seq] array in memory."""

@@ -99,7 +99,7 @@ class Tiling:
         return block * self.block + jax.lax.broadcasted_iota(jnp.int32, shape, axis)
 
     def specs(self, *, outer: bool) -> tuple[pl.BlockSpec, pl.BlockSpec, pl.BlockSpec, pl.BlockSpec]:
-        """For the grid's outer block or its partner: vectors, a number for each head, segments across and down."""
+        """For the outer block or its partner: vectors, a number for each head, segments across and down."""
 
         def at(block: Any, turn: Any) -> Any:
             return block if outer else self.partner(block, turn)
