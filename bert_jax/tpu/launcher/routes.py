@@ -220,7 +220,7 @@ class ExistingVm(Route):
         track = ["alpha"] if "--tunnel-through-iap" in workers else []
         return [
             [*track, *self._GROUP, "scp", START_SCRIPT, f"{self.name}:{script}", *workers],
-            [*track, *self._GROUP, "ssh", self.name, *workers, f"--command=bash {script}"],
+            [*track, *self._GROUP, "ssh", self.name, *workers, f"--command=bash {script} && rm {script}"],
         ]
 
     def state_command(self) -> Command:

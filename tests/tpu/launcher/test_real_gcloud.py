@@ -111,6 +111,7 @@ def test_an_existing_vm_gets_names_as_typed_and_is_kept(tmp_path, monkeypatch, c
         assert "mine is yours, so it was not deleted" in capsys.readouterr().err
         for home in workers.homes:
             assert f"--out={OUT}" in (home / "words").read_text().splitlines()
+            assert {path.name for path in home.iterdir()} == {".cache", "words"}
         assert not list(tmp_path.rglob("oops"))
         assert not cloud.deleted
         wait_until(lambda: not workers.running())

@@ -101,8 +101,7 @@ def test_training_survives_two_preemptions_and_leaves_nothing(
 ):
     def worker_environment(index):
         flags = f"--platform=cpu --coordinator=127.0.0.1:8476 --num-processes=2 --process-id={index}"
-        # A new VM has no compilation cache, least of all the one that these tests share.
-        return install_settings | {"BERT_JAX_REHEARSAL_FLAGS": flags, "JAX_ENABLE_COMPILATION_CACHE": "false"}
+        return install_settings | {"BERT_JAX_REHEARSAL_FLAGS": flags}
 
     def wait_at_the_gate():
         wait_until(lambda: gcs.held or launcher.done())

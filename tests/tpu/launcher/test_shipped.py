@@ -28,7 +28,7 @@ ROOT = Path(__file__).parents[3]
 
 def test_the_pins_satisfy_the_project():
     lines = (ROOT / "launch/requirements.txt").read_text().splitlines()
-    pins = dict(line.split("==") for line in lines if not line.startswith("#"))
+    pins = dict(line.split("==") for line in lines)
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     worker = {"sys_platform": "linux", "platform_machine": "x86_64", "python_version": "3.12"}
     for need in map(Requirement, project["dependencies"]):
