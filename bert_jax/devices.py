@@ -63,7 +63,10 @@ def open_devices(wanted: str = "auto") -> list[Any]:
         raise InputError(
             f"--platform {wanted} was given, but JAX has {devices[0].platform}. {_ADVICE[wanted]}"
         )
-    if jax.config.values["jax_compilation_cache_dir"] is None:
+    if devices[0].platform == "cpu" and jax.process_count() > 1:
+        # With JAX 0.12, CPU processes that load their program from the cache deadlock in its collectives.
+        jax.config.update("jax_enable_compilation_cache", False)
+    elif jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(cache_dir("compiled")))
         jax.config.update("jax_compilation_cache_max_size", _CACHE_BYTES)
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)

@@ -1,7 +1,9 @@
 """The processes of one run: how they join, exchange small facts, and all end when one fails."""
 
+import ctypes
 import json
 import os
+import signal
 import sys
 import threading
 import time
@@ -21,6 +23,7 @@ from bert_jax.files import is_transient
 T = TypeVar("T")
 
 _FAILURE = "bert_jax/failure"
+_LOST = "Contact with another host or with the bucket was lost. Run the same command again to resume."
 _POLL_SECONDS = 0.5
 _HEARTBEAT_SECONDS = 30
 _exchanges = count()
@@ -93,12 +96,13 @@ def abort(error: BaseException) -> NoReturn:
     """Ends this process at once, from any thread, and tells the others why."""
     if isinstance(error, KeyboardInterrupt):
         error = ResumableError("Interrupted. Run the same command to go on.")
+    elif _is_lost_connection(error):
+        error = ResumableError(f"{_LOST} ({str(error).strip().partition(chr(10))[0][:200]})")
     if isinstance(error, BertJaxError):
         code, reason = error.exit_code, str(error)
     else:
         traceback.print_exception(error)
-        reason = f"{type(error).__name__}: {error}".partition("\n")[0]
-        code = ResumableError.exit_code if _is_lost_connection(error) else 1
+        code, reason = 1, f"{type(error).__name__}: {error}".partition("\n")[0]
     print(f"error: {reason}", file=sys.stderr, flush=True)
     if jax.distributed.is_initialized():
         told = {"host": distributed.global_state.process_id, "code": code, "reason": reason}
@@ -131,6 +135,7 @@ def _join(cluster: Cluster, seconds: float) -> None:
     deadline = threading.Timer(seconds, give_up)  # JAX's own deadline aborts with no word of the cause.
     deadline.daemon = True
     deadline.start()
+    ctypes.CDLL(None).signal(signal.SIGABRT, _on_abort)
     on_loopback = (cluster.coordinator or "").startswith(("127.", "localhost:"))
     try:
         jax.distributed.initialize(
@@ -152,6 +157,13 @@ def _join(cluster: Cluster, seconds: float) -> None:
         ) from error
     finally:
         deadline.cancel()
+
+
+@ctypes.CFUNCTYPE(None, ctypes.c_int)
+def _on_abort(_signal: int) -> None:
+    """JAX aborts when a peer's heartbeat stops. A handler set through `signal` would never get to run."""
+    os.write(2, f"error: JAX ended this process, as it does when a host dies. {_LOST}\n".encode())
+    os._exit(ResumableError.exit_code)
 
 
 def _watch_peers(finished: threading.Event) -> None:
@@ -177,4 +189,5 @@ def _linger() -> None:
 
 
 def _is_lost_connection(error: BaseException) -> bool:
-    return is_transient(error) or any(word in str(error) for word in ("Gloo", "CoordinationService"))
+    lost = is_transient(error) or any(word in str(error) for word in ("Gloo", "CoordinationService"))
+    return lost and not isinstance(error, BertJaxError)

@@ -19,6 +19,10 @@ from bert_jax.files import Path, explain_write_errors, is_remote, write_json
 from bert_jax.hosts import exchange, is_leader
 
 log = logging.getLogger(__name__)
+# Orbax logs each failure with its traceback, and then raises it to us, who explain it once.
+logging.getLogger("absl").addFilter(
+    lambda record: record.levelno < logging.ERROR or "orbax" not in record.pathname
+)
 
 
 class _Handler(ocp.PyTreeCheckpointHandler):

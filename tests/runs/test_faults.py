@@ -107,6 +107,7 @@ class TestSeveralHosts:
         exported = bert_jax.load_model(bert_jax.export(tmp_path / "four", tmp_path / "export"))
         assert_close(exported.params, saved_weights(tmp_path / "one"), 1e-4)
 
+    @pytest.mark.newest_jax
     @pytest.mark.parametrize("victim", [0, 1])
     def test_sigterm_to_one_makes_all_save_the_same_step(self, story_corpus, tmp_path, victim):
         hosts = start_hosts([pretrain_command(story_corpus.path, tmp_path, ENDLESS)] * 2)

@@ -119,6 +119,7 @@ def test_only_gradients_cross_between_slices():
     assert 0 < program.collective_bytes()["between-slices"] <= 4 * stepper.task.blueprint.size
 
 
+@pytest.mark.newest_jax
 @offline
 def test_long_rows_compile_with_local_windows_scan_and_remat():
     settings = {"model.num_layers": 5, "model.global_every": 2, "data.seq_len": 8192, "train.batch_size": 4}
