@@ -1,12 +1,14 @@
-"""Encodes each distinct word once. Most words repeat, and a lookup costs a tenth of what encoding does."""
+"""Encodes each distinct word once. Most words repeat, and looking one up is cheaper than encoding it."""
 
+from array import array
 from collections.abc import Callable, Sequence
-from itertools import chain
+from itertools import accumulate, pairwise
+from typing import cast
 
 from bert_jax.tokenization import patterns
 from bert_jax.tokenization.spec import Spec, steps
 
-MAX_CHARACTERS = 2_000_000  # Some 250,000 words, in 50 MB.
+MAX_CHARACTERS = 2_000_000  # Some 250,000 words.
 
 _SPLIT_AT_SPACES = {"BertPreTokenizer", "WhitespaceSplit", "Whitespace"}
 _WITHIN_WORDS = {"BertNormalizer", "Lowercase", "StripAccents", "NFC", "NFD", "NFKC", "NFKD"}
@@ -28,14 +30,21 @@ def words_are_independent(spec: Spec) -> bool:
 class WordCache:
     def __init__(self, encode_batch: Callable[[Sequence[str]], list[list[int]]]) -> None:
         self._encode_batch = encode_batch
-        self._ids: dict[str, tuple[int, ...]] = {}
+        self._ids: dict[str, bytes] = {}  # Packed ids: one object to fetch for a word, not one for each id.
         self._characters = 0
 
     def __call__(self, texts: Sequence[str]) -> list[list[int]]:
         if self._characters > MAX_CHARACTERS:
             self._ids, self._characters = {}, 0  # A new dict: another thread may be reading the old one.
-        ids, split = self._ids, [text.split(" ") for text in texts]
-        missing = list(set(chain.from_iterable(split)).difference(ids))
-        ids.update(zip(missing, map(tuple, self._encode_batch(missing)), strict=True))
+        known, words = self._ids, " ".join(texts).split(" ")
+        found = list(map(known.get, words))
+        gaps = [place for place, ids in enumerate(found) if ids is None]
+        missing = list({words[place] for place in gaps})
+        for word, ids in zip(missing, self._encode_batch(missing), strict=True):
+            known[word] = array("I", ids).tobytes()
         self._characters += sum(map(len, missing))
-        return [list(chain.from_iterable(map(ids.__getitem__, words))) for words in split]
+        for place in gaps:
+            found[place] = known[words[place]]
+        whole = cast(list[bytes], found)
+        bounds = accumulate((text.count(" ") + 1 for text in texts), initial=0)
+        return [array("I", b"".join(whole[start:stop])).tolist() for start, stop in pairwise(bounds)]
