@@ -10,7 +10,7 @@ text:
 data:
   seq_len: 64
 train:
-  steps: 800
+  steps: 700
   batch_size: 32
   log_every: 20
 eval:

@@ -1,4 +1,4 @@
-# The modern block at 2 layers of width 128, with the recipe that learns most from 12 million tokens.
+# The modern block at 2 layers of width 128, with a recipe for 12 million tokens on a CPU.
 extends: modern-base
 model:
   hidden_size: 128

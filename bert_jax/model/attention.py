@@ -59,7 +59,7 @@ def attend(
     if reach is not None:
         places = jnp.arange(segment_ids.shape[1])
         visible &= abs(places[:, None] - places[None, :]) <= reach
-    scores = execution.einsum("bqhd,bkhd->bhqk", query * query.shape[-1] ** -0.5, key, jnp.float32)
+    scores = execution.einsum("bqhd,bkhd->bhqk", query * query.shape[-1] ** -0.5, key, wide=True)
     weights = jax.nn.softmax(jnp.where(visible, scores, -1e30))
     return execution.einsum("bhqk,bkhd->bqhd", dropout(weights, dropout_rate, noise), value)
 

@@ -34,4 +34,5 @@ def dropout(x: jax.Array, rate: float, noise: Noise) -> jax.Array:
         return x
     places = jnp.arange(math.prod(x.shape[1:]), dtype=jnp.uint32).reshape(x.shape[1:])
     draws = fold(noise.keys.reshape(-1, *[1] * places.ndim), places)
-    return jnp.where(draws >= threshold(rate), x * (1 / (1 - rate)), 0)
+    scaled = x.astype(jnp.float32) * (1 / (1 - rate))  # In bfloat16, the factor itself would be rounded.
+    return jnp.where(draws >= threshold(rate), scaled, 0).astype(x.dtype)

@@ -1,6 +1,7 @@
 """How the model is computed, as opposed to what it computes."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 import jax
@@ -47,9 +48,18 @@ class Execution:
         """Unless told otherwise, accelerators round the inputs of a float32 matmul."""
         return jax.lax.Precision.HIGHEST if self.dtype == jnp.float32 else None
 
-    def einsum(self, equation: str, left: jax.Array, right: jax.Array, result: Any = None) -> jax.Array:
+    def einsum(self, equation: str, left: jax.Array, right: jax.Array, *, wide: bool = False) -> jax.Array:
+        """A `wide` result is float32. The matmuls of its gradient are still in `dtype`."""
+        multiply = partial(jnp.einsum, equation, precision=self.precision)
         operands = left.astype(self.dtype), right.astype(self.dtype)
-        return jnp.einsum(equation, *operands, precision=self.precision, preferred_element_type=result)
+        if not wide:
+            return multiply(*operands)
+        widened = jax.custom_jvp(lambda a, b: multiply(a, b, preferred_element_type=jnp.float32))
+        widened.defjvps(
+            lambda da, _, a, b: multiply(da, b).astype(jnp.float32),
+            lambda db, _, a, b: multiply(a, db).astype(jnp.float32),
+        )
+        return widened(*operands)
 
     def constrain(self, array: jax.Array, *axes: str | None) -> jax.Array:
         return constrain(array, self.mesh, *axes)

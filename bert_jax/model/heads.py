@@ -47,7 +47,7 @@ class PretrainingModel(nnx.Module):
 
     def token_logits(self, hidden: Hidden, places: Places) -> Float[Array, "batch slots vocab"]:
         table, bias = self.vocabulary
-        logits = self.execution.einsum("bse,ve->bsv", self.token_features(hidden, places), table, jnp.float32)
+        logits = self.execution.einsum("bse,ve->bsv", self.token_features(hidden, places), table, wide=True)
         return self.execution.constrain(logits + bias, "rows", None, None)
 
     def pair_logits(self, hidden: Hidden, places: Places) -> Float[Array, "batch slots 2"]:

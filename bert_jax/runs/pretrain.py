@@ -1,6 +1,7 @@
 """`pretrain`: from text to a run folder with checkpoints."""
 
 import logging
+import math
 import pathlib
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -110,4 +111,10 @@ def _conclude(ending: Ending, loop: Loop, folder: RunFolder) -> RunResult:
             "with --init to keep those weights."
         )
     lines = read_metrics(folder.path)
-    return RunResult(str(folder.path), loop.step, lines[-1] if lines else {})
+    last = lines[-1] if lines else {}
+    if last.get("eval_mlm_loss", 0) >= last.get("eval_unigram_loss", math.inf):
+        log.warning(
+            "This model predicts held-out text no better than word frequencies do. "
+            "Train for longer, or try another train.learning_rate."
+        )
+    return RunResult(str(folder.path), loop.step, last)

@@ -42,7 +42,7 @@ def _log_total(execution: Execution, features: jax.Array, table: jax.Array, bias
 def _log_total_forward(
     execution: Execution, features: jax.Array, table: jax.Array, bias: jax.Array
 ) -> tuple[jax.Array, tuple[jax.Array, ...]]:
-    products = execution.constrain(execution.einsum("ne,ve->nv", features, table, jnp.float32), "rows", None)
+    products = execution.constrain(execution.einsum("ne,ve->nv", features, table, wide=True), "rows", None)
     ceiling = products.max(-1) + bias.max()
     odds = jnp.exp(products + bias - ceiling[:, None])
     totals = odds.sum(-1)
@@ -55,10 +55,10 @@ def _log_total_backward(
     """The softmax is `odds / totals`; the division is done on the small side of each matmul."""
     features, table, odds, totals = saved
     scale = (pull / totals)[:, None]
-    d_features = execution.einsum("nv,ve->ne", odds, table, jnp.float32) * scale
+    d_features = execution.einsum("nv,ve->ne", odds, table, wide=True) * scale
     scaled = jnp.concatenate([features * scale, scale], axis=1)
     # Without the barrier, XLA would rather transpose `odds` than this far smaller result.
-    both = jax.lax.optimization_barrier(execution.einsum("en,nv->ev", scaled.T, odds, jnp.float32))
+    both = jax.lax.optimization_barrier(execution.einsum("en,nv->ev", scaled.T, odds, wide=True))
     return d_features.astype(features.dtype), both[:-1].T, both[-1]
 
 

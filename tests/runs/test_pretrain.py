@@ -85,9 +85,10 @@ def test_a_run_resumes_on_another_mesh_with_other_speed_settings(finished, inter
     assert losses(interrupted) == pytest.approx(losses(finished), abs=1e-5)
 
 
-def test_a_finished_run_is_left_alone_and_more_steps_extend_it(finished, stories, tmp_path):
+def test_a_finished_run_is_left_alone_and_more_steps_extend_it(finished, stories, tmp_path, caplog):
     out = shutil.copytree(finished, tmp_path / "run")
     assert pretrain(stories, out).metrics == read_metrics(as_path(finished))[-1]
+    assert "no better than word frequencies" in caplog.text
     with pytest.raises(InputError, match="at step 12, past"):
         pretrain(stories, out, steps=10)
     assert pretrain(stories, out, steps=14).metrics["learning_rate"] > 0

@@ -72,12 +72,13 @@ def test_data_parallel_on_every_generation(tpu):
 
 @offline
 def test_plain_attention_would_be_noticed():
-    program = compiled_for("v5e-4", {"speed.attention": "plain"})[2]
+    program = compiled_for("v5e-4", {"speed.attention": "plain", "train.batch_size": 4})[2]
     assert_matmuls_are_bfloat16(program)
     assert holds_scores(program)
     assert not kernels(program)
 
 
+@pytest.mark.newest_jax
 @offline
 def test_fsdp_keeps_no_whole_weight_between_steps():
     stepper, compiled, program = compiled_for("v5e-4", {"mesh.fsdp": 4})
@@ -119,7 +120,6 @@ def test_only_gradients_cross_between_slices():
     assert 0 < program.collective_bytes()["between-slices"] <= 4 * stepper.task.blueprint.size
 
 
-@pytest.mark.newest_jax
 @offline
 def test_long_rows_compile_with_local_windows_scan_and_remat():
     settings = {"model.num_layers": 5, "model.global_every": 2, "data.seq_len": 8192, "train.batch_size": 4}
@@ -162,7 +162,7 @@ def test_a_plan_that_does_not_fit_names_a_setting_that_does():
     facts = plan(
         "bert-base",
         "v5e-4",
-        overrides=SHALLOW | {"model.vocab_size": 250_000, "train.batch_size": 2048, "train.microbatches": 1},
+        overrides=SHALLOW | {"data.seq_len": 128, "train.batch_size": 2**17, "train.microbatches": 1},
     )
     assert not facts["fits"]
     assert facts["hbm_bytes_per_device"] > facts["hbm_limit_bytes"]
