@@ -53,7 +53,7 @@ def report_speed(corpus: Corpus, seq_len: int, **objective: str) -> None:
     """From a cold start to the last batch, so that nothing prefetched is counted for free."""
     from bert_jax.data.pipeline import batch_stream
 
-    batches = batches_of(corpus, seq_len, 70_000_000 // (BATCH_SIZE * seq_len), **objective)
+    batches = batches_of(corpus, seq_len, 130_000_000 // (BATCH_SIZE * seq_len), **objective)
     started, tokens = time.perf_counter(), 0
     for batch in batch_stream(batches, 0, np.arange(BATCH_SIZE)):
         tokens += np.count_nonzero(batch.tokens.segment_ids)
@@ -68,15 +68,15 @@ def report_speed(corpus: Corpus, seq_len: int, **objective: str) -> None:
 
 
 def report_shares(corpus: Corpus, hosts: int = 8) -> None:
-    """Over two epochs' steps, against an eighth of twice the store."""
+    """In one epoch, with what is read ahead for the next."""
     total, read = sum(shard.path.stat().length for shard in corpus.stream("train").shards), []
     for rows in np.split(np.arange(BATCH_SIZE), hosts):
         with mock.patch.object(store, "read_range", wraps=store.read_range) as reads:
             batches = batches_of(corpus, 512)
-            for step in range(round(2 * batches.steps_in_epoch)):
+            for step in range(round(batches.steps_in_epoch)):
                 batches.at(step, rows)
             read.append(sum(call.args[2] - call.args[1] for call in reads.call_args_list))
-    print(f"each of {hosts} hosts reads at most {max(read) / (2 * total / hosts):.2f} times its share")
+    print(f"each of {hosts} hosts reads at most {max(read) / (total / hosts):.2f} times its share")
 
 
 def enlarge(corpus: Corpus, tokens: int) -> Corpus:
@@ -102,17 +102,16 @@ def main() -> None:
         corpus = bert_jax.prepare(arguments.text, Path(scratch), tokenizer="google-bert/bert-base-uncased")
         report_shares(corpus)
         large = enlarge(corpus, arguments.store_tokens)
-        print(f"On a store of {large.tokens:,} tokens, pinned to one core:")
-        os.sched_setaffinity(
-            0, {min(os.sched_getaffinity(0))}
-        )  # Threads and processes made later inherit it.
+        print(f"On a store of {large.tokens:,} tokens:")
         for step in (0, 10**9, 0, 10**9):
             timing = subprocess.check_output(
                 [sys.executable, "-c", FIRST_BATCH, scratch, str(step)], text=True
             )
             print(f"first two batches at step {step:,}: {timing.strip()}")
+        print("Pinned to one core:")
+        os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})  # Threads made later inherit it.
         for seq_len in (128, 512):
-            for pairs, masking in (("nsp", "token"), ("none", "token"), ("nsp", "word"), ("sop", "span")):
+            for pairs, masking in (("nsp", "token"), ("nsp", "word")):
                 report_speed(large, seq_len, pairs=pairs, masking=masking)
 
 

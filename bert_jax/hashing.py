@@ -11,9 +11,12 @@ STRIDE = np.uint32(0x9E3779B9)  # 2^32 over the golden ratio: spreads neighbouri
 
 def mix(bits: Bits) -> Bits:
     """A bijection in which each input bit flips about half of the output (MurmurHash3's constants)."""
-    bits = (bits ^ (bits >> 16)) * np.uint32(0x85EBCA6B)
-    bits = (bits ^ (bits >> 13)) * np.uint32(0xC2B2AE35)
-    return bits ^ (bits >> 16)
+    bits = bits ^ (bits >> 16)  # A copy, on which NumPy does the rest in place.
+    bits *= np.uint32(0x85EBCA6B)
+    bits ^= bits >> 13
+    bits *= np.uint32(0xC2B2AE35)
+    bits ^= bits >> 16
+    return bits
 
 
 def fold(key: Bits, counter: Bits) -> Bits:

@@ -14,6 +14,7 @@ os.environ.update(
     HF_HUB_DISABLE_TELEMETRY="1",
     HF_HUB_DISABLE_PROGRESS_BARS="1",
     JAX_COMPILATION_CACHE_DIR=os.path.join(tempfile.gettempdir(), "bert-jax-test-cache"),
+    XLA_FLAGS="--xla_backend_optimization_level=0",  # Compiling these models takes longer than running.
     JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS="0.2",
 )
 

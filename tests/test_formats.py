@@ -42,6 +42,8 @@ def store(folder):
         bert_jax.export("run", "export")
         expected["guesses"] = bert_jax.fill_mask("export", TEXT)[0]
         Path("expected.json").write_text(json.dumps(expected, indent=2) + "\n")
+        for path in (Path("corpus/corpus.json"), Path("run/checkpoints/2/commit_success.txt")):
+            path.write_text(path.read_text().replace(f"{scratch}/", ""))
         shutil.copytree(".", folder, ignore=shutil.ignore_patterns(".lock"))
 
 

@@ -12,13 +12,13 @@ from bert_jax.config.stages import Stage
 from bert_jax.data.lanes import Lanes
 from bert_jax.data.masking import Masker
 from bert_jax.data.mixture import Mixture
-from bert_jax.data.rows import concatenate
+from bert_jax.data.rows import Rows
 from bert_jax.data.shuffle import key_of
 from bert_jax.data.store import TokenStream
 from bert_jax.hashing import fold
 from bert_jax.tokenization import Tokenizer
 
-_READER_THREADS = 8
+_READER_THREADS = 16
 
 
 class Batches:
@@ -68,7 +68,7 @@ class Batches:
                     lanes.start_reading(lane, start)
                     reads.append((lanes, lane, start, start + count))
             filled.append(np.flatnonzero(needed))
-        packed = concatenate([lanes.rows(*where) for lanes, *where in reads])
+        packed = Rows.concatenate([lanes.rows(*where) for lanes, *where in reads])
         places = np.concatenate(filled)
         if not np.array_equal(places, rows):
             order = np.argsort(places)

@@ -7,7 +7,7 @@ import numpy as np
 from bert_jax.batch import Batch, Targets, Tokens
 from bert_jax.config import ObjectiveConfig
 from bert_jax.data.masking import Masker
-from bert_jax.data.rows import Rows, concatenate, pack
+from bert_jax.data.rows import Rows, pack
 from bert_jax.data.shuffle import key_of
 from bert_jax.data.store import TokenStream
 from bert_jax.data.strands import Text, read_text
@@ -30,15 +30,15 @@ def heldout_batch(
     texts = [_sample(stream, max_tokens // len(streams)) for stream in streams]
 
     def rows_for(objective: ObjectiveConfig) -> Rows:
-        return concatenate([pack(text, seq_len, objective, tokenizer, seed) for text in texts])
+        return Rows.concatenate([pack(text, seq_len, objective, tokenizer, seed) for text in texts])
 
     rows = rows_for(SCORING)
-    batch = Masker(SCORING, tokenizer)(rows, fold(key_of(seed), np.arange(len(rows.ids), dtype=np.uint32)))
+    batch = Masker(SCORING, tokenizer)(rows, fold(key_of(seed), np.arange(len(rows), dtype=np.uint32)))
     if pairs == "none":
         return batch
     rows = rows_for(SCORING.model_copy(update={"pairs": pairs}))
     rows = rows.select(rows.pairs().weights.any(axis=1))
-    nothing = [np.zeros((len(rows.ids), part.shape[1]), part.dtype) for part in batch.masked]
+    nothing = [np.zeros((len(rows), part.shape[1]), part.dtype) for part in batch.masked]
 
     def joined(first: Sequence[np.ndarray], second: Sequence[np.ndarray]) -> list[np.ndarray]:
         return [np.concatenate(both) for both in zip(first, second, strict=True)]

@@ -11,7 +11,7 @@ import numpy as np
 
 from bert_jax.config import ObjectiveConfig
 from bert_jax.data.packing import specials_per_segment, tokens_per_row
-from bert_jax.data.rows import Rows, concatenate, pack
+from bert_jax.data.rows import Rows, pack
 from bert_jax.data.shuffle import key_of, shuffled
 from bert_jax.data.store import TokenStream
 from bert_jax.data.strands import Text, read_text
@@ -21,7 +21,8 @@ from bert_jax.tokenization import Tokenizer
 # These decide which rows a step gets: changing one changes the batches of runs that are under way.
 _MOST_LANES = 64
 _BLOCKS_IN_WINDOW = 16
-_SMALLEST_WINDOW = 2**17  # In stored ids. A corpus that is too small for this has fewer lanes.
+_FEWEST_WINDOWS = 4  # For each lane in an epoch, so that reading one ahead adds little.
+_SMALLEST_WINDOW = 2**16  # In stored ids. A corpus that is too small for these two has fewer lanes.
 _LARGEST_WINDOW = 2**19
 _SPARE_ROWS = 1.005  # Windows differ a little in the room they need; text that does not fit is not seen.
 
@@ -39,9 +40,10 @@ class Lanes:
     ) -> None:
         self._stream, self._tokenizer, self._objective = stream, tokenizer, objective
         self._seq_len, self._seed, self._reader = seq_len, seed, reader
-        most = min(max(stream.size // _SMALLEST_WINDOW, 1), _MOST_LANES)
+        most = min(max(stream.size // (_FEWEST_WINDOWS * _SMALLEST_WINDOW), 1), _MOST_LANES)
         self.count = max(n for n in range(1, most + 1) if batch_size % n == 0)
-        self._windows_in_lane = math.ceil(stream.size / (self.count * _LARGEST_WINDOW))
+        fewest = min(stream.size // (self.count * _SMALLEST_WINDOW), _FEWEST_WINDOWS)
+        self._windows_in_lane = max(math.ceil(stream.size / (self.count * _LARGEST_WINDOW)), fewest)
         windows = self.count * self._windows_in_lane
         self._blocks_in_window = min(max(stream.size // (windows * 8 * seq_len), 1), _BLOCKS_IN_WINDOW)
         self._blocks = windows * self._blocks_in_window
@@ -66,7 +68,7 @@ class Lanes:
             parts.append(self._window(lane, window).select(slice(offset, offset + count)))
             start += count
         self.start_reading(lane, stop + self._rows_in_window // 4)
-        return concatenate(parts)
+        return parts[0] if len(parts) == 1 else Rows.concatenate(parts)
 
     def _window(self, lane: int, window: int) -> Rows:
         if self._current.get(lane, (None,))[0] != window:

@@ -9,7 +9,6 @@ from bert_jax.data.rows import Rows
 from bert_jax.hashing import fold, threshold
 from bert_jax.tokenization import Tokenizer
 
-_NEVER = np.uint32(2**32 - 1)
 _ORDER, _ROUNDING, _ACTION, _REPLACEMENT, _SPAN = (np.array([n], np.uint32) for n in range(5))
 
 
@@ -34,12 +33,7 @@ class Masker:
         wanted = np.clip(wanted, np.minimum(available, 1), slots)
 
         if self._objective.masking == "token":
-            columns = np.arange(seq_len, dtype=np.uint32)
-            # The column sits in the low bits, so one plain sort gives the columns in random order.
-            ranks = fold(fold(keys, _ORDER), columns) & np.uint32(0xFFFE0000) | columns
-            ranks[~maskable] = _NEVER
-            ranks.sort(axis=1)
-            places, used = (ranks[:, :slots] & 0xFFFF).astype(np.int32), np.arange(slots) < wanted
+            places, used = _in_random_order(maskable, keys, slots), np.arange(slots) < wanted
         else:
             places, used = self._choose_whole(tokens.ids, maskable, wanted, keys, slots)
         places *= used
@@ -60,7 +54,6 @@ class Masker:
     ) -> tuple[NDArray, NDArray]:
         """Takes words or spans in random order, passing over any that would go past `wanted` tokens."""
         count, seq_len = ids.shape
-        columns = np.arange(seq_len, dtype=np.uint32)
         begins = self._starts_word.take(ids)
         if self._objective.masking == "span":
             begins &= self._span_begins(np.cumsum(begins, axis=1), keys)
@@ -72,11 +65,7 @@ class Masker:
         lengths[firsts] = np.diff(firsts, append=count * seq_len)
         lengths *= maskable.reshape(-1)
 
-        ranks = fold(fold(keys, _ORDER), columns) & np.uint32(0xFFFE0000) | columns
-        ranks[~(begins & maskable)] |= np.uint32(0xFFFF0000)
-        ranks.sort(axis=1)
-        row_starts = np.arange(count)[:, None] * seq_len
-        order = (ranks[:, : 2 * slots + 8] & 0xFFFF) + row_starts
+        order = _in_random_order(begins & maskable, keys, 2 * slots + 8) + np.arange(count)[:, None] * seq_len
         sizes, taken, left = lengths.take(order), np.zeros(order.shape, bool), wanted
         while (fits := ~taken & (sizes > 0) & (sizes <= left)).any():
             taken |= fits & (np.cumsum(sizes * fits, axis=1) <= left)
@@ -100,3 +89,15 @@ class Masker:
         opens = np.zeros(count * (seq_len + 2), bool)
         opens[np.minimum(np.cumsum(lengths, axis=1), seq_len + 1) + row_starts] = True
         return opens.take(word_numbers + row_starts)
+
+
+def _in_random_order(eligible: NDArray[np.bool_], keys: NDArray[np.uint32], most: int) -> NDArray[np.int32]:
+    """The first columns of each row, once the eligible ones are shuffled to the front."""
+    columns = np.arange(eligible.shape[1], dtype=np.uint32)
+    # With the column in the low bits of its random rank, a plain sort does the work of a slower argsort.
+    ranks = fold(fold(keys, _ORDER), columns)
+    ranks &= np.uint32(0x7FFF0000)
+    ranks |= columns
+    np.bitwise_or(ranks, np.uint32(2**31), out=ranks, where=~eligible)
+    ranks.sort(axis=1)
+    return (ranks[:, :most] & 0xFFFF).astype(np.int32)

@@ -79,11 +79,12 @@ class Packer:
     def _next_sentence(self, room: int) -> Segment:
         """Half of the time, B is taken from a parked strand, and the true B is parked in its place."""
         start, stop, document = self._waiting[-1]
-        first = bisect_right(self._starts, start)
-        last = bisect_left(self._starts, min(stop, start + room - 3), first)
+        starts, limit = self._starts, start + room - 3
+        first = bisect_right(starts, start)
+        last = bisect_left(starts, stop if stop < limit else limit, first)
         if first == last:
             return self._single(room, self._waiting)
-        split = self._starts[first + int(self._random() * (last - first))]
+        split = starts[first + int(self._random() * (last - first))]
         for other, parked in enumerate(self._parked):  # noqa: B007
             if parked[2] != document:
                 break

@@ -1,8 +1,10 @@
 """The tf.data pipeline, which makes batches ahead of the loop. The only module that imports TensorFlow."""
 
+import atexit
+import collections
 import os
+import threading
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,32 +32,49 @@ def batch_stream(batches: Batches, start: int, rows: NDArray[np.int64]) -> Itera
     example = batches.at(start, rows)
     dtypes = [array.dtype for array in tf.nest.flatten(example)]
     failures: list[Exception] = []
+    closed = threading.Event()
 
     def make_chunk(first: int) -> list[NDArray]:
+        """An empty chunk ends the dataset."""
         try:
-            made = [
-                tf.nest.flatten(batches.at(step, rows)) for step in range(first, min(first + chunk, stop))
-            ]
+            if not closed.is_set():
+                made = [
+                    tf.nest.flatten(batches.at(step, rows)) for step in range(first, min(first + chunk, stop))
+                ]
+                return [np.stack(arrays) for arrays in zip(*made, strict=True)]
         except Exception as error:
             failures.append(error)  # TensorFlow would wrap it and log its traceback.
-            return [np.empty(0, dtype) for dtype in dtypes]
-        return [np.stack(arrays) for arrays in zip(*made, strict=True)]
+        return [np.empty(0, dtype) for dtype in dtypes]
 
-    def chunk_op(first: Any) -> Any:
-        return tuple(tf.numpy_function(make_chunk, [first], dtypes))
-
-    yield example
+    as_written = tf.autograph.experimental.do_not_convert
+    options = tf.data.Options()
+    # `Batches` caches its windows, so the map must stay in one thread and in order.
+    options.experimental_optimization.map_parallelization = False
+    options.autotune.enabled = False
     with tf.device("CPU"):
-        steps = tf.data.Dataset.range(start + 1, max(stop, start + 1), chunk)
-        dataset = steps.map(tf.autograph.experimental.do_not_convert(chunk_op))
-        dataset = dataset.prefetch(max(_TOKENS_AHEAD // (chunk * batch_tokens), 2))
-        options = tf.data.Options()
-        # `Batches` caches its windows, so the map must stay in one thread and in order.
-        options.experimental_optimization.map_parallelization = False
-        options.autotune.enabled = False
-        chunks = dataset.with_options(options).as_numpy_iterator()
-    for arrays in chunks:
-        if not len(arrays[0]):
-            raise failures[0]
-        for index in range(len(arrays[0])):
-            yield tf.nest.pack_sequence_as(example, [array[index] for array in arrays])
+        chunks = (
+            tf.data.Dataset.range(start + 1, max(stop, start + 1), chunk)
+            .map(as_written(lambda first: tuple(tf.numpy_function(make_chunk, [first], dtypes))))
+            .take_while(as_written(lambda *arrays: tf.size(arrays[0]) > 0))
+            .prefetch(max(_TOKENS_AHEAD // (chunk * batch_tokens), 2))
+            .with_options(options)
+            .as_numpy_iterator()
+        )
+
+    def close() -> None:
+        """Runs the dataset dry, since freeing it while its thread waits for Python would deadlock."""
+        closed.set()
+        collections.deque(chunks, maxlen=0)
+
+    atexit.register(close)
+    try:
+        yield example
+        for arrays in chunks:
+            for index in range(len(arrays[0])):
+                yield tf.nest.pack_sequence_as(example, [array[index] for array in arrays])
+    finally:
+        atexit.unregister(close)
+        if not closed.is_set():
+            close()
+    if failures:
+        raise failures[0]

@@ -1,7 +1,6 @@
 """Lays packed segments out as rows of ids."""
 
 import itertools
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,30 +12,42 @@ from bert_jax.data.strands import Text
 from bert_jax.tokenization import Tokenizer
 
 
-class Rows(NamedTuple):
-    """Packed rows before masking, in narrow types because many wait in memory."""
+class Rows:
+    """Packed rows before masking. Each is one record of narrow fields, as many wait in memory and move."""
 
-    ids: NDArray
-    type_ids: NDArray[np.uint8]
-    segment_ids: NDArray[np.uint16]
-    positions: NDArray[np.uint16]
-    pair_places: NDArray[np.uint16]
-    pair_labels: NDArray[np.int8]
+    def __init__(self, content: NDArray[np.uint8], record: np.dtype) -> None:
+        self._content, self._record = content, record
+
+    @classmethod
+    def of(cls, **fields: NDArray) -> "Rows":
+        record = np.dtype(
+            [(name, array.dtype, array.shape[1:]) for name, array in fields.items()], align=True
+        )
+        rows = cls(np.empty((len(fields["ids"]), record.itemsize), np.uint8), record)
+        for name, array in fields.items():
+            rows[name][:] = array
+        return rows
+
+    @classmethod
+    def concatenate(cls, parts: list["Rows"]) -> "Rows":
+        return cls(np.concatenate([part._content for part in parts]), parts[0]._record)
+
+    def __len__(self) -> int:
+        return len(self._content)
+
+    def __getitem__(self, field: str) -> NDArray:
+        return self._content.view(self._record)[field][:, 0]
 
     def select(self, rows: NDArray | slice) -> "Rows":
-        return Rows(*(array[rows] for array in self))
+        return Rows(self._content[rows], self._record)
 
     def tokens(self) -> Tokens:
-        return Tokens(*(getattr(self, field).astype(np.int32) for field in Tokens._fields))
+        return Tokens(*(self[field].astype(np.int32) for field in Tokens._fields))
 
     def pairs(self) -> Targets:
-        labelled = self.pair_labels != UNLABELLED
-        labels = np.where(labelled, self.pair_labels, 0).astype(np.int32)
-        return Targets(self.pair_places.astype(np.int32), labels, labelled.astype(np.float32))
-
-
-def concatenate(parts: list[Rows]) -> Rows:
-    return parts[0] if len(parts) == 1 else Rows(*map(np.concatenate, zip(*parts, strict=True)))
+        labelled = self["pair_labels"] != UNLABELLED
+        labels = np.where(labelled, self["pair_labels"], 0).astype(np.int32)
+        return Targets(self["pair_places"].astype(np.int32), labels, labelled.astype(np.float32))
 
 
 def pack(
@@ -85,6 +96,6 @@ def pack(
     pair_places = np.zeros((rows, pair_slots(seq_len)), np.uint16)
     pair_labels = np.full(pair_places.shape, UNLABELLED, np.int8)
     pair_places[slot], pair_labels[slot] = column[labelled], label[labelled]
-    flat = ids, spread(np.uint8, 0, 1, 0), segment_ids, positions
-    ids, type_ids, segment_ids, positions = (array.reshape(rows, seq_len) for array in flat)
-    return Rows(ids, type_ids, segment_ids, positions, pair_places, pair_labels)
+    flat = zip(Tokens._fields, (ids, spread(np.uint8, 0, 1, 0), segment_ids, positions), strict=True)
+    tokens = {name: array.reshape(rows, seq_len) for name, array in flat}
+    return Rows.of(**tokens, pair_places=pair_places, pair_labels=pair_labels)

@@ -2,7 +2,8 @@
 
 import enum
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -80,18 +81,19 @@ class Loop:
             for request in Request
         }
         in_flight: list[tuple[int, Any]] = []
-        for batch in self._batches(stage):
-            with jax.transfer_guard("disallow"):
-                self.state, metrics = train_step(self.state, batch, requests[self._own_request()])
-            self.step += 1
-            if self.profiler:
-                self.profiler.reached(self.step)
-            in_flight.append((self.step, metrics))
-            request = self._settle(in_flight, keep=1)
-            if request or self._is_diverged() or self.step == stage.stop or self._is_pause_due():
-                request = max(request, self._settle(in_flight, keep=0, write_line=False))
-                if ending := self._pause(request):
-                    return ending
+        with closing(self._batches(stage)) as batches:
+            for batch in batches:
+                with jax.transfer_guard("disallow"):
+                    self.state, metrics = train_step(self.state, batch, requests[self._own_request()])
+                self.step += 1
+                if self.profiler:
+                    self.profiler.reached(self.step)
+                in_flight.append((self.step, metrics))
+                request = self._settle(in_flight, keep=1)
+                if request or self._is_diverged() or self.step == stage.stop or self._is_pause_due():
+                    request = max(request, self._settle(in_flight, keep=0, write_line=False))
+                    if ending := self._pause(request):
+                        return ending
         return None
 
     def _compile(self, stage: Stage) -> Any:
@@ -107,7 +109,7 @@ class Loop:
                 "`bert-jax plan` tries them for a TPU."
             ) from error
 
-    def _batches(self, stage: Stage) -> Iterator[Any]:
+    def _batches(self, stage: Stage) -> Generator[Any, None, None]:
         """Global batches on the devices, of which this host has read only its own rows."""
         sharding, every_row = self.stepper.batch_sharding, np.arange(stage.batch_size)
         own = sharding.addressable_devices_indices_map(every_row.shape).values()

@@ -10,7 +10,7 @@ from bert_jax.progress import progress_bar
 
 log = logging.getLogger(__name__)
 
-_BAR = "{desc} {percentage:3.0f}%|{bar}| step {n}/{total}{postfix}, {remaining} left"
+_BAR = "{desc} {percentage:3.0f}%|{bar}| step {n}/{total}{postfix}"
 _NOT_LOGGED = ("tokens", "request", "skipped_in_a_row")
 
 
@@ -40,7 +40,10 @@ class Monitor:
         if values["skipped_in_a_row"] and self._metrics:
             log.warning("The loss or gradient of step %d is not finite, so its update was skipped.", step)
         speed = self._tokens / self._seconds
-        self._bar.set_postfix_str(f"loss {values['loss']:.3f}, {speed:,.0f} tokens/s", refresh=False)
+        left = self._bar.format_interval((self._bar.total - step) * values["tokens"] / speed)
+        self._bar.set_postfix_str(
+            f"loss {values['loss']:.3f}, {speed:,.0f} tokens/s, {left} left", refresh=False
+        )
         self._bar.update()
 
     def write_line(self, step: int, scores: Mapping[str, float] | None = None) -> None:

@@ -9,7 +9,8 @@ from tests.fakes.network import offline
 
 @pytest.mark.slow
 @offline
-def test_with_no_arguments_and_no_network_the_demo_learns(tmp_path):
+def test_with_no_arguments_and_no_network_the_demo_learns(tmp_path, monkeypatch):
+    monkeypatch.delenv("XLA_FLAGS")
     result = subprocess.run(
         [sys.executable, "-m", "bert_jax", "pretrain"], cwd=tmp_path, capture_output=True, text=True
     )

@@ -1,5 +1,7 @@
 import itertools
 import json
+import subprocess
+import sys
 
 import jax
 import numpy as np
@@ -49,7 +51,7 @@ def traceable_documents(tokens, most_sentences):
 
 @pytest.fixture(scope="module")
 def traceable(tmp_path_factory):
-    documents, size = traceable_documents(1_100_000, 100)
+    documents, size = traceable_documents(2_100_000, 100)
     tokenizer = numbered_tokenizer(10)
     tokenizer.vocab_size, tokenizer.continues_word = size, np.zeros(size, bool)
     return write_stream(tmp_path_factory.mktemp("traceable"), documents, size, shards=3), tokenizer
@@ -110,9 +112,9 @@ def test_each_of_eight_hosts_reads_about_its_share(traceable, monkeypatch):
         store, "read_range", lambda path, a, b: (sizes.append(b - a), read_range(path, a, b))[1]
     )
     batches = batches_of([stream], tokenizer)
-    for step in range(round(4 * batches.steps_in_epoch)):
+    for step in range(round(batches.steps_in_epoch)):
         batches.at(step, np.arange(12, 16))
-    share = 4 * sum(shard.path.stat().length for shard in stream.shards) / 8
+    share = sum(shard.path.stat().length for shard in stream.shards) / 8
     assert 0.9 * share < sum(sizes) < 1.5 * share
 
 
@@ -156,4 +158,23 @@ def test_damage_found_inside_tf_data_keeps_its_message(tmp_path):
     next(batches)
     (tmp_path / "shard-0").write_bytes(b"")
     with pytest.raises(InputError, match="cut short"):
-        list(itertools.islice(batches, 100))
+        list(itertools.islice(batches, 1000))
+
+
+def test_python_can_exit_while_tf_data_is_making_a_batch(story_corpus):
+    script = """
+import sys, numpy as np
+from bert_jax.config import ObjectiveConfig
+from bert_jax.config.stages import Stage
+from bert_jax.data.batches import Batches
+from bert_jax.data.corpus import Corpus
+from bert_jax.data.pipeline import batch_stream
+corpus = Corpus(sys.argv[1])
+stage = Stage(0, 0, 10**9, 128, 8)
+batches = Batches([corpus.stream("train")], corpus.tokenizer, ObjectiveConfig(), stage, 0)
+dropped, kept = (batch_stream(batches, 0, np.arange(8)) for _ in range(2))
+next(dropped), next(dropped)
+del dropped
+next(kept), next(kept)
+"""
+    assert subprocess.run([sys.executable, "-c", script, story_corpus.path], timeout=120).returncode == 0

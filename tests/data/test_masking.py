@@ -12,18 +12,16 @@ def mask(folder, documents, tokenizer, seq_len, first_key=0, **settings):
     objective = ObjectiveConfig(**settings)
     stream = write_stream(folder, documents, tokenizer.vocab_size)
     rows = pack(read_text(stream, [(0, stream.size)]), seq_len, objective, tokenizer, seed=0)
-    batch = Masker(objective, tokenizer)(
-        rows, np.arange(first_key, first_key + len(rows.ids), dtype=np.uint32)
-    )
-    chosen = np.zeros(rows.ids.shape, int)
+    batch = Masker(objective, tokenizer)(rows, np.arange(first_key, first_key + len(rows), dtype=np.uint32))
+    chosen = np.zeros(rows["ids"].shape, int)
     np.add.at(
         chosen, (np.arange(len(chosen))[:, None], batch.masked.places), batch.masked.weights.astype(int)
     )
     assert chosen.max() == 1
     used = batch.masked.weights > 0
-    assert (np.take_along_axis(rows.ids, batch.masked.places, 1) == batch.masked.labels)[used].all()
-    assert (batch.tokens.ids == rows.ids)[chosen == 0].all()
-    return rows.ids, batch.tokens.ids, chosen == 1
+    assert (np.take_along_axis(rows["ids"], batch.masked.places, 1) == batch.masked.labels)[used].all()
+    assert (batch.tokens.ids == rows["ids"])[chosen == 0].all()
+    return rows["ids"], batch.tokens.ids, chosen == 1
 
 
 @pytest.mark.parametrize("masking", ["token", "word", "span"])

@@ -27,16 +27,20 @@ def packed(folder, lengths, seq_len, pairs, seed=0, rows=None, short_share=0.1):
 
 def segments(rows):
     """(A, B, label) for each segment, checking its frame on the way."""
-    for r in range(len(rows.ids)):
+    for r in range(len(rows)):
         labels = {
-            int(p): int(x) for p, x in zip(rows.pair_places[r], rows.pair_labels[r], strict=True) if x >= 0
+            int(p): int(x)
+            for p, x in zip(rows["pair_places"][r], rows["pair_labels"][r], strict=True)
+            if x >= 0
         }
-        assert (rows.ids[r][rows.segment_ids[r] == 0] == PAD).all()
-        for number in range(1, rows.segment_ids[r].max() + 1):
-            (places,) = np.nonzero(rows.segment_ids[r] == number)
-            ids, types = rows.ids[r, places].tolist(), rows.type_ids[r, places].tolist()
+        assert (rows["ids"][r][rows["segment_ids"][r] == 0] == PAD).all()
+        for number in range(1, rows["segment_ids"][r].max() + 1):
+            (places,) = np.nonzero(rows["segment_ids"][r] == number)
+            ids, types = rows["ids"][r, places].tolist(), rows["type_ids"][r, places].tolist()
             assert (
-                rows.positions[r, places].tolist() == (places - places[0]).tolist() == list(range(len(ids)))
+                rows["positions"][r, places].tolist()
+                == (places - places[0]).tolist()
+                == list(range(len(ids)))
             )
             cut = ids.index(SEP)
             assert (ids[0], ids[-1]) == (CLS, SEP)
@@ -72,12 +76,12 @@ def test_every_token_is_used_once_and_every_label_is_true(tmp_path_factory, leng
         if label == 1 and pairs == "sop":
             assert a[0] == b[-1] + 1
     assert sorted(seen) == sorted(home)
-    assert ((rows.segment_ids[:-1] == 0).sum(axis=1) <= 2).all()
+    assert ((rows["segment_ids"][:-1] == 0).sum(axis=1) <= 2).all()
 
 
 def test_text_that_falls_short_is_used_again_to_fill_the_rows(tmp_path):
     _, rows = packed(tmp_path, [[1]], 16, "nsp", rows=5)
-    assert rows.ids.shape == (5, 16)
+    assert rows["ids"].shape == (5, 16)
     assert [a for a, _, _ in segments(rows)] == [[5]] * 25
 
 
@@ -91,7 +95,7 @@ def test_labels_are_balanced_and_a_pairs_edges_do_not_give_them_away(tmp_path, p
     firsts = {document[0][0] for document in documents}
     found = [(a, b, label) for a, b, label in segments(rows) if b]
     labels = np.array([label for _, _, label in found])
-    assert len(labels) > 0.8 * len(rows.ids)
+    assert len(labels) > 0.8 * len(rows)
     assert labels.mean() == pytest.approx(0.5, abs=0.025)
     cues = [[a[0] in starts, a[-1] + 1 in starts, b[0] in starts, b[-1] + 1 in starts] for a, b, _ in found]
     if pairs == "nsp":  # In sentence order, knowing a document's opening is part of the task.

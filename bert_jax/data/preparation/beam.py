@@ -16,7 +16,7 @@ _REFUSAL = ".refusal"
 def check_beam(options: Mapping[str, str], paths: Sequence[str]) -> None:
     """Refuses, before any work is done, what could only fail later."""
     if find_spec("apache_beam") is None:
-        raise InputError("Apache Beam is not installed. Install it with: pip install 'bert-jax[beam]'")
+        raise InputError("Apache Beam is not installed. In a checkout, run: pip install '.[beam]'")
     runner = options.get("runner", "DirectRunner")
     local = [path for path in paths if not is_remote(path.removeprefix("tfds:"))]
     if "dataflow" in runner.lower() and local:

@@ -33,6 +33,11 @@ SHALLOW = {
 }
 
 
+@pytest.fixture(autouse=True)
+def _as_users_compile(monkeypatch):
+    monkeypatch.delenv("XLA_FLAGS", raising=False)
+
+
 def compiled_for(tpu, settings=(), slices=1, preset="bert-base"):
     config, devices = load_config(preset, SHALLOW | dict(settings)), absent_devices(parse_slice(tpu), slices)
     layout = choose_layout(config, devices=len(devices), slices=slices, memory_bytes=2**34)

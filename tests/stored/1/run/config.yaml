@@ -1,0 +1,86 @@
+seed: 0
+init: null
+model:
+  vocab_size: 120
+  hidden_size: 8
+  num_layers: 1
+  num_heads: 2
+  intermediate_size: 8
+  max_positions: 32
+  type_vocab_size: 2
+  positions: learned
+  norm: post
+  feed_forward: gelu
+  bias: true
+  local_window: null
+  global_every: 3
+  rope_theta: 160000.0
+  local_rope_theta: 10000.0
+  norm_eps: 1.0e-12
+  dropout: 0.1
+  attention_dropout: 0.1
+  init_std: 0.02
+tokenizer:
+  source: null
+  kind: wordpiece
+  vocab_size: 30522
+  lowercase: false
+  strip_accents: false
+text:
+  layout: auto
+  field: null
+  encoding: null
+  skip_bad_records: false
+  deduplicate: false
+  heldout_share: 0.02
+data:
+  paths:
+  - corpus
+  eval_paths: []
+  weights: []
+  seq_len: 32
+objective:
+  pairs: nsp
+  masking: token
+  mask_rate: 0.15
+  max_span: 3
+  short_share: 0.1
+train:
+  steps: 4
+  batch_size: 4
+  microbatches: auto
+  optimizer: muon
+  learning_rate: 0.05
+  muon_learning_rate: 0.01
+  beta1: 0.9
+  beta2: 0.999
+  eps: 1.0e-06
+  weight_decay: 0.01
+  clip_norm: 1.0
+  schedule: linear
+  warmup: 0.01
+  decay_share: 0.2
+  unigram_bias: false
+  phases: []
+  log_every: 1
+  max_skipped: 5
+  stall_minutes: 30.0
+eval:
+  every_steps: 5000
+  max_tokens: 500000
+  batch_size: null
+checkpoint:
+  every_steps: 2
+  every_minutes: 10.0
+  keep: 3
+mesh:
+  fsdp: auto
+  tensor: 1
+  join_minutes: 2.0
+speed:
+  precision: auto
+  attention: auto
+  attention_block: 512
+  remat: false
+  scan_layers: false
+  profile_at: null
