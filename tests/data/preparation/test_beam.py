@@ -42,5 +42,5 @@ def test_bad_input_on_beam_gets_the_same_message(write, tokenizer, tmp_path):
 
 def test_without_beam_the_message_names_the_extra(write, tmp_path, monkeypatch):
     monkeypatch.setattr("bert_jax.data.preparation.beam.find_spec", lambda name: None)
-    with pytest.raises(InputError, match=r"bert-jax\[beam\]"):
+    with pytest.raises(InputError, match=r"pip install .*\[beam\]"):
         api.prepare(write(["Bat."]), tmp_path / "out", beam={})
