@@ -30,6 +30,11 @@ class Instruction:
     operands: tuple[str, ...]
     text: str
 
+    @property
+    def cycles(self) -> int:
+        estimate = re.search(r'"estimated_cycles":"(\d+)"', self.text)
+        return int(estimate[1]) if estimate else 0
+
 
 class Program:
     def __init__(self, text: str) -> None:
@@ -73,8 +78,12 @@ class Program:
 
     def estimated_cycles(self) -> int:
         """The compiler's own estimate. It leaves out Pallas kernels, collectives and gathers."""
-        estimates = ((re.search(r'"estimated_cycles":"(\d+)"', i.text), times) for i, times in self.executed)
-        return sum(int(match[1]) * times for match, times in estimates if match)
+        return sum(instruction.cycles * times for instruction, times in self.executed)
+
+    def holds_scores(self, seq_len: int) -> bool:
+        """Whether any array outside the kernels has the shape of attention scores."""
+        arrays = (array for instruction, _ in self.executed for array in instruction.results)
+        return any(len(array.shape) > 2 and array.shape.count(seq_len) >= 2 for array in arrays)
 
     def _walk(self, computation: str, times: int) -> Iterator[tuple[Instruction, int]]:
         for instruction in self._computations[computation]:

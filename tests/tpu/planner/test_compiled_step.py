@@ -46,12 +46,6 @@ def compiled_for(tpu, settings=(), slices=1, preset="bert-base"):
     return stepper, compiled, Program(compiled.as_text())
 
 
-def holds_scores(program, length=512):
-    return any(
-        a.shape.count(length) >= 2 and len(a.shape) > 2 for i, _ in program.executed for a in i.results
-    )
-
-
 def kernels(program):
     return sum(times for i, times in program.executed if "tpu_custom_call" in i.text)
 
@@ -68,7 +62,7 @@ def test_data_parallel_on_every_generation(tpu):
     stepper, _, program = compiled_for(tpu, {"train.microbatches": 2})
     assert_matmuls_are_bfloat16(program)
     assert kernels(program) == 2 * 2  # Forward and backward, in each microbatch, with dropout on.
-    assert not holds_scores(program)
+    assert not program.holds_scores(512)
     # Every gradient is summed once a step, in float32: the tied table not twice, nor once a microbatch.
     assert program.collective_bytes() == {
         "all-reduce": pytest.approx(4 * stepper.task.blueprint.size, rel=0.02)
@@ -79,7 +73,7 @@ def test_data_parallel_on_every_generation(tpu):
 def test_plain_attention_would_be_noticed():
     program = compiled_for("v5e-4", {"speed.attention": "plain", "train.batch_size": 4})[2]
     assert_matmuls_are_bfloat16(program)
-    assert holds_scores(program)
+    assert program.holds_scores(512)
     assert not kernels(program)
 
 
@@ -108,7 +102,7 @@ def test_fsdp_keeps_no_whole_weight_between_steps():
 def test_tensor_parallel_splits_the_heads_and_sums_activations():
     _, compiled, program = compiled_for("v5e-4", {"mesh.tensor": 2})
     assert_matmuls_are_bfloat16(program)
-    assert not holds_scores(program)
+    assert not program.holds_scores(512)
     qkv = compiled.input_shardings[0][0]["params"]["encoder.layers.0.attention.qkv.kernel"]
     assert qkv.shard_shape((256, 3, 256)) == (256, 3, 128)
     summed = [a for kind, arrays, _ in program.collectives() if kind == "all-reduce" for a in arrays]
@@ -132,7 +126,7 @@ def test_long_rows_compile_with_local_windows_scan_and_remat():
         "v4-8", settings | {"speed.scan_layers": True, "speed.remat": True}, preset="modern-base"
     )[2]
     assert kernels(program) == 5 * 3
-    assert not holds_scores(program, 8192)
+    assert not program.holds_scores(8192)
 
 
 @offline
