@@ -55,7 +55,7 @@ def _tune(config: Config, stage: Stage, devices: Sequence[Any]) -> dict[str, Any
         raise InputError(
             "Even one row does not fit with plain attention. Lower data.seq_len, or raise mesh.fsdp."
         )
-    variants = [reference | {"agrees": True}]
+    variants: list[dict[str, Any]] = [reference | {"agrees": True}]
     fastest = variants[0]
     for change in _changes(config, microbatches, devices[0].platform):
         if measured := _measure(config, fastest["settings"] | change, stage, devices):
