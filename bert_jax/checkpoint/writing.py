@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 logging.getLogger("absl").addFilter(
     lambda record: record.levelno < logging.ERROR or "orbax" not in record.pathname
 )
+logging.getLogger("asyncio").addFilter(lambda record: "orbax" not in record.getMessage())
 
 
 class _Handler(ocp.PyTreeCheckpointHandler):
@@ -63,6 +64,8 @@ class CheckpointWriter:
         }
         self._bytes = sum(array.nbytes for array in jax.tree.leaves(state))
         with self._explained():
+            if is_leader() and self._is_short_of_space():  # Met in mid-write, it makes TensorStore noisy.
+                raise OSError(errno.ENOSPC, "No space left on device")
             self._saver.save(self._folder / str(step), args=_Save(dict(state)))
         self._saving = True
 

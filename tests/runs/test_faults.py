@@ -77,12 +77,13 @@ def test_a_full_disk_is_a_clear_error_and_harms_no_checkpoint(story_corpus, tmp_
     if not shutil.which("unshare") or subprocess.run(["unshare", "-rm", "true"]).returncode:
         pytest.skip("a small disk needs a mount namespace")
     command = pretrain_command(
-        story_corpus.path, disk, 10, {"checkpoint.every_steps": 2, "checkpoint.keep": 1}
+        story_corpus.path, disk, 10, {"checkpoint.every_steps": 4, "checkpoint.keep": 1}
     )
-    fill = f"time.sleep(3); os.system('head -c 9M /dev/zero > {disk}/filler; truncate -s -40K {disk}/filler')"
+    saved = f"until [ -e {disk}/checkpoints/4/commit_success.txt ]; do sleep 0.1; done"
+    fill = f"os.system('{saved}; head -c 9M /dev/zero > {disk}/filler; truncate -s -40K {disk}/filler')"
     script = 'mount -t tmpfs -o size=8m none "$0" && { "$@"; code=$?; cp -r "$0" "$0-copy"; exit $code; }'
     errors = finish(start(["unshare", "-rm", "sh", "-c", script, disk, *with_fault(command, 5, fill)]), 2)
-    assert "The disk is full" in errors.splitlines()[-1]
+    assert "The disk is full" in errors.splitlines()[-1], errors
     assert "Traceback" not in errors
     assert bert_jax.load_model(tmp_path / "disk-copy").history["step"] == 4
 
