@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from flax import nnx
 
 from bert_jax.config import ModelConfig
+from bert_jax.model.cpu_matmul import cpu_matmul
 from bert_jax.model.execution import Execution
 
 
@@ -17,7 +18,7 @@ def parameter(shape: dict[str, int], *, std: float = 0.0, mean: float = 0.0, inp
 
 
 class Dense(nnx.Module):
-    """Maps the trailing axes `inputs` to the axes `outputs`."""
+    """Maps the last axis, `inputs`, to the axes `outputs`."""
 
     def __init__(
         self, inputs: dict[str, int], outputs: dict[str, int], config: ModelConfig, execution: Execution
@@ -29,7 +30,11 @@ class Dense(nnx.Module):
         self.equation = f"...{summed},{summed}{made}->...{made}"
 
     def __call__(self, x: jax.Array) -> jax.Array:
-        y = self.execution.einsum(self.equation, x, self.kernel.get_value())
+        kernel, dtype = self.kernel.get_value(), self.execution.dtype
+        if self.execution.platform == "cpu":
+            y = cpu_matmul(x.astype(dtype), kernel.astype(dtype))
+        else:
+            y = self.execution.einsum(self.equation, x, kernel)
         return y if self.bias is None else (y + self.bias.get_value()).astype(y.dtype)
 
 
