@@ -75,6 +75,7 @@ class ObjectiveConfig(Section):
     mask_rate: Annotated[float, Field(gt=0, le=1)] = 0.15
     max_span: Positive = 3
     short_share: Annotated[float, Field(ge=0, le=0.5)] = 0.1
+    softmax_samples: Positive | None = None
 
 
 class Phase(Section):
@@ -166,5 +167,14 @@ class Config(Section):
             raise ValueError(
                 f"rows of {self.longest_row} tokens (data.seq_len, train.phases) are longer than "
                 f"model.max_positions ({self.model.max_positions}); shorten the rows or raise that limit"
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _samples_have_frequencies(self) -> Self:
+        if self.objective.softmax_samples and not self.train.unigram_bias:
+            raise ValueError(
+                "objective.softmax_samples draws by the frequencies that train.unigram_bias stores; "
+                "set that to true, or objective.softmax_samples to null"
             )
         return self

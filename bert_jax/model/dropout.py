@@ -15,11 +15,12 @@ class Noise(NamedTuple):
     """A key for each row. With `keys=None` there is no dropout."""
 
     keys: UInt32[Array, " batch"] | None = None
+    step_keys: UInt32[Array, " batch"] | None = None  # One key, in every row so that any microbatch has it.
 
     @classmethod
     def for_step(cls, seed: jax.Array, step: jax.Array, rows: int) -> "Noise":
         key = fold(mix(seed.astype(jnp.uint32) + np.uint32(1)), step.astype(jnp.uint32))
-        return cls(fold(key, jnp.arange(rows, dtype=jnp.uint32)))
+        return cls(fold(key, jnp.arange(rows, dtype=jnp.uint32)), jnp.full(rows, mix(~key)))
 
     def at(self, site: int | jax.Array) -> "Noise":
         """Independent noise for one layer, or for one place in a layer."""

@@ -19,7 +19,7 @@ from bert_jax.pretrained import Pretrained
 from bert_jax.run_folder import RunFacts, RunFolder
 from bert_jax.runs.identity import check_continues, different_run, settings_of
 from bert_jax.runs.inputs import Inputs, facts_of, open_inputs, prepare_inputs
-from bert_jax.runs.warm_start import with_architecture
+from bert_jax.runs.warm_start import check_bias_guides_samples, with_architecture
 
 log = logging.getLogger(__name__)
 
@@ -79,6 +79,8 @@ def open_run(config: Config, folder: RunFolder, start: Pretrained | None) -> Ope
     hosts.exchange(None)
     inputs = open_inputs(config, folder)
     config = _with_vocabulary(config, inputs)
+    if start:
+        check_bias_guides_samples(config, start, inputs.token_counts())
     facts = folder.facts()
     current = facts.model_copy(
         update={

@@ -4,6 +4,8 @@ import logging
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from bert_jax.config import Config, ModelConfig, load_config
 from bert_jax.errors import InputError
 from bert_jax.model.blueprint import Blueprint, Params
@@ -12,6 +14,7 @@ from bert_jax.pretrained import Pretrained
 log = logging.getLogger(__name__)
 
 _NOT_ARCHITECTURE = ("dropout", "attention_dropout")
+_MOST_NATS_FROM_FREQUENCIES = 1.0
 
 
 def with_architecture(config: Config, model: ModelConfig, pairs: str, overrides: Mapping[str, Any]) -> Config:
@@ -31,6 +34,19 @@ def with_architecture(config: Config, model: ModelConfig, pairs: str, overrides:
     if "pairs" not in config.objective.model_fields_set:
         settings["objective"] = {"pairs": pairs}
     return load_config(config, settings)
+
+
+def check_bias_guides_samples(config: Config, start: Pretrained, counts: np.ndarray) -> None:
+    """A sampled softmax draws by the output bias, which in most released models says little of frequency."""
+    if not config.objective.softmax_samples or "mlm.bias" not in start.params:
+        return
+    bias, seen = start.params["mlm.bias"].astype(float), np.flatnonzero(counts)
+    shares = counts[seen] / counts.sum()
+    if shares @ (np.log(shares) - bias[seen] + np.logaddexp.reduce(bias)) > _MOST_NATS_FROM_FREQUENCIES:
+        raise InputError(
+            f"objective.softmax_samples draws by the output bias, and that of {start.name} is far from "
+            "this text's token frequencies. Add --set objective.softmax_samples=null."
+        )
 
 
 def inherited_weights(start: Pretrained, blueprint: Blueprint[Any]) -> Params:

@@ -11,7 +11,7 @@ from bert_jax.model.dropout import Noise
 from bert_jax.model.execution import Execution
 from bert_jax.model.heads import PretrainingModel
 from bert_jax.tasks import Scores, Sums
-from bert_jax.tasks.losses import cross_entropy, vocabulary_cross_entropy
+from bert_jax.tasks.losses import Sample, cross_entropy, sample_vocabulary, vocabulary_cross_entropy
 
 
 class MaskedLanguageModelling:
@@ -21,6 +21,8 @@ class MaskedLanguageModelling:
         self.execution = execution
         self.has_pairs = objective.pairs != "none"
         self.blueprint = Blueprint(PretrainingModel(config, execution, pairs=self.has_pairs))
+        (vocab_size,) = self.blueprint.weights["mlm.bias"].shape
+        self._softmax_size = min(objective.softmax_samples or vocab_size, vocab_size)
 
     def batch_shapes(self, rows: int, seq_len: int) -> Batch:
         def targets(slots: int) -> Targets:
@@ -40,8 +42,10 @@ class MaskedLanguageModelling:
         hidden = model.encoder(batch.tokens, noise)
         with jax.named_scope("mlm_loss"):
             features = model.token_features(hidden, batch.masked.places)
+            table, bias = model.vocabulary
+            sample = self._sample(bias, noise)
             losses = {
-                "mlm": vocabulary_cross_entropy(features, *model.vocabulary, batch.masked, self.execution)
+                "mlm": vocabulary_cross_entropy(features, table, bias, batch.masked, self.execution, sample)
             }
         if self.has_pairs:
             losses["nsp"] = cross_entropy(model.pair_logits(hidden, batch.pairs.places), batch.pairs)
@@ -60,9 +64,15 @@ class MaskedLanguageModelling:
         kernels = sum(math.prod(w.shape) for name, w in weights.items() if w.inputs and ".layers." in name)
         window = min(seq_len, config.local_window or seq_len)
         keys = sum(window if config.is_local(layer) else seq_len for layer in range(config.num_layers))
-        head = config.hidden_size * (config.hidden_size + weights["mlm.bias"].shape[0])
+        head = config.hidden_size * (config.hidden_size + self._softmax_size)
         multiplies = seq_len * (kernels + 2 * config.hidden_size * keys + self.objective.mask_rate * head)
         return 6 * multiplies  # Two operations each, and the backward pass is twice the forward one.
+
+    def _sample(self, bias: jax.Array, noise: Noise) -> Sample | None:
+        """The output bias starts at the log of each token's frequency, and stays near enough to draw by."""
+        if noise.step_keys is None or self._softmax_size == len(bias):
+            return None
+        return sample_vocabulary(bias, self._softmax_size, noise.step_keys[0])
 
 
 def _score(name: str, logits: jax.Array, targets: Targets) -> Scores:

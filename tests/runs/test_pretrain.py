@@ -196,6 +196,14 @@ def test_init_refuses_another_architecture(finished, stories, tmp_path):
         pretrain(stories, tmp_path, {"model.num_layers": 3}, init=finished)
 
 
+def test_a_sampled_softmax_continues_only_a_model_whose_bias_knows_frequencies(finished, stories, tmp_path):
+    sampled = {"objective.softmax_samples": 16, "train.unigram_bias": True}
+    with pytest.raises(InputError, match="softmax_samples=null"):
+        pretrain(stories, tmp_path / "refused", sampled, init=finished)
+    first = pretrain(stories, tmp_path / "first", sampled, steps=2)
+    assert pretrain(stories, tmp_path / "second", sampled, steps=2, init=first).step == 2
+
+
 def test_evaluate_is_the_same_at_any_batch_size(finished, tmp_path):
     seven = write_stories(tmp_path / "seven.jsonl", documents=7, seed=3)
     first, *others = (

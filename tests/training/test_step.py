@@ -65,6 +65,12 @@ def test_muon_is_the_same_when_sharded():
     assert_close(sharded, two_steps({}, preset="modern-tiny"), 2e-5)
 
 
+def test_a_sampled_softmax_draws_the_same_entries_for_any_microbatches_and_mesh():
+    sampled = {"objective.softmax_samples": 16, "train.unigram_bias": True}
+    whole = two_steps(sampled)
+    assert_close(two_steps(sampled | {"mesh.fsdp": 2}, 4, 2), whole, 1e-5)
+
+
 def test_fsdp_shards_the_optimizer_state_with_the_weights():
     stepper = make_stepper("bert-tiny", SETTINGS | {"mesh.fsdp": 4}, 4)
     state = stepper.initial_state(stepper.task.blueprint.initialize(0))
