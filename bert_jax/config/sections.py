@@ -104,6 +104,7 @@ class TrainConfig(Section):
     warmup: Share = 0.01
     decay_share: Annotated[float, Field(gt=0, le=1)] = 0.2
     unigram_bias: bool = False
+    neighbour_init: bool = False
     phases: tuple[Phase, ...] = ()
     log_every: Positive = 100
     max_skipped: Positive = 5
@@ -171,7 +172,9 @@ class Config(Section):
         return self
 
     @model_validator(mode="after")
-    def _samples_have_frequencies(self) -> Self:
+    def _first_weights_suit_the_rest(self) -> Self:
+        if self.train.neighbour_init and self.init is None and self.model.positions != "rope":
+            raise ValueError("train.neighbour_init needs model.positions=rope; set that, or turn it off")
         if self.objective.softmax_samples and not self.train.unigram_bias:
             raise ValueError(
                 "objective.softmax_samples draws by the frequencies that train.unigram_bias stores; "

@@ -18,6 +18,7 @@ from bert_jax.devices import peak_flops
 from bert_jax.errors import InputError
 from bert_jax.metrics import MetricsLog
 from bert_jax.model.blueprint import Params
+from bert_jax.model.neighbour_init import look_at_neighbours
 from bert_jax.model.self_check import check_kernel
 from bert_jax.runs.assembly import build_stepper, layout_for
 from bert_jax.runs.opening import OpenRun
@@ -98,7 +99,10 @@ def _starting_state(run: OpenRun, stepper: Stepper) -> State:
         counts = run.inputs.token_counts()
         unused_ids = math.prod(blueprint.weights["mlm.bias"].shape) - len(counts)
         given["mlm.bias"] = unigram_log_probabilities(np.pad(counts, (0, unused_ids)))
-    return stepper.initial_state(blueprint.initialize(run.config.seed, given))
+    params = blueprint.initialize(run.config.seed, given)
+    if run.config.train.neighbour_init and not run.start:
+        params = look_at_neighbours(params, run.config.model)
+    return stepper.initial_state(params)
 
 
 def _scorer(

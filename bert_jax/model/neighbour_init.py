@@ -1,0 +1,44 @@
+"""Starts each attention head looking at a nearby token, which a model otherwise takes long to find.
+
+With rotary positions, a query and a key that are the same for all tokens give a score that depends on
+distance alone. So every embedding gets one shared direction, and the query and key weights read it.
+"""
+
+import numpy as np
+
+from bert_jax.config import ModelConfig
+from bert_jax.model.blueprint import Params
+
+_TABLE = "encoder.embeddings.tokens"
+_SHARED = 0.5  # The length of the shared part of an embedding, against its own part.
+_PEAK_SCORE = 7.0
+_SLOWEST_TURN = 0.05  # Radians a token. Slower pairs tell neighbours apart too little, and stay for content.
+
+
+def look_at_neighbours(params: Params, config: ModelConfig) -> Params:
+    """Fresh weights in which heads 0, 1, 2, 3, ... favour the tokens at +1, -1, +2, -2, ..."""
+    direction = np.resize([1.0, -1.0], config.hidden_size)  # Its mean is zero, so that norms keep it.
+    after_norm = config.hidden_size * _SHARED / np.hypot(1, _SHARED)
+    changes = {_TABLE: direction * _SHARED * params[_TABLE].std()}
+    for layer in range(config.num_layers):
+        theta = config.local_rope_theta if config.is_local(layer) else config.rope_theta
+        changes[f"encoder.layers.{layer}.attention.qkv.kernel"] = np.multiply.outer(
+            direction / after_norm, _query_key_value(config, theta)
+        )
+    return params | {name: (params[name] + change).astype(np.float32) for name, change in changes.items()}
+
+
+def _query_key_value(config: ModelConfig, theta: float) -> np.ndarray:
+    """Each query is its key, turned ahead by the head's offset."""
+    half, heads = config.head_size // 2, np.arange(config.num_heads)
+    turns = theta ** -(np.arange(half) / half)
+    used = turns > _SLOWEST_TURN
+    lengths = used * np.sqrt(_PEAK_SCORE * config.head_size**0.5 / used.sum())
+
+    def turned(offsets: np.ndarray) -> np.ndarray:
+        angles = np.outer(offsets, turns)
+        return np.concatenate([lengths * np.cos(angles), lengths * np.sin(angles)], axis=1).ravel()
+
+    return np.stack(
+        [turned((heads // 2 + 1) * (-1) ** heads), turned(0 * heads), np.zeros(config.hidden_size)]
+    )
