@@ -30,9 +30,9 @@ class SelfAttention(nnx.Module):
     def __call__(
         self, x: Float[Array, "batch seq embed"], tokens: Tokens, noise: Noise
     ) -> Float[Array, "batch seq embed"]:
-        qkv = self.execution.constrain(self.qkv(x), "rows", None, None, "heads")
         query, key, value = (
-            part.reshape(*x.shape[:2], -1, self.head_size) for part in jnp.unstack(qkv, axis=2)
+            self.execution.constrain(part, "rows", None, "heads").reshape(*x.shape[:2], -1, self.head_size)
+            for part in self.qkv.each(x)
         )
         if self.rope_theta is not None:
             query, key = (rotate(part, tokens.positions, self.rope_theta) for part in (query, key))

@@ -9,9 +9,7 @@ from jax.lax import optimization_barrier
 
 
 def cpu_matmul(x: jax.Array, kernel: jax.Array) -> jax.Array:
-    """Sums over the last axis of `x` and the first of `kernel`."""
-    product = _product(x.reshape(-1, len(kernel)), kernel.reshape(len(kernel), -1))
-    return product.reshape(*x.shape[:-1], *kernel.shape[1:])
+    return _product(x.reshape(-1, len(kernel)), kernel).reshape(*x.shape[:-1], -1)
 
 
 @jax.custom_vjp

@@ -1,7 +1,5 @@
 """Dense layers and layer norm, with a logical name on each axis of each weight."""
 
-import string
-
 import jax
 import jax.numpy as jnp
 from flax import nnx
@@ -26,16 +24,22 @@ class Dense(nnx.Module):
         self.kernel = parameter(inputs | outputs, std=config.init_std, inputs=len(inputs))
         self.bias = parameter(outputs) if config.bias else None
         self.execution = execution
-        summed, made = string.ascii_lowercase[: len(inputs)], string.ascii_uppercase[: len(outputs)]
-        self.equation = f"...{summed},{summed}{made}->...{made}"
 
     def __call__(self, x: jax.Array) -> jax.Array:
-        kernel, dtype = self.kernel.get_value(), self.execution.dtype
+        return self._apply(x, self.kernel.get_value(), None if self.bias is None else self.bias.get_value())
+
+    def each(self, x: jax.Array) -> list[jax.Array]:
+        """A result for each entry of the first output axis. Splitting one large result would copy it."""
+        kernels = jnp.unstack(self.kernel.get_value(), axis=1)
+        biases = [None] * len(kernels) if self.bias is None else jnp.unstack(self.bias.get_value())
+        return [self._apply(x, kernel, bias) for kernel, bias in zip(kernels, biases, strict=True)]
+
+    def _apply(self, x: jax.Array, kernel: jax.Array, bias: jax.Array | None) -> jax.Array:
         if self.execution.platform == "cpu":
-            y = cpu_matmul(x.astype(dtype), kernel.astype(dtype))
+            y = cpu_matmul(x.astype(self.execution.dtype), kernel.astype(self.execution.dtype))
         else:
-            y = self.execution.einsum(self.equation, x, kernel)
-        return y if self.bias is None else (y + self.bias.get_value()).astype(y.dtype)
+            y = self.execution.einsum("...i,io->...o", x, kernel)
+        return y if bias is None else (y + bias).astype(y.dtype)
 
 
 class LayerNorm(nnx.Module):
@@ -47,8 +51,12 @@ class LayerNorm(nnx.Module):
 
     def __call__(self, x: jax.Array) -> jax.Array:
         x = x.astype(jnp.float32)
-        centred = x - x.mean(-1, keepdims=True)
-        variance = jnp.square(centred).mean(-1, keepdims=True)
+        mean = x.mean(-1, keepdims=True)
+        centred = x - mean
+        if self.dtype == jnp.float32:
+            variance = jnp.square(centred).mean(-1, keepdims=True)
+        else:  # One pass less over `x`, and what it loses to cancellation is far below bfloat16's rounding.
+            variance = jnp.maximum(jnp.square(x).mean(-1, keepdims=True) - jnp.square(mean), 0)
         y = centred * jax.lax.rsqrt(variance + self.eps) * self.scale.get_value()
         return (y if self.bias is None else y + self.bias.get_value()).astype(self.dtype)
 
