@@ -6,21 +6,21 @@ Ours is the real command, data pipeline included. PyTorch is handed the same bat
 """
 
 import argparse
-import json
 import os
+import shutil
 import statistics
-import subprocess
-import sys
 import tempfile
+import timeit
 from pathlib import Path
 
+import jax
 import numpy as np
+import torch
+from sides import Outcome, prepare, run_ours, run_torch
 
 import bert_jax
-from bert_jax.config.stages import Stage
-from bert_jax.data.batches import Batches
-from bert_jax.data.corpus import Corpus
-from bert_jax.interop.hf_config import to_hf_config
+from bert_jax.model.execution import Execution
+from bert_jax.tasks.mlm import MaskedLanguageModelling
 
 WARM_UP_STEPS = 2
 PEERS = {
@@ -30,58 +30,20 @@ PEERS = {
 }
 
 
-def run(command: list[str]) -> tuple[str, int]:
-    """The output and the peak resident bytes of a process."""
-    with tempfile.TemporaryFile("w+") as errors:
-        process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=errors, text=True)
-        output = process.stdout.read()
-        _, status, usage = os.wait4(process.pid, 0)
-        errors.seek(0)
-        if status:
-            sys.exit(errors.read())
-    return output, usage.ru_maxrss * 1024
+def speeds(outcome: Outcome) -> list[float]:
+    """Without the last step, which ours ends by waiting."""
+    return [line["tokens_per_second"] for line in outcome.lines[WARM_UP_STEPS:-1]]
 
 
-def time_ours(arguments: argparse.Namespace, corpus: Corpus, out: Path) -> tuple[list[float], int]:
-    steps = WARM_UP_STEPS + arguments.steps + 1
-    settings = [
-        f"data.seq_len={arguments.seq_len}",
-        f"train.batch_size={arguments.batch_size}",
-        "train.log_every=1",
-    ]
-    flags = [
-        "--config",
-        arguments.config,
-        "--data",
-        str(corpus.path),
-        "--out",
-        str(out),
-        "--steps",
-        str(steps),
-    ]
-    _, memory = run([sys.executable, "-m", "bert_jax", "pretrain", *flags, "--set", *settings])
-    lines = [json.loads(line) for line in (out / "metrics.jsonl").read_text().splitlines()]
-    return [line["tokens_per_second"] for line in lines[WARM_UP_STEPS:-1]], memory
-
-
-def time_peer(peer: str, scratch: Path) -> tuple[list[float], int]:
-    output, memory = run([sys.executable, str(Path(__file__).with_name("torch_step.py")), peer, str(scratch)])
-    return json.loads(output)[WARM_UP_STEPS:], memory
-
-
-def write_peer_inputs(arguments: argparse.Namespace, corpus: Corpus, scratch: Path) -> None:
-    config = bert_jax.load_config(arguments.config, {"model.vocab_size": corpus.tokenizer.vocab_size})
-    hf_config = to_hf_config(config.model, "bert", "BertForPreTraining", corpus.tokenizer)
-    (scratch / "config.json").write_text(json.dumps(hf_config))
-    stage = Stage(0, 0, WARM_UP_STEPS + arguments.steps, arguments.seq_len, arguments.batch_size)
-    source = Batches([corpus.stream("train")], corpus.tokenizer, config.objective, stage, seed=0)
-    batches = [source.at(step) for step in range(stage.stop)]
-    np.savez(
-        scratch / "batches.npz",
-        tokens=[batch.tokens[:3] for batch in batches],
-        masked=np.array([batch.masked for batch in batches], int),
-        follows=[batch.pairs.labels[:, 0] for batch in batches],
-    )
+def best_matmul_rate() -> float:
+    """The operations a second of the quickest square float32 product, by XLA, NumPy or PyTorch."""
+    rates = []
+    for size in (1024, 2048):
+        x = np.random.default_rng(0).random((size, size), np.float32)
+        for matrix in (jax.numpy.asarray(x), x, torch.from_numpy(x)):
+            seconds = timeit.repeat(lambda m=matrix: jax.block_until_ready(m @ m), number=1, repeat=5)
+            rates.append(2 * size**3 / min(seconds))
+    return max(rates)
 
 
 def main() -> None:
@@ -90,36 +52,50 @@ def main() -> None:
     parser.add_argument("--config", default="bert-tiny")
     parser.add_argument("--batch-size", type=int, default=32)
     parser.add_argument("--seq-len", type=int, default=128)
-    parser.add_argument("--steps", type=int, default=5, help="timed in each round")
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--peers", nargs="+", choices=PEERS, default=["shipped", "tuned"])
+    parser.add_argument("--steps", type=int, default=4, help="timed in each round")
+    parser.add_argument("--rounds", type=int, default=2)
+    parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS))
     arguments = parser.parse_args()
+    preset, steps = arguments.config, WARM_UP_STEPS + arguments.steps + 1
+    settings = {"data.seq_len": arguments.seq_len, "train.batch_size": arguments.batch_size}
+    settings |= {"train.steps": steps, "train.log_every": 1}
 
+    results, matmul_rate = {name: [] for name in ("bert-jax", *arguments.peers)}, 0.0
     with tempfile.TemporaryDirectory() as folder:
-        scratch, tokenizer = Path(folder), "google-bert/bert-base-uncased"
-        corpus = bert_jax.prepare(
-            arguments.text, scratch / "corpus", tokenizer=tokenizer, overrides=["text.heldout_share=0"]
+        corpus, ours, theirs = (
+            prepare(arguments.text, Path(folder, "corpus")),
+            *map(Path(folder).joinpath, "ab"),
         )
-        write_peer_inputs(arguments, corpus, scratch)
-        results = {name: [] for name in ("bert-jax", *arguments.peers)}
-        for number in range(arguments.rounds):
-            results["bert-jax"].append(time_ours(arguments, corpus, scratch / f"run-{number}"))
+        for _ in range(arguments.rounds):
+            shutil.rmtree(ours, ignore_errors=True)
+            results["bert-jax"].append(run_ours(preset, corpus, ours, settings))
+            matmul_rate = max(matmul_rate, best_matmul_rate())
             for peer in arguments.peers:
-                results[peer].append(time_peer(peer, scratch))
+                results[peer].append(run_torch(peer, preset, corpus, theirs, settings))
+                shutil.rmtree(theirs)
+        # Another number of steps is another program, so the run is taken back to an earlier checkpoint.
+        if preset == "bert-tiny":
+            shutil.rmtree(ours)
+            run_ours(preset, corpus, ours, settings | {"checkpoint.every_steps": steps - 2})
+            shutil.rmtree(ours / f"checkpoints/{steps}")
+            resumed = run_ours(preset, corpus, ours, settings).lines[0]["time"]
+            print(f"A resumed run finished its first step {resumed:.1f} s after the command was given.")
+        config = bert_jax.load_config(preset, {"model.vocab_size": corpus.tokenizer.vocab_size})
 
-    speeds = {
-        name: statistics.median(x for rates, _ in rounds for x in rates) for name, rounds in results.items()
-    }
-    print(
-        f"{arguments.config}, {arguments.batch_size} x {arguments.seq_len}, float32, {os.cpu_count()} cores"
-    )
-    for name, rounds in results.items():
-        each = ", ".join(f"{statistics.median(rates):,.0f}" for rates, _ in rounds)
+    medians = {name: statistics.median(x for o in runs for x in speeds(o)) for name, runs in results.items()}
+    print(f"{preset}, {arguments.batch_size} x {arguments.seq_len}, float32, {os.cpu_count()} cores")
+    for name, runs in results.items():
+        each = ", ".join(f"{statistics.median(speeds(outcome)):,.0f}" for outcome in runs)
         print(
-            f"{PEERS.get(name, name):24} {speeds[name]:8,.0f} tokens/s ({each}), "
-            f"peak {max(memory for _, memory in rounds) / 2**30:.2f} GiB; "
-            f"ours is {speeds['bert-jax'] / speeds[name]:.2f}x"
+            f"{PEERS.get(name, name):24} {medians[name]:8,.0f} tokens/s ({each}), "
+            f"peak {max(outcome.peak_bytes for outcome in runs) / 2**30:.2f} GiB; "
+            f"ours is {medians['bert-jax'] / medians[name]:.2f}x"
         )
+    task = MaskedLanguageModelling(config.model, config.objective, Execution())
+    rate = medians["bert-jax"] * task.flops_per_row(arguments.seq_len) / arguments.seq_len
+    print(
+        f"Ours does {rate / 1e9:.0f} GFLOP/s: {rate / matmul_rate:.0%} of the best, {matmul_rate / 1e9:.0f}."
+    )
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The PyTorch side of step_speed.py: trains on stored batches and prints each step's tokens a second."""
+"""The PyTorch side of the comparisons: trains on the batches that sides.py stored, and logs each step."""
 
 import ctypes
 import json
@@ -16,9 +16,7 @@ from torch.nn.functional import cross_entropy  # noqa: E402
 from transformers import BertConfig, BertForPreTraining  # noqa: E402
 
 model = BertForPreTraining(BertConfig.from_pretrained(scratch)).train()
-optimizer = torch.optim.AdamW(
-    model.parameters(), 1e-4, fused=True
-)  # The default of transformers' Trainer too.
+optimizer = torch.optim.AdamW(model.parameters(), eps=1e-6, fused=True)  # Fused is Trainer's default too.
 
 
 def as_shipped(inputs, places, labels, follows):
@@ -36,14 +34,22 @@ def at_masked_places(inputs, places, labels, follows):
 loss_of = as_shipped if peer == "shipped" else at_masked_places
 if peer == "compiled":
     loss_of = torch.compile(loss_of)
-stored, rates = np.load(f"{scratch}/batches.npz"), []
-arrays = (torch.tensor(stored[name]).long() for name in ("tokens", "masked", "follows"))
-for (ids, types, segments), (places, labels, used), follows in zip(*arrays, strict=True):
+stored, lines = np.load(f"{scratch}/batches.npz"), []
+arrays = (torch.tensor(stored[name]).long() for name in ("tokens", "masked", "pairs"))
+steps = zip(*arrays, stored["rates"].tolist(), stored["saves"], strict=True)
+for step, ((ids, types, segments), (places, labels, used), pair, rate, save) in enumerate(steps, 1):
+    # Only a pair that opens its row has a label here, as transformers reads the first [CLS] alone.
+    follows = pair[1].where((pair[0] == 0) & (pair[2] > 0), -100)
     started = time.perf_counter()
     inputs = {"input_ids": ids, "token_type_ids": types, "attention_mask": (segments > 0).long()}
     loss_of(inputs, places, labels.where(used > 0, -100), follows).backward()
     torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+    optimizer.param_groups[0]["lr"] = rate
     optimizer.step()
     optimizer.zero_grad()
-    rates.append(int((segments > 0).sum()) / (time.perf_counter() - started))
-print(json.dumps(rates))
+    speed = int((segments > 0).sum()) / (time.perf_counter() - started)
+    lines.append(json.dumps({"step": step, "tokens_per_second": speed, "time": time.time()}))
+    if save:
+        model.save_pretrained(f"{scratch}/{step}")
+with open(f"{scratch}/metrics.jsonl", "w") as file:
+    print(*lines, sep="\n", file=file)
