@@ -1,7 +1,6 @@
 # What `bert-jax pretrain` runs with no arguments: small enough for two CPU cores.
 extends: modern-tiny
 model:
-  num_heads: 4
   intermediate_size: 256
 tokenizer:
   vocab_size: 2000

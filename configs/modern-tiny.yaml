@@ -3,7 +3,7 @@ extends: modern-base
 model:
   hidden_size: 128
   num_layers: 2
-  num_heads: 2
+  num_heads: 4
   intermediate_size: 384
   max_positions: 512
   local_window: null
@@ -13,7 +13,7 @@ tokenizer:
 data:
   seq_len: 128
 objective:
-  mask_rate: 0.3
+  softmax_samples: 2048
 train:
   steps: 5860
   batch_size: 16
@@ -22,6 +22,7 @@ train:
   muon_learning_rate: 0.01
   warmup: 0.02
   decay_share: 0.5
+  neighbour_init: true
 eval:
   every_steps: 1000
 checkpoint:
