@@ -117,8 +117,8 @@ def _read(name: str, seen: tuple[str, ...]) -> dict[str, Any]:
         )
     if str(path) in seen:
         raise InputError(f"{path} extends itself. Remove one `extends`.")
-    content = _parse_yaml(path.read_bytes(), str(path)) or {}
-    if not isinstance(content, dict):
+    content = _parse_yaml(path.read_bytes(), str(path))
+    if not content or not isinstance(content, dict):
         raise InputError(f"{path} should hold sections of `key: value` lines, as the presets do.")
     parent = content.pop("extends", None)
     if parent is None:

@@ -53,6 +53,7 @@ def test_a_bad_setting_is_refused_by_name(override, message):
     [
         ("seed: 1\nseed: 2\n", "line 2.*given twice"),
         ("- 1\n", "should hold sections"),
+        ("# Nothing else.\n", "should hold sections"),
         ("extends: mine.yaml\n", "extends itself"),
         ("seed: !!python/object/apply:os.getpid []\n", "not valid YAML"),
     ],
