@@ -1,5 +1,6 @@
 """The real TPU compiler builds a shallow model, and these tests read what it built."""
 
+import importlib.metadata
 import importlib.util
 import json
 import math
@@ -22,6 +23,7 @@ pytestmark = [
     pytest.mark.skipif(not importlib.util.find_spec("libtpu"), reason="needs the `tpu` extra"),
 ]
 
+MEASURED_WITH = "0.0.42.1"
 SHALLOW = {
     "model.num_layers": 1,
     "model.hidden_size": 256,
@@ -67,6 +69,23 @@ def test_data_parallel_on_every_generation(tpu):
     assert program.collective_bytes() == {
         "all-reduce": pytest.approx(4 * stepper.task.blueprint.size, rel=0.02)
     }
+
+
+@pytest.mark.parametrize(
+    ("preset", "seq_len", "million_cycles", "mebibytes"),
+    [("bert-base", 128, 12.66, 623), ("modern-base", 512, 9.56, 463)],
+)
+@offline
+def test_two_full_width_layers_cost_no_more_than_they_did(preset, seq_len, million_cycles, mebibytes):
+    """Guards the estimates in docs/performance.md. Another libtpu needs new figures, here and there."""
+    if (found := importlib.metadata.version("libtpu")) != MEASURED_WITH:
+        pytest.skip(f"these estimates are libtpu {MEASURED_WITH}'s, and this is {found}")
+    full = load_config(preset).model.model_dump(include={"hidden_size", "num_heads", "intermediate_size"})
+    settings = {f"model.{key}": value for key, value in full.items()} | {"model.num_layers": 2}
+    settings |= {"data.seq_len": seq_len, "train.batch_size": 4 * 8192 // seq_len}
+    _, compiled, program = compiled_for("v5e-4", settings, preset=preset)
+    costs = program.estimated_cycles() / 1e6, compiled.memory_analysis().peak_memory_in_bytes / 2**20
+    assert costs == pytest.approx((million_cycles, mebibytes), rel=0.03)
 
 
 @offline
