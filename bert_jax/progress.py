@@ -1,5 +1,6 @@
 """Progress on stderr: a live bar on a terminal, a line now and then in a log."""
 
+import os
 import sys
 from typing import Any
 
@@ -17,8 +18,16 @@ class _LineBar(tqdm):
         """Lines in a log stay where they are."""
 
 
+def _has_terminal() -> bool:
+    """One that a script opened may have no columns, and would show nothing."""
+    try:
+        return os.get_terminal_size(sys.stderr.fileno()).columns > 0
+    except (OSError, ValueError):
+        return False
+
+
 def progress_bar(description: str, total: int | None, **options: Any) -> tqdm:
-    if sys.stderr.isatty():
+    if _has_terminal():
         return tqdm(desc=description, total=total, dynamic_ncols=True, **options)
     wait = _SECONDS_BETWEEN_LOG_LINES
     return _LineBar(desc=description, total=total, mininterval=wait, maxinterval=wait, delay=wait, **options)
