@@ -11,6 +11,7 @@ _COMPUTATION = re.compile(r"(ENTRY )?%(\S+) \(.*\{$")
 _INSTRUCTION = re.compile(r"\s+(?:ROOT )?%(\S+) = (.*?) ([a-z][\w-]*)\((.*?)\)(?:, |$)")
 _ARRAY = re.compile(r"\b(pred|[a-z]+(\d+))\[([\d,]*)\]")
 _CALLED = re.compile(r"(body|calls|to_apply)=%([\w.-]+)")
+_NO_ESTIMATE = 2**63 - 1
 # Between slices, the compiler sends through the hosts.
 _COLLECTIVES = ("all-reduce", "all-gather", "reduce-scatter", "all-to-all", "collective-permute", "send")
 
@@ -33,7 +34,7 @@ class Instruction:
     @property
     def cycles(self) -> int:
         estimate = re.search(r'"estimated_cycles":"(\d+)"', self.text)
-        return int(estimate[1]) if estimate else 0
+        return int(estimate[1]) if estimate and int(estimate[1]) != _NO_ESTIMATE else 0
 
 
 class Program:

@@ -65,6 +65,7 @@ def test_data_parallel_on_every_generation(tpu):
     assert_matmuls_are_bfloat16(program)
     assert kernels(program) == 2 * 2  # Forward and backward, in each microbatch, with dropout on.
     assert not program.holds_scores(512)
+    assert 0 < program.estimated_cycles() < 10**9
     # Every gradient is summed once a step, in float32: the tied table not twice, nor once a microbatch.
     assert program.collective_bytes() == {
         "all-reduce": pytest.approx(4 * stepper.task.blueprint.size, rel=0.02)
