@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from unittest import mock
 
@@ -71,11 +72,15 @@ def report_shares(corpus: Corpus, hosts: int = 8) -> None:
     """In one epoch, with what is read ahead for the next."""
     total, read = sum(shard.path.stat().length for shard in corpus.stream("train").shards), []
     for rows in np.split(np.arange(BATCH_SIZE), hosts):
-        with mock.patch.object(store, "read_range", wraps=store.read_range) as reads:
+        with (
+            mock.patch.object(store, "read_range", wraps=store.read_range) as reads,
+            ThreadPoolExecutor() as reader,  # Ends first, so a read ahead counts for the host that began it.
+            mock.patch("bert_jax.data.batches.ThreadPoolExecutor", return_value=reader),
+        ):
             batches = batches_of(corpus, 512)
             for step in range(round(batches.steps_in_epoch)):
                 batches.at(step, rows)
-            read.append(sum(call.args[2] - call.args[1] for call in reads.call_args_list))
+        read.append(sum(call.args[2] - call.args[1] for call in reads.call_args_list))
     print(f"each of {hosts} hosts reads at most {max(read) / (total / hosts):.2f} times its share")
 
 
