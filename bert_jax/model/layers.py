@@ -7,6 +7,7 @@ from flax import nnx
 from bert_jax.config import ModelConfig
 from bert_jax.model.cpu_matmul import cpu_matmul
 from bert_jax.model.execution import Execution
+from bert_jax.sharding import parts
 
 
 def parameter(shape: dict[str, int], *, std: float = 0.0, mean: float = 0.0, inputs: int = 0) -> nnx.Param:
@@ -26,20 +27,28 @@ class Dense(nnx.Module):
         self.execution = execution
 
     def __call__(self, x: jax.Array) -> jax.Array:
-        return self._apply(x, self.kernel.get_value(), None if self.bias is None else self.bias.get_value())
+        return _add(
+            self._multiply(x, self.kernel.get_value()), None if self.bias is None else self.bias.get_value()
+        )
 
     def each(self, x: jax.Array) -> list[jax.Array]:
         """A result for each entry of the first output axis. Splitting one large result would copy it."""
-        kernels = jnp.unstack(self.kernel.get_value(), axis=1)
-        biases = [None] * len(kernels) if self.bias is None else jnp.unstack(self.bias.get_value())
-        return [self._apply(x, kernel, bias) for kernel, bias in zip(kernels, biases, strict=True)]
-
-    def _apply(self, x: jax.Array, kernel: jax.Array, bias: jax.Array | None) -> jax.Array:
-        if self.execution.platform == "cpu":
-            y = cpu_matmul(x.astype(self.execution.dtype), kernel.astype(self.execution.dtype))
+        stack, mesh = self.kernel.get_value(), self.execution.mesh
+        if mesh is not None and parts(mesh, "heads") > 1:  # Each product would have its own all-reduce.
+            results = jnp.unstack(self.execution.einsum("...i,iso->...so", x, stack), axis=-2)
         else:
-            y = self.execution.einsum("...i,io->...o", x, kernel)
-        return y if bias is None else (y + bias).astype(y.dtype)
+            results = tuple(self._multiply(x, kernel) for kernel in jnp.unstack(stack, axis=1))
+        biases = [None] * len(results) if self.bias is None else jnp.unstack(self.bias.get_value())
+        return [_add(y, bias) for y, bias in zip(results, biases, strict=True)]
+
+    def _multiply(self, x: jax.Array, kernel: jax.Array) -> jax.Array:
+        if self.execution.platform == "cpu":
+            return cpu_matmul(x.astype(self.execution.dtype), kernel.astype(self.execution.dtype))
+        return self.execution.einsum("...i,io->...o", x, kernel)
+
+
+def _add(y: jax.Array, bias: jax.Array | None) -> jax.Array:
+    return y if bias is None else (y + bias).astype(y.dtype)
 
 
 class LayerNorm(nnx.Module):
