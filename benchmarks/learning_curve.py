@@ -2,8 +2,8 @@
 
     python benchmarks/learning_curve.py TRAIN VALID --out docs/learning.svg
 
-`modern-tiny` runs as it is. The other two share BERT's recipe, at the rate that suits a short run, and get
-the number of steps that fills about the same time, so that their schedules run to the end too.
+`modern-tiny` runs as it is. The other two share BERT's recipe, at the rate that suits a short run, for a
+few minutes each. Every schedule runs to its end.
 """
 
 import argparse
