@@ -12,10 +12,12 @@ from typing import NamedTuple
 import numpy as np
 
 import bert_jax
-from bert_jax.config.stages import Stage
+from bert_jax.config.stages import stages
 from bert_jax.data.batches import Batches
 from bert_jax.data.corpus import Corpus
+from bert_jax.files import as_path
 from bert_jax.interop.hf_config import to_hf_config
+from bert_jax.metrics import read_metrics
 from bert_jax.training.schedule import learning_rate_schedule
 
 TOKENIZER = "google-bert/bert-base-uncased"
@@ -33,7 +35,7 @@ def prepare(text: str, out: Path) -> Corpus:
 def run_ours(preset: str, corpus: Corpus, out: Path, settings: dict) -> Outcome:
     flags = ["--config", preset, "--data", str(corpus.path), "--out", str(out)]
     flags += [f"--set={key}={json.dumps(value)}" for key, value in settings.items()]
-    return _run([sys.executable, "-m", "bert_jax", "pretrain", *flags], out / "metrics.jsonl")
+    return _run([sys.executable, "-m", "bert_jax", "pretrain", *flags], out)
 
 
 def run_torch(peer: str, preset: str, corpus: Corpus, out: Path, settings: dict) -> Outcome:
@@ -42,7 +44,7 @@ def run_torch(peer: str, preset: str, corpus: Corpus, out: Path, settings: dict)
     out.mkdir()
     hf_config = to_hf_config(config.model, "bert", "BertForPreTraining", corpus.tokenizer)
     (out / "config.json").write_text(json.dumps(hf_config))
-    stage = Stage(0, 0, config.train.steps, config.data.seq_len, config.train.batch_size)
+    (stage,) = stages(config)
     source = Batches([corpus.stream("train")], corpus.tokenizer, config.objective, stage, config.seed)
     batches, steps = [source.at(step) for step in range(stage.stop)], np.arange(stage.stop)
     np.savez(
@@ -54,10 +56,10 @@ def run_torch(peer: str, preset: str, corpus: Corpus, out: Path, settings: dict)
         saves=(steps + 1) % config.eval.every_steps == 0,
     )
     script = Path(__file__).with_name("torch_step.py")
-    return _run([sys.executable, str(script), peer, str(out)], out / "metrics.jsonl")
+    return _run([sys.executable, str(script), peer, str(out)], out)
 
 
-def _run(command: list[str], metrics: Path) -> Outcome:
+def _run(command: list[str], out: Path) -> Outcome:
     with tempfile.TemporaryFile("w+") as output:
         started = time.time()
         process = subprocess.Popen(command, stdout=output, stderr=output)
@@ -65,6 +67,6 @@ def _run(command: list[str], metrics: Path) -> Outcome:
         if status:
             output.seek(0)
             sys.exit(output.read())
-    lines = [json.loads(line) for line in metrics.read_text().splitlines()]
+    lines = read_metrics(as_path(out))
     new = [line | {"time": line["time"] - started} for line in lines if line["time"] > started]
     return Outcome(new, usage.ru_maxrss * 1024)

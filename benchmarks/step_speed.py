@@ -62,10 +62,8 @@ def main() -> None:
 
     results, matmul_rate = {name: [] for name in ("bert-jax", *arguments.peers)}, 0.0
     with tempfile.TemporaryDirectory() as folder:
-        corpus, ours, theirs = (
-            prepare(arguments.text, Path(folder, "corpus")),
-            *map(Path(folder).joinpath, "ab"),
-        )
+        corpus = prepare(arguments.text, Path(folder, "corpus"))
+        ours, theirs = Path(folder, "ours"), Path(folder, "theirs")
         for _ in range(arguments.rounds):
             shutil.rmtree(ours, ignore_errors=True)
             results["bert-jax"].append(run_ours(preset, corpus, ours, settings))

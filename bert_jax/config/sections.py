@@ -41,6 +41,9 @@ class ModelConfig(Section):
     def is_local(self, layer: int) -> bool:
         return self.local_window is not None and layer % self.global_every != 0
 
+    def theta(self, *, local: bool) -> float:
+        return self.local_rope_theta if local else self.rope_theta
+
     @model_validator(mode="after")
     def _heads_fit(self) -> Self:
         if self.hidden_size % self.num_heads:

@@ -22,8 +22,7 @@ class SelfAttention(nnx.Module):
         self.output = Dense(heads, embed, config, execution)
         self.head_size = config.head_size
         self.reach = config.local_window // 2 if local and config.local_window else None
-        theta = config.local_rope_theta if local else config.rope_theta
-        self.rope_theta = theta if config.positions == "rope" else None
+        self.rope_theta = config.theta(local=local) if config.positions == "rope" else None
         self.dropout = config.attention_dropout
         self.execution = execution
 

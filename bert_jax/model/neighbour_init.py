@@ -21,7 +21,7 @@ def look_at_neighbours(params: Params, config: ModelConfig) -> Params:
     after_norm = config.hidden_size * _SHARED / np.hypot(1, _SHARED)
     changes = {_TABLE: direction * _SHARED * params[_TABLE].std()}
     for layer in range(config.num_layers):
-        theta = config.local_rope_theta if config.is_local(layer) else config.rope_theta
+        theta = config.theta(local=config.is_local(layer))
         changes[f"encoder.layers.{layer}.attention.qkv.kernel"] = np.multiply.outer(
             direction / after_norm, _query_key_value(config, theta)
         )
