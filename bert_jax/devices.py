@@ -1,6 +1,8 @@
 """Chooses the platform, and sets the process up to run fast on it."""
 
+import contextlib
 import ctypes
+import functools
 import importlib.util
 import platform as system
 from collections.abc import Sequence
@@ -30,6 +32,11 @@ _PEAK_TERAFLOPS = {
     "H200": 989,
 }
 _CACHE_BYTES = 2**32
+_CPU_OPTIONS = {
+    "xla_cpu_prefer_vector_width": 512,
+    "xla_cpu_enable_concurrency_optimized_scheduler": False,  # The other scheduler saves memory.
+    "xla_cpu_copy_insertion_use_region_analysis": True,  # Without it, each step copies the optimizer's state.
+}
 
 
 def select_platform(wanted: str) -> str:
@@ -84,6 +91,27 @@ def keep_freed_memory() -> None:
         libc.mallopt(arena_max, 1)
         libc.mallopt(mmap_max, 0)
         libc.mallopt(trim_threshold, 2**31 - 1)
+
+
+def release_freed_memory() -> None:
+    """For the moments, such as after compiling, when much has been freed that will not be needed again."""
+    if system.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
+def compiler_options(platform: str) -> dict[str, Any]:
+    return _cpu_options() if platform == "cpu" else {}
+
+
+@functools.cache
+def _cpu_options() -> dict[str, Any]:
+    """They change only speed, and XLA promises none of them, so those that it has dropped are left out."""
+    known = {}
+    for name, value in _CPU_OPTIONS.items():
+        with contextlib.suppress(jax.errors.JaxRuntimeError):
+            jax.jit(lambda: 0).lower().compile({name: value})
+            known[name] = value
+    return known
 
 
 def slice_count(devices: Sequence[Any]) -> int:

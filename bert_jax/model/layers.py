@@ -43,7 +43,7 @@ class Dense(nnx.Module):
 
     def _multiply(self, x: jax.Array, kernel: jax.Array) -> jax.Array:
         if self.execution.platform == "cpu":
-            return cpu_matmul(x.astype(self.execution.dtype), kernel.astype(self.execution.dtype))
+            return cpu_matmul(x, kernel, self.execution.dtype)
         return self.execution.einsum("...i,io->...o", x, kernel)
 
 

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from bert_jax.checkpoint import CheckpointWriter
 from bert_jax.config.layout import Layout
 from bert_jax.config.stages import Stage
+from bert_jax.devices import release_freed_memory
 from bert_jax.errors import InputError
 from bert_jax.hosts import is_leader
 from bert_jax.model.blueprint import Params
@@ -75,6 +76,7 @@ class Loop:
     def _run_stage(self, stage: Stage) -> Ending | None:
         self._watchdog.allow_compiling()
         train_step = self._compile(stage)
+        release_freed_memory()
         self._flops = stage.batch_size * self.stepper.task.flops_per_row(stage.seq_len)
         requests = {
             request: place(np.full(self.stepper.mesh.size, request, np.int32), self.stepper.request_sharding)
@@ -83,6 +85,8 @@ class Loop:
         in_flight: list[tuple[int, Any]] = []
         with closing(self._batches(stage)) as batches:
             for batch in batches:
+                if self.stepper.task.execution.platform == "cpu":
+                    jax.block_until_ready(self.state)  # There, a waiting step already holds all its memory.
                 with jax.transfer_guard("disallow"):
                     self.state, metrics = train_step(self.state, batch, requests[self._own_request()])
                 self.step += 1

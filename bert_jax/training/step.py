@@ -9,6 +9,7 @@ import optax
 from jax.sharding import Mesh
 
 from bert_jax.config import Config
+from bert_jax.devices import compiler_options
 from bert_jax.model.blueprint import Params
 from bert_jax.model.dropout import Noise
 from bert_jax.sharding import RULES, constrain, parts, sharding
@@ -66,6 +67,7 @@ class Stepper:
             in_shardings=(self.shardings, self.batch_sharding, self.request_sharding),
             out_shardings=(self.shardings, self.replicated),
             donate_argnums=0,
+            compiler_options=compiler_options(self.task.execution.platform),
         )
         requests = jax.ShapeDtypeStruct((self.mesh.size,), "int32")
         return step.lower(self.state_shapes(), self.task.batch_shapes(rows, seq_len), requests)
@@ -143,7 +145,8 @@ def scoring_step(task: Task, mesh: Mesh) -> Callable[[Params, Any], Scores]:
         return jax.tree.map(lambda x: x.sum(0), scores)
 
     inputs = param_shardings(task, mesh), sharding(mesh, "batch")
-    return jax.jit(score, in_shardings=inputs, out_shardings=sharding(mesh))
+    options = compiler_options(task.execution.platform)
+    return jax.jit(score, in_shardings=inputs, out_shardings=sharding(mesh), compiler_options=options)
 
 
 def for_each_replica(function: Callable[[Any], Any], mesh: Mesh) -> Callable[[Any], Any]:
