@@ -13,11 +13,16 @@ from bert_jax.version import __version__
 if TYPE_CHECKING:
     from bert_jax.config import Config, load_config
     from bert_jax.data.preparation.api import prepare, train_tokenizer
-    from bert_jax.inference import fill_mask
+    from bert_jax.inference.activations import activations
+    from bert_jax.inference.embedding import embed
+    from bert_jax.inference.masks import fill_mask
+    from bert_jax.inference.predictions import predict
     from bert_jax.interop.export import export
     from bert_jax.interop.loading import load_model
+    from bert_jax.reporting.page import report
     from bert_jax.runs.bench import bench
     from bert_jax.runs.evaluate import evaluate
+    from bert_jax.runs.finetuning.api import finetune
     from bert_jax.runs.inspect import inspect
     from bert_jax.runs.pretrain import pretrain
     from bert_jax.tokenization import load_tokenizer
@@ -26,10 +31,13 @@ if TYPE_CHECKING:
 
 _MODULES = {
     "Config": "config",
+    "activations": "inference.activations",
     "bench": "runs.bench",
+    "embed": "inference.embedding",
     "evaluate": "runs.evaluate",
     "export": "interop.export",
-    "fill_mask": "inference",
+    "fill_mask": "inference.masks",
+    "finetune": "runs.finetuning.api",
     "inspect": "runs.inspect",
     "launch": "tpu.launcher",
     "load_config": "config",
@@ -39,8 +47,10 @@ _MODULES = {
     "pod_logs": "tpu.launcher",
     "pod_status": "tpu.launcher",
     "pod_stop": "tpu.launcher",
+    "predict": "inference.predictions",
     "prepare": "data.preparation.api",
     "pretrain": "runs.pretrain",
+    "report": "reporting.page",
     "train_tokenizer": "data.preparation.api",
 }
 
@@ -51,10 +61,13 @@ __all__ = [
     "InputError",
     "ResumableError",
     "__version__",
+    "activations",
     "bench",
+    "embed",
     "evaluate",
     "export",
     "fill_mask",
+    "finetune",
     "inspect",
     "launch",
     "load_config",
@@ -64,8 +77,10 @@ __all__ = [
     "pod_logs",
     "pod_status",
     "pod_stop",
+    "predict",
     "prepare",
     "pretrain",
+    "report",
     "train_tokenizer",
 ]
 

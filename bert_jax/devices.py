@@ -32,7 +32,7 @@ _PEAK_TERAFLOPS = {
     "H200": 989,
 }
 _CACHE_BYTES = 2**32
-_CPU_OPTIONS = {
+_CPU_OPTIONS: dict[str, Any] = {
     "xla_cpu_prefer_vector_width": 512,
     "xla_cpu_enable_concurrency_optimized_scheduler": False,  # The other scheduler saves memory.
     "xla_cpu_copy_insertion_use_region_analysis": True,  # Without it, each step copies the optimizer's state.

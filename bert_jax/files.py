@@ -5,8 +5,9 @@ import json
 import os
 import pathlib
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from importlib import resources
 from typing import Any
 
@@ -37,6 +38,19 @@ def as_path(path: PathLike) -> Path:
 def path_list(paths: PathLike | Sequence[PathLike]) -> list[str]:
     """One path or several, as a list."""
     return [os.fspath(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
+
+
+@dataclass(frozen=True)
+class _Typed:
+    name: str
+
+    def __fspath__(self) -> str:
+        return self.name
+
+
+def as_files(paths: PathLike | Sequence[PathLike]) -> list[os.PathLike[str]]:
+    """For where a list of strings would be taken for the inputs themselves. pathlib would break `gs://`."""
+    return [_Typed(name) for name in path_list(paths)]
 
 
 def cache_dir(name: str) -> pathlib.Path:
@@ -83,16 +97,20 @@ def explain_write_errors(path: PathLike) -> Iterator[None]:
 
 
 def write_bytes(path: Path, content: bytes) -> None:
+    write_parts(path, [content])
+
+
+def write_parts(path: Path, parts: Iterable[bytes]) -> None:
     """Writes the whole file or nothing."""
     with explain_write_errors(path):
         if is_remote(path):
-            path.write_bytes(content)  # An object appears only once its upload is complete.
+            path.write_bytes(b"".join(parts))  # An object appears only once its upload is complete.
             return
         path.parent.mkdir(parents=True, exist_ok=True)
         partial = pathlib.Path(path.parent) / f".{path.name}.{uuid.uuid4().hex}.partial"
         try:
             with partial.open("wb") as file:
-                file.write(content)
+                file.writelines(parts)
                 file.flush()
                 os.fsync(file.fileno())
             partial.replace(path)

@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from bert_jax.checkpoint import list_steps, read_checkpoint, read_newest
-from bert_jax.config import ModelConfig
+from bert_jax.checkpoint import Checkpoint, list_steps, read_checkpoint, read_newest
+from bert_jax.config import Config, Head, ModelConfig
 from bert_jax.errors import InputError
 from bert_jax.metrics import read_metrics
 from bert_jax.run_folder import RunFolder
 from bert_jax.tokenization import Tokenizer, load_tokenizer
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Pretrained:
     name: str
     config: ModelConfig
@@ -21,10 +21,20 @@ class Pretrained:
     tokenizer: Tokenizer = field(repr=False)
     pairs: str  # What the pair head was trained to tell: "nsp", "sop", or "none" if there is no such head.
     history: dict[str, Any] = field(default_factory=dict, repr=False)  # Of its run, where that is known.
+    head: Head | None = None  # If it is fine-tuned.
 
     @property
     def parameters(self) -> int:
         return sum(weight.size for weight in self.params.values())
+
+    @property
+    def trained_length(self) -> int:
+        """The longest row of its training, where that is known, and otherwise its limit."""
+        if self.head and self.head.seq_len:
+            return self.head.seq_len
+        if "config" in self.history:
+            return Config.model_validate(self.history["config"]).longest_row
+        return self.config.max_positions
 
     def require_mlm_head(self) -> None:
         if "mlm.bias" not in self.params:
@@ -35,18 +45,7 @@ class Pretrained:
 
 
 def read_run(folder: RunFolder, step: int | None = None) -> Pretrained:
-    facts, steps = folder.facts(), list_steps(folder.checkpoints)
-    if step is not None and steps and step not in steps:
-        raise InputError(
-            f"{folder.path} has no checkpoint at step {step}. It has: {', '.join(map(str, steps))}."
-        )
-    checkpoint = (
-        read_checkpoint(folder.checkpoints, step, ["params"])
-        if step in steps
-        else read_newest(folder.checkpoints, ["params"])
-    )
-    if checkpoint is None:
-        raise InputError(f"{folder.path} has no checkpoint yet. Let its run go on until it has saved one.")
+    facts, checkpoint = folder.facts(), _choose_checkpoint(folder, step)
     tokenizer = load_tokenizer(folder.tokenizer)
     if tokenizer.fingerprint != checkpoint.tokenizer_fingerprint:
         raise InputError(
@@ -56,11 +55,36 @@ def read_run(folder: RunFolder, step: int | None = None) -> Pretrained:
     scored = [
         line for line in read_metrics(folder.path) if line["step"] <= checkpoint.step and "eval_loss" in line
     ]
+    scores = {k: v for k, v in scored[-1].items() if k.startswith(("step", "eval_"))} if scored else {}
+    if "scores" in checkpoint.groups:  # The best epoch's, which outlive the lines that a resumed run drops.
+        scores = {"step": checkpoint.step} | {
+            f"eval_{k}": float(v) for k, v in checkpoint.groups["scores"].items()
+        }
     history = {
         "step": checkpoint.step,
         "config": config.model_dump(mode="json"),
         "corpora": [corpus.model_dump() for corpus in facts.corpora],
-        "scores": {k: v for k, v in scored[-1].items() if k.startswith(("step", "eval_"))} if scored else {},
+        "scores": scores,
     }
-    params = checkpoint.groups["params"]
-    return Pretrained(folder.path.name, config.model, params, tokenizer, config.objective.pairs, history)
+    params, head = checkpoint.groups["params"], facts.head
+    if head and head.no_answer_threshold is not None and "eval_no_answer_threshold" in scores:
+        head = head.model_copy(update={"no_answer_threshold": scores["eval_no_answer_threshold"]})
+    return Pretrained(
+        folder.path.name, config.model, params, tokenizer, config.objective.pairs, history, head
+    )
+
+
+def _choose_checkpoint(folder: RunFolder, step: int | None) -> Checkpoint:
+    best, steps = list_steps(folder.best), list_steps(folder.checkpoints)
+    if step in best:
+        return read_checkpoint(folder.best, step)
+    if step in steps:
+        return read_checkpoint(folder.checkpoints, step, ["params"])
+    if step is not None and (kept := sorted({*best, *steps})):
+        raise InputError(
+            f"{folder.path} has no checkpoint at step {step}. It has: {', '.join(map(str, kept))}."
+        )
+    checkpoint = read_newest(folder.best) or read_newest(folder.checkpoints, ["params"])
+    if checkpoint is None:
+        raise InputError(f"{folder.path} has no checkpoint yet. Let its run go on until it has saved one.")
+    return checkpoint

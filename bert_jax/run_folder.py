@@ -4,19 +4,25 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
-from bert_jax.config import Config, load_config
+from bert_jax.config import Config, Head, load_config
 from bert_jax.config.loading import to_yaml
 from bert_jax.errors import InputError
-from bert_jax.files import PathLike, as_path, check_format, read_json, write_json, write_text
+from bert_jax.files import Path, PathLike, as_path, check_format, read_json, write_json, write_text
 from bert_jax.version import __version__
 
 FORMAT_VERSION = 1
+SEEDS_FILE = "seeds.json"
 
 
 class CorpusFacts(BaseModel):
     fingerprint: str
     documents: int
     tokens: int
+
+
+class Start(BaseModel):
+    step: int
+    time: float
 
 
 class RunFacts(BaseModel):
@@ -27,6 +33,8 @@ class RunFacts(BaseModel):
     tokenizer_fingerprint: str | None = None
     corpora: list[CorpusFacts] = []
     eval_corpora: list[CorpusFacts] = []
+    head: Head | None = None  # Of a fine-tuning run, whose corpora count examples as documents.
+    starts: list[Start] = []
 
     @property
     def started(self) -> bool:
@@ -41,6 +49,8 @@ class RunFolder:
         self.tokenizer = self.path / "tokenizer"
         self.data = self.path / "data"
         self.checkpoints = self.path / "checkpoints"
+        self.best = self.path / "best"
+        self.samples_file = self.path / "samples.json"
 
     def exists(self) -> bool:
         return self.facts_file.exists()
@@ -61,3 +71,14 @@ class RunFolder:
 
     def write_config(self, config: Config) -> None:
         write_text(self.config_file, to_yaml(config))
+
+
+def runs_in(path: Path) -> list[RunFolder]:
+    """The run at `path`, or those that `finetune --seeds` put there, the best first."""
+    if not path.is_dir():
+        return []
+    if (path / SEEDS_FILE).exists():
+        seeds = read_json(path / SEEDS_FILE)
+        check_format(path, seeds.get("format_version"), FORMAT_VERSION)
+        return [RunFolder(path / name) for name in seeds["runs"]]
+    return [RunFolder(path)] if RunFolder(path).exists() else []

@@ -1,7 +1,7 @@
 """The mesh, and the one table that maps logical axes onto it."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -57,3 +57,25 @@ def constrain(array: jax.Array, mesh: Mesh | None, *axes: str | None) -> jax.Arr
     if mesh is None or mesh.size == 1:
         return array
     return jax.lax.with_sharding_constraint(array, sharding(mesh, *axes))
+
+
+def for_each_replica(function: Callable[[Any], Any], mesh: Mesh) -> Callable[[Any], Any]:
+    """Runs `function` on each replica's rows. The results gain a leading replica axis."""
+    replicas = parts(mesh, "replica")
+
+    def run(rows: Any) -> Any:
+        if replicas == 1:
+            return jax.tree.map(lambda x: x[None], function(rows))
+        split = jax.tree.map(
+            lambda x: constrain(x.reshape(replicas, -1, *x.shape[1:]), mesh, "replica", "rows"), rows
+        )
+        return jax.vmap(function, spmd_axis_name=RULES["replica"])(split)
+
+    return run
+
+
+def place(arrays: Any, shardings: Any) -> Any:
+    """Puts arrays that every host holds whole onto the devices."""
+    return jax.tree.map(
+        lambda x, to: jax.make_array_from_callback(x.shape, to, x.__getitem__), arrays, shardings
+    )

@@ -2,7 +2,9 @@
 
 import argparse
 import json
-from collections.abc import Callable, Mapping
+import signal
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 if TYPE_CHECKING:
@@ -44,6 +46,28 @@ def add_set(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_hardware(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--platform", choices=("auto", "cpu", "gpu", "tpu"), default="auto")
+    parser.add_argument("--coordinator", metavar="HOST:PORT", help="process 0, where it cannot be detected")
+    parser.add_argument("--num-processes", type=int, metavar="N")
+    parser.add_argument("--process-id", type=int, metavar="I")
+
+
+@contextmanager
+def sigterm_as_interrupt() -> Iterator[None]:
+    """Until the loop takes over and saves, SIGTERM is as resumable as Ctrl-C."""
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
+def options_of(arguments: argparse.Namespace) -> dict[str, Any]:
+    """The keyword arguments of a command's function."""
+    return {key: value for key, value in vars(arguments).items() if key not in ("run", "json")}
+
+
 def add_json(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print the result as one JSON object")
 
@@ -66,3 +90,16 @@ def _readable(value: Any) -> str:
     if isinstance(value, int):
         return f"{value:,}"
     return f"{value:.4g}" if isinstance(value, float) else str(value)
+
+
+def scores_table(scores: Mapping[str, float], spread: Mapping[str, float]) -> str:
+    """Each score, with its spread over seeds and its trivial baseline where it has them."""
+    names = [name for name in scores if not name.startswith("baseline_")]
+    lines = []
+    for name in names:
+        cell = _readable(scores[name]) + (f" ± {spread[name]:.2g}" if spread else "")
+        baseline = f"baseline {_readable(scores[key])}" if (key := f"baseline_{name}") in scores else ""
+        lines.append(
+            f"{name.replace('_', ' '):<{max(map(len, names))}}  {cell:<{18 if spread else 8}}  {baseline}"
+        )
+    return "\n".join(map(str.rstrip, lines))

@@ -3,10 +3,19 @@
 import argparse
 import os
 import shlex
-import signal
 
 import bert_jax
-from bert_jax.cli.options import Commands, add_command, add_data, add_json, add_set, report
+from bert_jax.cli.options import (
+    Commands,
+    add_command,
+    add_data,
+    add_hardware,
+    add_json,
+    add_set,
+    options_of,
+    report,
+    sigterm_as_interrupt,
+)
 from bert_jax.config import preset_names
 from bert_jax.data.demo import DEMO_PROMPTS
 
@@ -36,21 +45,13 @@ def register(commands: Commands) -> None:
         "--steps", type=int, metavar="N", help="the run's length; the schedule is scaled to it"
     )
     add_set(parser)
-    parser.add_argument("--platform", choices=("auto", "cpu", "gpu", "tpu"), default="auto")
-    parser.add_argument("--coordinator", metavar="HOST:PORT", help="process 0, where it cannot be detected")
-    parser.add_argument("--num-processes", type=int, metavar="N")
-    parser.add_argument("--process-id", type=int, metavar="I")
+    add_hardware(parser)
     add_json(parser)
 
 
 def _pretrain(arguments: argparse.Namespace) -> None:
-    options = {key: value for key, value in vars(arguments).items() if key not in ("run", "json")}
-    # Until the loop takes over and saves, SIGTERM is as resumable as Ctrl-C.
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        result = bert_jax.pretrain(**options)
-    finally:
-        signal.signal(signal.SIGTERM, before)
+    with sigterm_as_interrupt():
+        result = bert_jax.pretrain(**options_of(arguments))
     facts = {"out": result.path} | result.metrics
     if arguments.json:
         return report(arguments, facts)

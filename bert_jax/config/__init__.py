@@ -15,17 +15,20 @@ from bert_jax.config.sections import (
     TokenizerConfig,
     TrainConfig,
 )
+from bert_jax.config.task import Head, TaskConfig
 
 __all__ = [
     "CheckpointConfig",
     "Config",
     "DataConfig",
     "EvalConfig",
+    "Head",
     "MeshConfig",
     "ModelConfig",
     "ObjectiveConfig",
     "Phase",
     "SpeedConfig",
+    "TaskConfig",
     "TextConfig",
     "TokenizerConfig",
     "TrainConfig",

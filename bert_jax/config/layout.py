@@ -1,6 +1,7 @@
 """Chooses the mesh and the microbatches for some devices, by arithmetic alone."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 
 from bert_jax.config.sections import Config, ModelConfig
 from bert_jax.config.stages import Stage, stages
@@ -55,8 +56,19 @@ def choose_layout(
     if model.hidden_size % fsdp:
         raise InputError(f"mesh.fsdp ({fsdp}) must divide model.hidden_size ({model.hidden_size}). Lower it.")
     room = None if memory_bytes is None else _USABLE_SHARE * memory_bytes - state / fsdp
-    microbatches = {stage: _microbatches(config, stage, devices // tensor, room) for stage in stages(config)}
+    shards, shapes = devices // tensor, stages(config)
+    if config.task.name:
+        shapes = [_with_empty_rows(config, stage, shards, room) for stage in shapes]
+    microbatches = {stage: _microbatches(config, stage, shards, room) for stage in shapes}
     return Layout(slices, in_slice // (fsdp * tensor), fsdp, tensor, microbatches)
+
+
+def _with_empty_rows(config: Config, stage: Stage, shards: int, room: float | None) -> Stage:
+    """A fine-tuning batch has the rows that its examples need, and is filled up to divide evenly."""
+    rows, count = math.ceil(stage.batch_size / shards), config.train.microbatches
+    if count == "auto":
+        count = math.ceil(rows / _most_rows(config, stage, room))
+    return replace(stage, batch_size=math.ceil(rows / count) * count * shards)
 
 
 def _microbatches(config: Config, stage: Stage, shards: int, room: float | None) -> int:
@@ -71,11 +83,16 @@ def _microbatches(config: Config, stage: Stage, shards: int, room: float | None)
         )
     if wanted != "auto":
         return wanted
+    return next(
+        n for n in _divisors(rows // shards) if rows // shards // n <= _most_rows(config, stage, room)
+    )
+
+
+def _most_rows(config: Config, stage: Stage, room: float | None) -> int:
+    """In one microbatch, on one device."""
     if room is None:
-        most_rows = _CPU_TOKENS / stage.seq_len
-    else:
-        most_rows = min(_MOST_TOKENS / stage.seq_len, room / _row_bytes(config, stage.seq_len))
-    return next(n for n in _divisors(rows // shards) if rows // shards // n <= max(most_rows, 1))
+        return max(_CPU_TOKENS // stage.seq_len, 1)
+    return max(min(_MOST_TOKENS // stage.seq_len, int(room / _row_bytes(config, stage.seq_len))), 1)
 
 
 def _row_bytes(config: Config, seq_len: int) -> float:
@@ -88,7 +105,7 @@ def _row_bytes(config: Config, seq_len: int) -> float:
         layers = 2 * layer + 4 * model.hidden_size * model.num_layers
     else:
         layers = layer * model.num_layers * (2 if speed.scan_layers else 1)
-    logits = 8 * config.objective.mask_rate * _vocab_size(config)
+    logits = 0 if config.task.name else 8 * config.objective.mask_rate * _vocab_size(config)
     return seq_len * (layers + logits) * (2 if speed.precision == "float32" else 1)
 
 

@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from bert_jax.config.base import Positive, PositiveFloat, Section, Share
+from bert_jax.config.task import TaskConfig
 from bert_jax.config.text import TextConfig as TextConfig
 from bert_jax.config.text import TokenizerConfig as TokenizerConfig
 
@@ -155,6 +156,7 @@ class Config(Section):
     text: TextConfig = TextConfig()
     data: DataConfig = DataConfig()
     objective: ObjectiveConfig = ObjectiveConfig()
+    task: TaskConfig = TaskConfig()
     train: TrainConfig = TrainConfig()
     eval: EvalConfig = EvalConfig()
     checkpoint: CheckpointConfig = CheckpointConfig()

@@ -1,6 +1,7 @@
 """Fixed rows and masks for scoring, the same for every run, recipe and batch size."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from bert_jax.tokenization import Tokenizer
 
 SCORING = ObjectiveConfig(pairs="none", masking="token", mask_rate=0.15, short_share=0)
 _SAMPLE_BLOCKS = 32
+_PASSAGES, _PASSAGE_REACH = 6, 12
 
 
 def heldout_batch(
@@ -59,6 +61,22 @@ def unigram_loss(batch: Batch, counts: np.ndarray) -> float:
     """The baseline: the loss on the masked tokens of a model that knows only their frequencies."""
     losses = -unigram_log_probabilities(counts)[batch.masked.labels]
     return float((losses * batch.masked.weights).sum() / max(batch.masked.weights.sum(), 1))
+
+
+def masked_samples(rows: Batch, tokenizer: Tokenizer) -> list[dict[str, Any]]:
+    """A few short passages with one token masked, for a report to try the model on."""
+    samples = []
+    scored = np.flatnonzero(rows.masked.weights.any(axis=1))
+    for row in scored[:: max(len(scored) // _PASSAGES, 1)][:_PASSAGES]:
+        ids, segments = rows.tokens.ids[row].copy(), rows.tokens.segment_ids[row]
+        places, labels = (part[row][rows.masked.weights[row] > 0] for part in rows.masked[:2])
+        ids[places] = labels
+        place = places[len(places) // 2]
+        is_near = (segments == segments[place]) & (abs(np.arange(len(ids)) - place) <= _PASSAGE_REACH)
+        is_text = ~np.isin(ids, [tokenizer.cls_id, tokenizer.sep_id])
+        label, ids[place] = tokenizer.decode([ids[place]]).strip(), tokenizer.mask_id
+        samples.append({"parts": [tokenizer.decode(ids[is_near & is_text])], "label": label})
+    return samples
 
 
 def _sample(stream: TokenStream, max_tokens: int) -> Text:

@@ -3,72 +3,36 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterator
 
 import numpy as np
 
+from bert_jax.config import Head
 from bert_jax.errors import InputError
+from bert_jax.interop.families import Family, Names
 from bert_jax.model.blueprint import Weight
 
 Tensors = dict[str, np.ndarray]
 
-# Our module, and theirs. A list is one weight of ours cut in parts; two of ours with one name are joined.
-_NAMES: dict[str, dict[str, str | list[str]]] = {
-    "bert": {
-        "encoder.embeddings.tokens": "bert.embeddings.word_embeddings",
-        "encoder.embeddings.types": "bert.embeddings.token_type_embeddings",
-        "encoder.embeddings.positions": "bert.embeddings.position_embeddings",
-        "encoder.embeddings.norm": "bert.embeddings.LayerNorm",
-        "encoder.layers.#.attention.qkv": [
-            f"bert.encoder.layer.#.attention.self.{part}" for part in ("query", "key", "value")
-        ],
-        "encoder.layers.#.attention.output": "bert.encoder.layer.#.attention.output.dense",
-        "encoder.layers.#.attention_norm": "bert.encoder.layer.#.attention.output.LayerNorm",
-        "encoder.layers.#.feed_forward.input": "bert.encoder.layer.#.intermediate.dense",
-        "encoder.layers.#.feed_forward.output": "bert.encoder.layer.#.output.dense",
-        "encoder.layers.#.feed_forward_norm": "bert.encoder.layer.#.output.LayerNorm",
-        "pooler": "bert.pooler.dense",
-        "mlm.dense": "cls.predictions.transform.dense",
-        "mlm.norm": "cls.predictions.transform.LayerNorm",
-        "mlm": "cls.predictions",
-        "nsp": "cls.seq_relationship",
-    },
-    "modernbert": {
-        "encoder.embeddings.tokens": "model.embeddings.tok_embeddings",
-        "encoder.embeddings.norm": "model.embeddings.norm",
-        "encoder.layers.#.attention.qkv": "model.layers.#.attn.Wqkv",
-        "encoder.layers.#.attention.output": "model.layers.#.attn.Wo",
-        "encoder.layers.#.attention_norm": "model.layers.#.attn_norm",
-        "encoder.layers.#.feed_forward.input": "model.layers.#.mlp.Wi",
-        "encoder.layers.#.feed_forward.gate": "model.layers.#.mlp.Wi",
-        "encoder.layers.#.feed_forward.output": "model.layers.#.mlp.Wo",
-        "encoder.layers.#.feed_forward_norm": "model.layers.#.mlp_norm",
-        "encoder.final_norm": "model.final_norm",
-        "mlm.dense": "head.dense",
-        "mlm.norm": "head.norm",
-        "mlm": "decoder",
-    },
-}
-_PREFIXES = {"bert": "bert.", "modernbert": "model."}
-_ENCODER_PARTS = ("embeddings.", "encoder.", "pooler.", "layers.", "final_norm.")
-_DECODERS = {"bert": "cls.predictions.decoder", "modernbert": "decoder"}
+_ENCODER_PARTS = ("embeddings.", "encoder.", "pooler.", "layers.", "final_norm.", "transformer.")
 
 
-def to_hf(params: Tensors, weights: dict[str, Weight], kind: str) -> Tensors:
+def to_hf(params: Tensors, weights: dict[str, Weight], names: Names) -> Tensors:
     tensors: Tensors = {}
-    for theirs, ours in _links({name: weights[name] for name in params}, kind).items():
+    for theirs, ours in _links({name: weights[name] for name in params}, names).items():
         joined = np.concatenate([_outputs_first(params[name], weights[name]) for name in ours])
         # safetensors writes a transposed array's memory as it lies, which scrambles it.
         tensors |= dict(zip(theirs, map(np.ascontiguousarray, np.split(joined, len(theirs))), strict=True))
     return tensors
 
 
-def from_hf(tensors: Tensors, weights: dict[str, Weight], kind: str, model: str) -> tuple[Tensors, list[str]]:
-    """Our weights, and the names of their tensors left over. A head may be absent, but only whole."""
-    tensors = _without_copies({_standard_name(name, kind): x for name, x in tensors.items()}, kind, model)
+def from_hf(
+    tensors: Tensors, weights: dict[str, Weight], family: Family, head: Head | None, model: str
+) -> tuple[Tensors, list[str]]:
+    """Our weights, and the names of their tensors left over. A pretraining head may be absent, if whole."""
+    tensors = _without_copies({_standard_name(name, family): x for name, x in tensors.items()}, family, model)
     params: Tensors = {}
     missing: dict[str, list[str]] = defaultdict(list)
-    for theirs, ours in _links(weights, kind).items():
+    for theirs, ours in _links(weights, family.names(head)).items():
         if absent := [name for name in theirs if name not in tensors]:
             missing[_part(ours[0])] += absent
             continue
@@ -85,10 +49,10 @@ def from_hf(tensors: Tensors, weights: dict[str, Weight], kind: str, model: str)
             piece = piece.T if weights[name].inputs else piece
             params[name] = np.ascontiguousarray(piece, np.float32).reshape(weights[name].shape)
     for part, absent in missing.items():
-        if part == "encoder" or any(_part(name) == part for name in params):
+        if part in ("encoder", "head") or any(_part(name) == part for name in params):
             more = f" and {len(absent) - 1} more" if len(absent) > 1 else ""
             raise InputError(f"{model} lacks the weight {absent[0]}{more}. Use a complete copy of the model.")
-    if extra := [name for name in tensors if name.startswith(_PREFIXES[kind])]:
+    if extra := [name for name in tensors if name.startswith(family.prefix) and ".pooler" not in name]:
         raise InputError(
             f"{model} has the weight {extra[0]}, which its config.json has no place for. "
             "Check that both come from the same model."
@@ -96,13 +60,13 @@ def from_hf(tensors: Tensors, weights: dict[str, Weight], kind: str, model: str)
     return params, sorted(tensors)
 
 
-def _links(weights: dict[str, Weight], kind: str) -> dict[tuple[str, ...], list[str]]:
+def _links(weights: dict[str, Weight], names: Names) -> dict[tuple[str, ...], list[str]]:
     """Their tensors, and the weights of ours that hold the same numbers."""
     links = defaultdict(list)
     for name in sorted(weights, key=lambda name: ".gate." in name):  # They keep the gate second.
         module, _, leaf = (name, "", "") if weights[name].is_table else name.rpartition(".")
         layer = "".join(re.findall(r"\d+", module))
-        theirs = _NAMES[kind][re.sub(r"\d+", "#", module)]
+        theirs = names[re.sub(r"\d+", "#", module)]
         ending = ".bias" if leaf == "bias" else ".weight"
         parts = [theirs] if isinstance(theirs, str) else theirs
         links[tuple(part.replace("#", layer) + ending for part in parts)].append(name)
@@ -119,27 +83,27 @@ def _part(name: str) -> str:
     return name.partition(".")[0]
 
 
-def _standard_name(name: str, kind: str) -> str:
+def _standard_name(name: str, family: Family) -> str:
     name = re.sub(r"\.gamma$", ".weight", re.sub(r"\.beta$", ".bias", name))
-    return _PREFIXES[kind] + name if name.startswith(_ENCODER_PARTS) else name
+    return family.prefix + name if name.startswith(_ENCODER_PARTS) else name
 
 
-def _without_copies(tensors: Tensors, kind: str, model: str) -> Tensors:
+def _without_copies(tensors: Tensors, family: Family, model: str) -> Tensors:
     """Drops buffers, and the second name of each tied weight once it is seen to be the same."""
     tensors = {
         name: x for name, x in tensors.items() if not name.endswith(("position_ids", "token_type_ids"))
     }
-    for copy, original in _tied(kind):
-        if copy in tensors and not np.array_equal(
-            tensors.setdefault(original, tensors[copy]), tensors.pop(copy)
+    originals = {
+        f"{family.decoder}.weight": f"{family.prefix}{family.encoder['embeddings.tokens']}.weight",
+        f"{family.decoder}.bias": f"{family.pretraining['mlm']}.bias",
+    }
+    for copy, original in originals.items():
+        if (
+            copy in tensors
+            and copy != original
+            and not np.array_equal(tensors.setdefault(original, tensors[copy]), tensors.pop(copy))
         ):
             raise InputError(
                 f"{copy} in {model} differs from {original}, and bert-jax computes only tied heads."
             )
     return tensors
-
-
-def _tied(kind: str) -> Iterator[tuple[str, str]]:
-    yield f"{_DECODERS[kind]}.weight", f"{_NAMES[kind]['encoder.embeddings.tokens']}.weight"
-    if kind == "bert":
-        yield "cls.predictions.decoder.bias", "cls.predictions.bias"

@@ -7,45 +7,57 @@ import ml_dtypes
 import numpy as np
 import safetensors
 
-from bert_jax.config import ModelConfig
+from bert_jax.config import Head, ModelConfig
 from bert_jax.errors import InputError
 from bert_jax.files import Path, PathLike, check_format, read_json
-from bert_jax.interop.hf_config import from_hf_config
+from bert_jax.interop.families import Family
+from bert_jax.interop.hf_config import from_hf_config, from_hf_head
 from bert_jax.interop.hf_weights import Tensors, from_hf
 from bert_jax.locate import locate
 from bert_jax.model.blueprint import Blueprint, Weight
 from bert_jax.model.execution import Execution
 from bert_jax.model.heads import PretrainingModel
+from bert_jax.model.task_head import FineTunedModel
 from bert_jax.pretrained import Pretrained, read_run
-from bert_jax.run_folder import RunFolder
+from bert_jax.run_folder import runs_in
 from bert_jax.tokenization import load_tokenizer
 
 log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 FACTS_FILE = "bert_jax.json"  # Beside an export: what transformers' own files have no place for.
+ONNX_FILE = "model.onnx"
+_ONLY_IN_OUR_FACTS = ("seq_len", "columns", "max_answer_tokens", "no_answer_threshold")
 _DTYPES = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "BF16": ml_dtypes.bfloat16, "I64": "<i8", "I32": "<i4"}
 
 
 def load_model(model: Pretrained | PathLike, *, step: int | None = None) -> Pretrained:
-    """A run folder (its newest whole checkpoint, or `step`), an exported folder or a Hub name."""
+    """A run folder (its newest whole checkpoint, best epoch, or `step`), an exported folder or a Hub name."""
     if not isinstance(model, Pretrained):
         path = locate(model, weights=True)
-        if path.is_dir() and RunFolder(path).exists():
-            return read_run(RunFolder(path), step)
+        if runs := runs_in(path):
+            return read_run(runs[0], step)
     if step is not None:
         raise InputError("Only a run folder has steps to choose from. Leave --step out.")
     return model if isinstance(model, Pretrained) else read_hf_folder(path, os.fspath(model))
 
 
 def read_hf_folder(folder: Path, name: str) -> Pretrained:
+    if folder.is_dir() and (folder / ONNX_FILE).exists() and not (folder / "config.json").exists():
+        raise InputError(
+            f"{name} is an ONNX export, which is for onnxruntime. Give the model that it came from."
+        )
     if not folder.is_dir() or not (folder / "config.json").exists():
         raise InputError(
             f"{name} is not a model: it has neither run.json nor config.json. "
             "Give a run folder, an exported folder or a Hub name."
         )
-    config, kind = from_hf_config(read_json(folder / "config.json"), name)
-    params, unused = from_hf(_read_tensors(folder, name), all_weights(config, kind), kind, name)
+    stored = read_json(folder / "config.json")
+    config, family = from_hf_config(stored, name)
+    head = from_hf_head(stored, family, name)
+    params, unused = from_hf(
+        _read_tensors(folder, name), all_weights(config, family, head), family, head, name
+    )
     if unused:
         log.warning(
             "These weights of %s belong to another task and are not used: %s.", name, ", ".join(unused)
@@ -62,12 +74,16 @@ def read_hf_folder(folder: Path, name: str) -> Pretrained:
         if facts.get("tokenizer_fingerprint") != tokenizer.fingerprint:
             log.warning("The tokenizer in %s has changed since the model was exported.", name)
     pairs = facts.get("pairs", "nsp") if "nsp.kernel" in params and "pooler.kernel" in params else "none"
-    return Pretrained(name, config, params, tokenizer, pairs, facts.get("history", {}))
+    if head and (known := facts.get("head")) and known["task"] == head.task:
+        head = Head(**head.model_dump() | {key: known[key] for key in _ONLY_IN_OUR_FACTS})
+    return Pretrained(name, config, params, tokenizer, pairs, facts.get("history", {}), head)
 
 
-def all_weights(config: ModelConfig, kind: str) -> dict[str, Weight]:
-    """The encoder's, and those of every head that this type of model can have."""
-    return Blueprint(PretrainingModel(config, Execution(), pairs=kind == "bert")).weights
+def all_weights(config: ModelConfig, family: Family, head: Head | None) -> dict[str, Weight]:
+    """The encoder's and those of `head`, or of every pretraining head that this type of model can have."""
+    if head:
+        return Blueprint(FineTunedModel(config, head, Execution())).weights
+    return Blueprint(PretrainingModel(config, Execution(), pairs=family.has_pair_head)).weights
 
 
 def _read_tensors(folder: Path, name: str) -> Tensors:

@@ -9,6 +9,14 @@ from bert_jax.pretrained import Pretrained
 from bert_jax.version import __version__
 
 _OBJECTIVES = {"none": "", "nsp": " and next-sentence prediction", "sop": " and sentence-order prediction"}
+_USES = {  # The Hub's name for the task, and the class that loads it.
+    "none": ("feature-extraction", "AutoModel"),
+    "mlm": ("fill-mask", "AutoModelForMaskedLM"),
+    "classify": ("text-classification", "AutoModelForSequenceClassification"),
+    "regress": ("text-classification", "AutoModelForSequenceClassification"),
+    "qa": ("question-answering", "AutoModelForQuestionAnswering"),
+    "tag": ("token-classification", "AutoModelForTokenClassification"),
+}
 _SCORES = {
     "eval_mlm_loss": "MLM loss",
     "eval_unigram_loss": "Loss from word frequencies alone",
@@ -33,33 +41,40 @@ def public_history(history: dict[str, Any]) -> dict[str, Any]:
     return history | {"config": config | changes}
 
 
-def model_card(model: Pretrained, architecture: str, history: dict[str, Any]) -> str:
-    config, fills_masks = model.config, "mlm.bias" in model.params
+def model_card(model: Pretrained, architecture: str | None, history: dict[str, Any]) -> str:
+    """`architecture` is transformers' class, or None for ONNX."""
+    config, head = model.config, model.head
+    tag, loader = _USES[head.task if head else "mlm" if "mlm.bias" in model.params else "none"]
+    usage = f"Load it with `{loader}` and `AutoTokenizer`." if architecture else "Run it with onnxruntime."
     rows = {
-        "Architecture": f"`{architecture}`",
+        "Architecture": f"`{architecture or 'ONNX'}`",
         "Layers, width, heads": f"{config.num_layers}, {config.hidden_size}, {config.num_heads}",
         "Parameters": f"{model.parameters:,}",
         "Vocabulary": f"{model.tokenizer.vocab_size:,}",
         "Length limit": f"{config.max_positions:,} tokens",
     }
-    loader = "AutoModelForMaskedLM" if fills_masks else "AutoModel"
+    if head and head.labels:
+        rows["Labels"] = ", ".join(map(_as_text, head.labels))
+    if head and head.no_answer_threshold is not None:
+        rows["No-answer threshold"] = f"{head.no_answer_threshold:.3f}"
     lines = [
         "---",
-        "library_name: transformers",
-        f"pipeline_tag: {'fill-mask' if fills_masks else 'feature-extraction'}",
+        f"library_name: {'transformers' if architecture else 'onnx'}",
+        f"pipeline_tag: {tag}",
         "tags: [bert-jax]",
         "---",
         "",
         f"# {_as_text(model.name.rstrip('/').rpartition('/')[2])}",
         "",
-        f"An encoder exported by bert-jax {__version__}. Load it with `{loader}` and `AutoTokenizer`.",
+        f"An encoder exported by bert-jax {__version__}. {usage}",
         "",
         *_table(rows),
     ]
     if history:
-        lines += ["", "## Training", "", *_table(_training(history))]
+        lines += ["", "## Training", "", *_table((_fine_tuning if head else _training)(history))]
     if scores := history.get("scores"):
-        known = {label: f"{scores[key]:.3f}" for key, label in _SCORES.items() if scores.get(key) is not None}
+        labels = {key: key[5:].replace("_", " ") for key in scores if key != "step"} if head else _SCORES
+        known = {label: f"{scores[key]:.3f}" for key, label in labels.items() if scores.get(key) is not None}
         lines += ["", f"## Held-out scores at step {scores['step']:,}", "", *_table(known)]
     return "\n".join(lines) + "\n"
 
@@ -78,6 +93,20 @@ def _training(history: dict[str, Any]) -> dict[str, str]:
         "Batches": ", then ".join(f"{steps:,} of {s.batch_size:,} x {s.seq_len:,}" for steps, s in taken),
         "Longest row in this run": f"{max(stage.seq_len for _, stage in taken):,} tokens",
         "Optimizer": f"{train.optimizer}, peak rate {train.learning_rate:g}, {train.schedule} schedule",
+        "Seed": str(config.seed),
+    }
+
+
+def _fine_tuning(history: dict[str, Any]) -> dict[str, str]:
+    config = Config.model_validate(history["config"])
+    return {
+        "Started from": _as_text(str(config.init)),
+        "Data": f"{history['corpora'][0]['documents']:,} examples",
+        "Files": ", ".join(map(_as_text, config.data.paths)),
+        "Steps": f"{history['step']:,} of {config.train.steps:,}",
+        "Examples in a step": f"{config.train.batch_size:,}",
+        "Longest input": f"{config.data.seq_len:,} tokens",
+        "Peak learning rate": f"{config.train.learning_rate:g}",
         "Seed": str(config.seed),
     }
 

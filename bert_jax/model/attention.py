@@ -13,6 +13,7 @@ from bert_jax.model.kernels.fused import fused_attend
 from bert_jax.model.layers import Dense
 
 Heads = Float[Array, "batch seq heads head_size"]
+Weights = Float[Array, "batch heads queries keys"]
 
 
 class SelfAttention(nnx.Module):
@@ -29,17 +30,25 @@ class SelfAttention(nnx.Module):
     def __call__(
         self, x: Float[Array, "batch seq embed"], tokens: Tokens, noise: Noise
     ) -> Float[Array, "batch seq embed"]:
+        query, key, value = self._project(x, tokens)
+        attention = fused_attend if self.execution.fuses_attention(x.shape[1]) else attend
+        context = attention(
+            query, key, value, tokens.segment_ids, self.reach, self.dropout, noise, self.execution
+        )
+        return self.output(context.reshape(x.shape))
+
+    def weights(self, x: Float[Array, "batch seq embed"], tokens: Tokens) -> Weights:
+        query, key, _ = self._project(x, tokens)
+        return attention_weights(query, key, tokens.segment_ids, self.reach, self.execution)
+
+    def _project(self, x: Float[Array, "batch seq embed"], tokens: Tokens) -> tuple[Heads, Heads, Heads]:
         query, key, value = (
             self.execution.constrain(part, "rows", None, "heads").reshape(*x.shape[:2], -1, self.head_size)
             for part in self.qkv.each(x)
         )
         if self.rope_theta is not None:
             query, key = (rotate(part, tokens.positions, self.rope_theta) for part in (query, key))
-        attention = fused_attend if self.execution.fuses_attention(x.shape[1]) else attend
-        context = attention(
-            query, key, value, tokens.segment_ids, self.reach, self.dropout, noise, self.execution
-        )
-        return self.output(context.reshape(x.shape))
+        return query, key, value
 
 
 def attend(
@@ -52,15 +61,21 @@ def attend(
     noise: Noise,
     execution: Execution,
 ) -> Heads:
-    """softmax(QK^T / sqrt(d)) V, over the keys of the same segment that are at most `reach` places away."""
+    weights = attention_weights(query, key, segment_ids, reach, execution)
+    return execution.einsum("bhqk,bkhd->bqhd", dropout(weights, dropout_rate, noise), value)
+
+
+def attention_weights(
+    query: Heads, key: Heads, segment_ids: Int[Array, "batch seq"], reach: int | None, execution: Execution
+) -> Weights:
+    """softmax(QK^T / sqrt(d)), over the keys of the same segment that are at most `reach` places away."""
     # Padding attends to padding, so no softmax is over nothing.
     visible = segment_ids[:, None, :, None] == segment_ids[:, None, None, :]
     if reach is not None:
         places = jnp.arange(segment_ids.shape[1])
         visible &= abs(places[:, None] - places[None, :]) <= reach
     scores = execution.einsum("bqhd,bkhd->bhqk", query * query.shape[-1] ** -0.5, key, wide=True)
-    weights = jax.nn.softmax(jnp.where(visible, scores, -1e30))
-    return execution.einsum("bhqk,bkhd->bqhd", dropout(weights, dropout_rate, noise), value)
+    return jax.nn.softmax(jnp.where(visible, scores, -1e30))
 
 
 def rotate(x: Heads, positions: Int[Array, "batch seq"], theta: float) -> Heads:

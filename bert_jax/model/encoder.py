@@ -9,7 +9,7 @@ from jaxtyping import Array, Float
 
 from bert_jax.batch import Tokens
 from bert_jax.config import ModelConfig
-from bert_jax.model.attention import SelfAttention
+from bert_jax.model.attention import SelfAttention, Weights
 from bert_jax.model.dropout import NO_NOISE, Noise, dropout
 from bert_jax.model.embeddings import Embeddings
 from bert_jax.model.execution import Execution
@@ -75,3 +75,14 @@ class Encoder(nnx.Module):
             x = self.embeddings(tokens, noise.at(0))
         x = run_layers(list(self.layers), x, tokens, noise.at(1), self.config, self.execution)
         return x if self.final_norm is None else self.final_norm(x)
+
+    def trace(self, tokens: Tokens) -> tuple[list[Hidden], list[Weights]]:
+        """The embeddings and each layer's output, and each layer's attention weights."""
+        hidden, weights = [self.embeddings(tokens, NO_NOISE)], []
+        for layer in self.layers:
+            x, norm = hidden[-1], layer.attention_norm
+            weights.append(layer.attention.weights(norm(x) if norm and layer.pre_norm else x, tokens))
+            hidden.append(layer(x, tokens, NO_NOISE))
+        if self.final_norm is not None:
+            hidden[-1] = self.final_norm(hidden[-1])
+        return hidden, weights

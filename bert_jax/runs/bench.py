@@ -19,7 +19,8 @@ from bert_jax.devices import open_devices, peak_flops, select_platform
 from bert_jax.errors import InputError
 from bert_jax.files import PathLike
 from bert_jax.runs.assembly import build_stepper, layout_for
-from bert_jax.training.step import Stepper, place
+from bert_jax.sharding import place
+from bert_jax.training.step import Stepper
 
 log = logging.getLogger(__name__)
 

@@ -9,14 +9,15 @@ from bert_jax.config.loading import Overrides, parse_overrides
 from bert_jax.data.heldout import SCORING, heldout_batch
 from bert_jax.devices import open_devices
 from bert_jax.errors import InputError
-from bert_jax.files import PathLike, as_path, path_list
+from bert_jax.files import PathLike, as_files, as_path, path_list
+from bert_jax.inference.predictions import score_model
 from bert_jax.interop.loading import load_model
 from bert_jax.pretrained import Pretrained
 from bert_jax.runs.assembly import build_task, layout_for
 from bert_jax.runs.inputs import DataGroup, nothing_held_out
-from bert_jax.sharding import build_mesh
+from bert_jax.sharding import build_mesh, place
 from bert_jax.training.scoring import Scorer
-from bert_jax.training.step import param_shardings, place
+from bert_jax.training.step import param_shardings
 
 log = logging.getLogger(__name__)
 
@@ -27,10 +28,15 @@ _TOKENS_ON_A_DEVICE = 4096
 def evaluate(
     model: Pretrained | PathLike, data: PathLike | Sequence[PathLike], *, overrides: Overrides = ()
 ) -> dict[str, float]:
-    """`mlm_loss` and `mlm_accuracy` at 15% masking, and `nsp_loss` and `nsp_accuracy` if it has that head."""
+    """A fine-tuned model's metrics on labelled data, each with its `baseline_*`.
+
+    For any other, `mlm_loss` and `mlm_accuracy` at 15% masking, and `nsp_*` if it has that head.
+    """
     overrides = parse_overrides(overrides)
     devices = open_devices()
     model = load_model(model)
+    if model.head:
+        return score_model(model, as_files(data), overrides)
     model.require_mlm_head()
     config = _scoring_config(model, overrides, len(devices))
     with tempfile.TemporaryDirectory(prefix="bert-jax-") as scratch:

@@ -15,7 +15,15 @@ _FREE = (
     *("train.microbatches", "train.log_every", "train.max_skipped", "train.stall_minutes"),
 )
 # These may be spelled anew. What they lead to is compared by its fingerprint.
-_BY_CONTENT = ("data.paths", "data.eval_paths", "tokenizer.source", "text.")
+_BY_CONTENT = (
+    "data.paths",
+    "data.eval_paths",
+    "tokenizer.source",
+    "text.",
+    "task.text_column",
+    "task.second_column",
+    "task.label_column",
+)
 
 
 def check_continues(folder: RunFolder, config: Config) -> None:
@@ -26,7 +34,9 @@ def check_continues(folder: RunFolder, config: Config) -> None:
     if not folder.facts().started:
         return
     stored = folder.config()
-    ignored = (*_FREE, *_BY_CONTENT, "init", "train.steps")
+    if stored.task.name != config.task.name:
+        raise different_run(folder, f"it is for {stored.task.name or 'pretraining'}")
+    ignored = (*_FREE, *_BY_CONTENT, "init", *["train.steps"] * (config.task.name is None))
     old, new = settings_of(stored, without=ignored), settings_of(config, without=ignored)
     if stored.init:  # Then these came from the model, unless they were set.
         chosen = flatten(config.model_dump(exclude_unset=True))
@@ -76,6 +86,8 @@ def _check_empty(folder: RunFolder) -> None:
         folder.tokenizer,
         folder.data,
         folder.checkpoints,
+        folder.best,
+        folder.samples_file,
         folder.path / "metrics.jsonl",
     )
     if taken := [path.name for path in ours if path.exists()]:

@@ -13,7 +13,7 @@ from bert_jax.files import PathLike, path_list
 from bert_jax.interop.loading import load_model
 from bert_jax.locate import locate
 from bert_jax.metrics import read_metrics
-from bert_jax.run_folder import RunFolder
+from bert_jax.run_folder import RunFolder, runs_in
 from bert_jax.tokenization import load_tokenizer
 
 
@@ -24,8 +24,8 @@ def inspect(
     config, found = load_config("bert-base", overrides), locate(path)
     if found.is_dir() and is_corpus(found):
         facts = {"kind": "corpus"} | survey(Corpus(found), config)
-    elif found.is_dir() and RunFolder(found).exists():
-        facts = _run(RunFolder(found))
+    elif runs := runs_in(found):
+        facts = _run(runs[0])
     elif found.is_dir() and (found / "config.json").exists() and not data:
         facts = _model(path)
     else:
@@ -61,9 +61,10 @@ def _run(folder: RunFolder) -> dict[str, Any]:
 def _model(path: PathLike) -> dict[str, Any]:
     model = load_model(path)
     heads = ["mlm"] * ("mlm.bias" in model.params) + [model.pairs] * (model.pairs != "none")
+    task = {"heads": [model.head.task], "labels": list(model.head.labels)} if model.head else {}
     facts = {
         "parameters": model.parameters,
         "heads": heads,
         "tokenizer_fingerprint": model.tokenizer.fingerprint,
     }
-    return {"kind": "model"} | facts | model.config.model_dump()
+    return {"kind": "model"} | facts | task | model.config.model_dump()

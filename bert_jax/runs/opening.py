@@ -1,8 +1,10 @@
 """Takes a run folder from whatever state it is in to one that training can start from."""
 
 import logging
+import time
 import uuid
 from collections.abc import Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,8 +17,9 @@ from bert_jax.data.corpus import is_corpus
 from bert_jax.errors import InputError
 from bert_jax.files import as_path, write_text
 from bert_jax.interop.loading import load_model
+from bert_jax.lock import exclusive
 from bert_jax.pretrained import Pretrained
-from bert_jax.run_folder import RunFacts, RunFolder
+from bert_jax.run_folder import RunFacts, RunFolder, Start
 from bert_jax.runs.identity import check_continues, different_run, settings_of
 from bert_jax.runs.inputs import Inputs, facts_of, open_inputs, prepare_inputs
 from bert_jax.runs.warm_start import check_bias_guides_samples, with_architecture
@@ -35,6 +38,14 @@ class OpenRun:
     @property
     def step(self) -> int:
         return self.checkpoint.step if self.checkpoint else 0
+
+
+def hold(folder: RunFolder, locks: ExitStack) -> None:
+    """The leader takes the folder, and speaks for all."""
+    if hosts.is_leader():
+        locks.enter_context(exclusive(folder.path))
+    else:
+        logging.getLogger("bert_jax").setLevel(logging.ERROR)
 
 
 def check_hosts_agree(config: Config, folder: RunFolder) -> None:
@@ -81,28 +92,33 @@ def open_run(config: Config, folder: RunFolder, start: Pretrained | None) -> Ope
     config = _with_vocabulary(config, inputs)
     if start:
         check_bias_guides_samples(config, start, inputs.token_counts())
-    facts = folder.facts()
-    current = facts.model_copy(
+    current = folder.facts().model_copy(
         update={
             "tokenizer_fingerprint": inputs.tokenizer.fingerprint,
             "corpora": facts_of(inputs.corpora),
             "eval_corpora": facts_of(inputs.eval_corpora),
         }
     )
-    fingerprints = [corpus.fingerprint[:12] for corpus in (*inputs.corpora, *inputs.eval_corpora)]
+    return OpenRun(folder, config, inputs, resume_point(folder, config, current), start)
+
+
+def resume_point(folder: RunFolder, config: Config, current: RunFacts) -> Checkpoint | None:
+    """The checkpoint to go on from, once all hosts see the run's own inputs. Then it records the start."""
+    facts = folder.facts()
+    fingerprints = [corpus.fingerprint[:12] for corpus in (*current.corpora, *current.eval_corpora)]
     _require_equal({"the corpus": fingerprints}, "Give every host the same --data.")
     if facts.started:
         _check_same_inputs(folder, facts, current)
     checkpoint = read_newest(folder.checkpoints)
-    run = OpenRun(folder, config, inputs, checkpoint, start)
-    _require_equal({"the newest whole checkpoint": run.step}, "Run the same command again.")
-    if checkpoint and checkpoint.tokenizer_fingerprint != inputs.tokenizer.fingerprint:
+    step = checkpoint.step if checkpoint else 0
+    _require_equal({"the newest whole checkpoint": step}, "Run the same command again.")
+    if checkpoint and checkpoint.tokenizer_fingerprint != current.tokenizer_fingerprint:
         raise InputError(
             f"The checkpoints in {folder.path} come from another tokenizer. Choose another --out."
         )
-    if run.step > config.train.steps:
-        raise different_run(folder, f"it is at step {run.step:,}, past train.steps={config.train.steps:,}")
-    if run.step and (planned := folder.config().train.steps) != config.train.steps:
+    if step > config.train.steps:
+        raise different_run(folder, f"it is at step {step:,}, past train.steps={config.train.steps:,}")
+    if step and (planned := folder.config().train.steps) != config.train.steps:
         log.info(
             "The run was planned for %d steps; from here it follows the schedule of %d.",
             planned,
@@ -110,13 +126,14 @@ def open_run(config: Config, folder: RunFolder, start: Pretrained | None) -> Ope
         )
 
     def record() -> None:
-        discard_after(folder.checkpoints, run.step)
+        discard_after(folder.checkpoints, step)
         folder.write_config(config)
-        folder.write_facts(current)
+        starts = [*facts.starts, *[Start(step=step, time=round(time.time()))] * (step < config.train.steps)]
+        folder.write_facts(current.model_copy(update={"starts": starts}))
 
     hosts.exchange(None)
     hosts.on_leader(record)
-    return run
+    return checkpoint
 
 
 def _claim(folder: RunFolder, config: Config) -> None:
@@ -151,8 +168,8 @@ def _check_same_inputs(folder: RunFolder, stored: RunFacts, current: RunFacts) -
     if stored.tokenizer_fingerprint != current.tokenizer_fingerprint:
         raise different_run(folder, "its tokenizer has been replaced")
     for flag, old, new in (
-        ("--data", stored.corpora, current.corpora),
-        ("--eval-data", stored.eval_corpora, current.eval_corpora),
+        ("--train" if current.head else "--data", stored.corpora, current.corpora),
+        ("--dev" if current.head else "--eval-data", stored.eval_corpora, current.eval_corpora),
     ):
         if old != new:
             before, now = (sum(corpus.tokens for corpus in corpora) for corpora in (old, new))

@@ -9,18 +9,17 @@ from dataclasses import dataclass
 from typing import Any
 
 from bert_jax import hosts
-from bert_jax.checkpoint import list_steps
-from bert_jax.config import Config
+from bert_jax.config import Config, TaskConfig
 from bert_jax.config.loading import Overrides, parse_overrides, pretraining_config
 from bert_jax.devices import open_devices, select_platform
-from bert_jax.errors import DivergedError, InputError, ResumableError
+from bert_jax.errors import InputError
 from bert_jax.files import PathLike
-from bert_jax.interop.hf_config import model_type
-from bert_jax.lock import exclusive
+from bert_jax.interop.families import exact_family
 from bert_jax.metrics import read_metrics
 from bert_jax.run_folder import RunFolder
 from bert_jax.runs.assembly import layout_for
-from bert_jax.runs.opening import check_hosts_agree, open_run, resolve_model
+from bert_jax.runs.ending import check_finished
+from bert_jax.runs.opening import check_hosts_agree, hold, open_run, resolve_model
 from bert_jax.runs.pretraining_loop import build_loop
 from bert_jax.training.loop import Ending, Loop
 
@@ -63,21 +62,21 @@ def pretrain(
     settings = pretraining_config(
         config, overrides, data=data, eval_data=eval_data, tokenizer=tokenizer, init=init, steps=steps
     )
+    if settings.task != TaskConfig():
+        raise InputError("The `task` settings are for `bert-jax finetune`. Leave them out, or run that.")
     folder = RunFolder(out or _default_out(config, settings))
     cluster = hosts.Cluster(coordinator, num_processes, process_id)
     platform = select_platform(platform)
     with hosts.joined(cluster, platform, 60 * settings.mesh.join_minutes), ExitStack() as lock:
         devices = open_devices(platform)
-        if hosts.is_leader():
-            lock.enter_context(exclusive(folder.path))
-        else:
-            logging.getLogger("bert_jax").setLevel(logging.ERROR)
+        hold(folder, lock)
         check_hosts_agree(settings, folder)
         settings, start = resolve_model(settings, folder, overrides)
         _check_before_preparing(settings, devices)
         loop = build_loop(open_run(settings, folder, start), devices)
         ending = loop.run() if loop.step < settings.train.steps else Ending.FINISHED
-    return _conclude(ending, loop, folder)
+    check_finished(ending, loop, folder)
+    return _conclude(loop, folder)
 
 
 def _default_out(config: Config | PathLike | None, settings: Config) -> str:
@@ -94,22 +93,12 @@ def _check_before_preparing(config: Config, devices: Sequence[Any]) -> None:
     if config.data.weights and not config.data.paths:
         raise InputError("data.weights is set, but there is no --data. Give one path for each weight.")
     try:
-        model_type(config.model, config.objective.pairs)
+        exact_family(config.model, config.objective.pairs)
     except InputError as error:
-        log.warning("This run cannot be exported. %s", error)
+        log.warning("This run cannot be exported to transformers. %s", error)
 
 
-def _conclude(ending: Ending, loop: Loop, folder: RunFolder) -> RunResult:
-    saved = list_steps(folder.checkpoints)
-    kept = f"The newest checkpoint is from step {saved[-1]:,}." if saved else "There is no checkpoint yet."
-    if ending is Ending.STOPPED:
-        raise ResumableError(f"Stopped at step {loop.step:,}. {kept} Run the same command to go on.")
-    if ending is Ending.DIVERGED:
-        raise DivergedError(
-            f"Training diverged: by step {loop.step:,} the loss was no longer finite. {kept} Lower "
-            "train.learning_rate or lengthen train.warmup, and start a new --out, "
-            "with --init to keep those weights."
-        )
+def _conclude(loop: Loop, folder: RunFolder) -> RunResult:
     lines = read_metrics(folder.path)
     last = lines[-1] if lines else {}
     if last.get("eval_mlm_loss", 0) >= last.get("eval_unigram_loss", math.inf):

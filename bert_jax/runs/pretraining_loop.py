@@ -2,32 +2,28 @@
 
 import logging
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from bert_jax import hosts
-from bert_jax.checkpoint import CheckpointWriter
 from bert_jax.config.layout import Layout
 from bert_jax.config.stages import Stage
 from bert_jax.data.batches import Batches
-from bert_jax.data.heldout import heldout_batch, unigram_log_probabilities, unigram_loss
-from bert_jax.devices import peak_flops
+from bert_jax.data.heldout import heldout_batch, masked_samples, unigram_log_probabilities, unigram_loss
 from bert_jax.errors import InputError
-from bert_jax.metrics import MetricsLog
-from bert_jax.model.blueprint import Params
+from bert_jax.files import write_json
 from bert_jax.model.neighbour_init import look_at_neighbours
 from bert_jax.model.self_check import check_kernel
-from bert_jax.runs.assembly import build_stepper, layout_for
+from bert_jax.runs.assembly import build_stepper, build_task, layout_for, loop_for
 from bert_jax.runs.opening import OpenRun
 from bert_jax.runs.warm_start import inherited_weights
-from bert_jax.training.loop import Loop
-from bert_jax.training.monitor import Monitor
-from bert_jax.training.profiler import Profiler
+from bert_jax.sharding import place
+from bert_jax.training.loop import Loop, Score
 from bert_jax.training.scoring import Scorer
-from bert_jax.training.step import State, Stepper, place
+from bert_jax.training.step import State, Stepper
 
 log = logging.getLogger(__name__)
 
@@ -40,12 +36,6 @@ def build_loop(run: OpenRun, devices: Sequence[Any]) -> Loop:
         check_kernel(config.model, seq_len, stepper.task.execution)
     _introduce(run, stepper, layout, devices)
     state, score = _starting_state(run, stepper), _scorer(run, stepper, layout)
-    metrics = MetricsLog(folder.path, run.step) if hosts.is_leader() else None
-    peak = peak_flops(devices[0])
-    monitor = Monitor(metrics, run.step, config.train.steps, peak and peak * len(devices))
-    checkpoints = CheckpointWriter(
-        folder.checkpoints, config.checkpoint.keep, run.inputs.tokenizer.fingerprint
-    )
     inputs = run.inputs  # The closure must not keep `run`, and its copy of the weights, alive.
 
     def source(stage: Stage, start: int, rows: NDArray[np.int64]) -> Iterator[Any]:
@@ -62,9 +52,7 @@ def build_loop(run: OpenRun, devices: Sequence[Any]) -> Loop:
         )
         return batch_stream(batches, start, rows)
 
-    profile_at = config.speed.profile_at if hosts.is_leader() else None
-    profiler = Profiler(profile_at, folder.path / "tensorboard") if profile_at else None
-    return Loop(stepper, layout, source, score, checkpoints, monitor, state, run.step, profiler)
+    return loop_for(stepper, layout, source, score, state, run.step, folder, inputs.tokenizer)
 
 
 def _introduce(run: OpenRun, stepper: Stepper, layout: Layout, devices: Sequence[Any]) -> None:
@@ -105,9 +93,7 @@ def _starting_state(run: OpenRun, stepper: Stepper) -> State:
     return stepper.initial_state(params)
 
 
-def _scorer(
-    run: OpenRun, stepper: Stepper, layout: Layout
-) -> Callable[[Params, Callable[[], None]], dict[str, float]] | None:
+def _scorer(run: OpenRun, stepper: Stepper, layout: Layout) -> Score | None:
     config, streams = run.config, run.inputs.eval_streams()
     if not streams:
         log.warning("No text is held out, so this run is not scored. Give --eval-data, or more documents.")
@@ -117,9 +103,14 @@ def _scorer(
     )
     if not rows.masked.weights.any():
         raise InputError("The held-out text has only unknown tokens. Use a tokenizer that suits it.")
+    if hosts.is_leader():
+        write_json(run.folder.samples_file, masked_samples(rows, run.inputs.tokenizer))
     baseline = {"unigram_loss": unigram_loss(rows, run.inputs.token_counts())}
     stage, microbatches = next(iter(layout.microbatches.items()))
     scorer = Scorer(
-        stepper.task, stepper.mesh, rows, config.eval.batch_size or stage.batch_size // microbatches
+        build_task(config, stepper.mesh),
+        stepper.mesh,
+        rows,
+        config.eval.batch_size or stage.batch_size // microbatches,
     )
-    return lambda params, after_batch: scorer(params, after_batch) | baseline
+    return lambda params, _, after_batch: scorer(params, after_batch) | baseline

@@ -4,6 +4,7 @@ from typing import Any, Protocol
 
 import jax
 
+from bert_jax.config import ModelConfig
 from bert_jax.model.blueprint import Blueprint, Params
 from bert_jax.model.dropout import Noise
 from bert_jax.model.execution import Execution
@@ -27,8 +28,18 @@ class Task(Protocol):
     def losses(self, params: Params, batch: Any, noise: Noise) -> Sums:
         """The sum of each loss term."""
 
+    def flops_per_row(self, seq_len: int) -> float:
+        """The matmul work of the forward and backward passes."""
+
+
+class PretrainingTask(Task, Protocol):
     def scores(self, params: Params, batch: Any) -> Scores:
         """Each held-out score as (sum, count)."""
 
-    def flops_per_row(self, seq_len: int) -> float:
-        """The matmul work of the forward and backward passes."""
+
+def encoder_multiplies(config: ModelConfig, seq_len: int) -> int:
+    """For one token, in the forward pass."""
+    feed_forward = config.intermediate_size * (3 if config.feed_forward == "geglu" else 2)
+    window = min(seq_len, config.local_window or seq_len)
+    keys = sum(window if config.is_local(layer) else seq_len for layer in range(config.num_layers))
+    return config.hidden_size * (config.num_layers * (4 * config.hidden_size + feed_forward) + 2 * keys)

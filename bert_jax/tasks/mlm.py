@@ -1,7 +1,5 @@
 """Masked language modelling, alone or with a sentence-pair objective."""
 
-import math
-
 import jax
 
 from bert_jax.batch import Batch, Targets, Tokens, masked_slots, pair_slots
@@ -10,7 +8,7 @@ from bert_jax.model.blueprint import Blueprint, Params
 from bert_jax.model.dropout import Noise
 from bert_jax.model.execution import Execution
 from bert_jax.model.heads import PretrainingModel
-from bert_jax.tasks import Scores, Sums
+from bert_jax.tasks import Scores, Sums, encoder_multiplies
 from bert_jax.tasks.losses import Sample, cross_entropy, sample_vocabulary, vocabulary_cross_entropy
 
 
@@ -60,12 +58,9 @@ class MaskedLanguageModelling:
         return scores
 
     def flops_per_row(self, seq_len: int) -> float:
-        config, weights = self.config, self.blueprint.weights
-        kernels = sum(math.prod(w.shape) for name, w in weights.items() if w.inputs and ".layers." in name)
-        window = min(seq_len, config.local_window or seq_len)
-        keys = sum(window if config.is_local(layer) else seq_len for layer in range(config.num_layers))
-        head = config.hidden_size * (config.hidden_size + self._softmax_size)
-        multiplies = seq_len * (kernels + 2 * config.hidden_size * keys + self.objective.mask_rate * head)
+        width = self.config.hidden_size
+        head = self.objective.mask_rate * width * (width + self._softmax_size)
+        multiplies = seq_len * (encoder_multiplies(self.config, seq_len) + head)
         return 6 * multiplies  # Two operations each, and the backward pass is twice the forward one.
 
     def _sample(self, bias: jax.Array, noise: Noise) -> Sample | None:

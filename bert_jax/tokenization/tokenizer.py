@@ -74,6 +74,16 @@ class Tokenizer:
     def encode_batch(self, texts: Iterable[str]) -> list[list[int]]:
         return self._encode_plain(list(texts))
 
+    def encode_spans(self, texts: Sequence[str]) -> list[tuple[list[int], list[tuple[int, int]]]]:
+        """Each text's ids, and the characters that each piece came from."""
+        return [(e.ids, e.offsets) for e in self._plain.encode_batch(texts, add_special_tokens=False)]
+
+    def encode_words(self, words: Sequence[str]) -> list[list[int]]:
+        """Each word as it is after a space. One that normalises to nothing is unknown, to keep a place."""
+        space = " " if "ByteLevel" in repr(self._backend.pre_tokenizer) else ""
+        unknown = [self.mask_id if self.unk_id is None else self.unk_id]
+        return [ids or unknown for ids in self.encode_batch(space + word for word in words)]
+
     def encode_masked(self, text: str) -> list[int]:
         """Like `encode`, but `[MASK]` and the tokenizer's own mask token each stand for one piece."""
         first, *rest = re.split(rf"\s*(?:\[MASK\]|{re.escape(self._specials['mask'])})", text)
@@ -118,9 +128,12 @@ class Tokenizer:
 
     @cached_property
     def _encode_plain(self) -> Callable[[Sequence[str]], list[list[int]]]:
-        spec = self._spec()
-        encode = partial(_encode, _build(specs.with_specials_hidden(spec)))
-        return WordCache(encode) if words_are_independent(spec) else encode
+        encode = partial(_encode, self._plain)
+        return WordCache(encode) if words_are_independent(self._spec()) else encode
+
+    @cached_property
+    def _plain(self) -> tokenizers.Tokenizer:
+        return _build(specs.with_specials_hidden(self._spec()))
 
     @cached_property
     def _mid_word(self) -> tokenizers.Tokenizer:

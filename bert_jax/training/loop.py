@@ -18,15 +18,21 @@ from bert_jax.devices import release_freed_memory
 from bert_jax.errors import InputError
 from bert_jax.hosts import is_leader
 from bert_jax.model.blueprint import Params
+from bert_jax.sharding import place
 from bert_jax.training.monitor import Monitor
 from bert_jax.training.profiler import Profiler
 from bert_jax.training.signals import Watchdog, stop_requests
-from bert_jax.training.step import State, Stepper, place
+from bert_jax.training.step import State, Stepper
 
 
 class Source(Protocol):
     def __call__(self, stage: Stage, start: int, rows: NDArray[np.int64]) -> Iterator[Any]:
         """These rows of each batch, from step `start` to the end of the stage."""
+
+
+class Score(Protocol):
+    def __call__(self, params: Params, step: int, after_batch: Callable[[], None], /) -> dict[str, float]:
+        """Held-out scores, `loss` among them."""
 
 
 class Request(enum.IntEnum):
@@ -46,7 +52,7 @@ class Loop:
     stepper: Stepper
     layout: Layout
     source: Source
-    score: Callable[[Params, Callable[[], None]], dict[str, float]] | None
+    score: Score | None
     checkpoints: CheckpointWriter | None
     monitor: Monitor
     state: State
@@ -60,7 +66,7 @@ class Loop:
         self._skipped_in_a_row = 0
         with stop_requests() as self._stop, Watchdog(60 * self._config.train.stall_minutes) as self._watchdog:
             try:
-                if self.step == 0 and self.score:
+                if self.step == 0 and self.score and not self._config.task.name:  # A new head only guesses.
                     self._evaluate()
                 endings = (
                     self._run_stage(stage) for stage in self.layout.microbatches if self.step < stage.stop
@@ -194,7 +200,7 @@ class Loop:
         """Logs the held-out scores, and says whether they are finite."""
         assert self.score is not None
         self._watchdog.allow_compiling()
-        scores = self.score(self.state["params"], self._watchdog.beat)
+        scores = self.score(self.state["params"], self.step, self._watchdog.beat)
         self.monitor.write_line(self.step, scores)
         self.monitor.restart_clock()
         return bool(np.isfinite(scores["loss"]))

@@ -70,6 +70,8 @@ class Monitor:
 
 
 def describe_scores(scores: Mapping[str, float]) -> str:
+    if "mlm_loss" not in scores:
+        return ", ".join(f"{name} {x:.4g}" for name, x in scores.items() if not name.startswith("baseline_"))
     text = f"MLM loss {scores['mlm_loss']:.3f}"
     if "unigram_loss" in scores:
         text += f" (word frequencies alone: {scores['unigram_loss']:.3f})"

@@ -9,13 +9,13 @@ import numpy as np
 from jax.sharding import Mesh
 
 from bert_jax.model.blueprint import Params
-from bert_jax.sharding import parts, sharding
-from bert_jax.tasks import Task
-from bert_jax.training.step import place, scoring_step
+from bert_jax.sharding import parts, place, sharding
+from bert_jax.tasks import PretrainingTask
+from bert_jax.training.step import scoring_step
 
 
 class Scorer:
-    def __init__(self, task: Task, mesh: Mesh, rows: Any, batch_size: int) -> None:
+    def __init__(self, task: PretrainingTask, mesh: Mesh, rows: Any, batch_size: int) -> None:
         """`rows` is one batch of any size, the same on every host."""
         shards = parts(mesh, "batch")
         self._rows, self._count = rows, len(rows.tokens.ids)

@@ -12,8 +12,8 @@ from bert_jax.config import Config
 from bert_jax.devices import compiler_options
 from bert_jax.model.blueprint import Params
 from bert_jax.model.dropout import Noise
-from bert_jax.sharding import RULES, constrain, parts, sharding
-from bert_jax.tasks import Scores, Sums, Task
+from bert_jax.sharding import constrain, for_each_replica, parts, place, sharding
+from bert_jax.tasks import PretrainingTask, Scores, Sums, Task
 from bert_jax.training.optimizer import Optimizer
 from bert_jax.training.schedule import learning_rate_schedule
 
@@ -139,7 +139,7 @@ def _total(terms: Sums) -> jax.Array:
     return jnp.stack(list(terms.values())).sum()
 
 
-def scoring_step(task: Task, mesh: Mesh) -> Callable[[Params, Any], Scores]:
+def scoring_step(task: PretrainingTask, mesh: Mesh) -> Callable[[Params, Any], Scores]:
     def score(params: Params, batch: Any) -> Scores:
         scores = for_each_replica(lambda rows: task.scores(params, rows), mesh)(batch)
         return jax.tree.map(lambda x: x.sum(0), scores)
@@ -149,27 +149,5 @@ def scoring_step(task: Task, mesh: Mesh) -> Callable[[Params, Any], Scores]:
     return jax.jit(score, in_shardings=inputs, out_shardings=sharding(mesh), compiler_options=options)
 
 
-def for_each_replica(function: Callable[[Any], Any], mesh: Mesh) -> Callable[[Any], Any]:
-    """Runs `function` on each replica's rows. The results gain a leading replica axis."""
-    replicas = parts(mesh, "replica")
-
-    def run(rows: Any) -> Any:
-        if replicas == 1:
-            return jax.tree.map(lambda x: x[None], function(rows))
-        split = jax.tree.map(
-            lambda x: constrain(x.reshape(replicas, -1, *x.shape[1:]), mesh, "replica", "rows"), rows
-        )
-        return jax.vmap(function, spmd_axis_name=RULES["replica"])(split)
-
-    return run
-
-
 def param_shardings(task: Task, mesh: Mesh) -> Params:
     return {name: sharding(mesh, *weight.axes) for name, weight in task.blueprint.weights.items()}
-
-
-def place(arrays: Any, shardings: Any) -> Any:
-    """Puts arrays that every host holds whole onto the devices."""
-    return jax.tree.map(
-        lambda x, to: jax.make_array_from_callback(x.shape, to, x.__getitem__), arrays, shardings
-    )

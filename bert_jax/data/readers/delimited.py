@@ -12,8 +12,8 @@ from bert_jax.data.readers.decoding import Text, numbered_lines
 from bert_jax.data.readers.fields import RECORDS_SAMPLED, choose_field, describe_field, match_field
 from bert_jax.data.readers.reading import Reading
 
-_SEPARATORS = {",": "commas", "\t": "tabs", ";": "semicolons", "|": "bars"}
-_TITLE_LINES = 20
+SEPARATORS = {",": "commas", "\t": "tabs", ";": "semicolons", "|": "bars"}
+TITLE_LINES = 20
 _LONGEST_LINE_INSPECTED = 100_000
 _LONGEST_COLUMN_NAME = 40
 _QUOTED_CELL = re.compile(r'(?<![^\t\n])"[^"]*(?:""[^"]*)*"(?![^\t\n])')
@@ -21,7 +21,7 @@ _UNFINISHED_CELL = re.compile(r'(?<![^\t\n])"[^"]*(?:""[^"]*)*\Z')
 
 
 @dataclass(frozen=True)
-class _Header:
+class Header:
     line: int
     separator: str
     columns: list[str]
@@ -33,10 +33,10 @@ class _Header:
 
 def has_text_column(reading: Reading, text: Text) -> bool:
     """Whether a file that is not named as a table starts as one, as spreadsheets' `.txt` exports do."""
-    head = [line[:_LONGEST_LINE_INSPECTED] + "\n" for line in text.head[:_TITLE_LINES] if line.strip()]
-    for separator in _SEPARATORS:
+    head = [line[:_LONGEST_LINE_INSPECTED] + "\n" for line in text.head[:TITLE_LINES] if line.strip()]
+    for separator in SEPARATORS:
         columns = _cells(text.first_line, separator)
-        if len(columns) > 1 and _are_names(columns) and match_field(reading, columns):
+        if len(columns) > 1 and are_names(columns) and match_field(reading, columns):
             with suppress(csv.Error):
                 if len(next(csv.reader(head[1:], delimiter=separator), [])) != len(columns):
                     continue
@@ -46,21 +46,22 @@ def has_text_column(reading: Reading, text: Text) -> bool:
 
 def read_delimited(reading: Reading, text: Text, suffix: str) -> Iterator[str]:
     header = _find_header(reading, text, "\t" if suffix in ("tsv", "tab") else ",")
-    rows = _rows(reading, text, header)
+    rows = rows_below(reading, text, header)
     first = list(itertools.islice(rows, RECORDS_SAMPLED))
     if not first:
         return
-    sample = [dict(zip(header.columns, row, strict=False)) for row in first]
+    sample = [dict(zip(header.columns, row, strict=False)) for _, row in first]
     field = choose_field(reading, sample, f"line {header.line}")
     if header.columns.count(field) > 1:
         raise reading.refusal(f"has two `{field}` columns. Rename one.", f"line {header.line}")
-    describe_field(reading, f"a table parted by {_SEPARATORS[header.separator]}", field)
+    describe_field(reading, f"a table parted by {SEPARATORS[header.separator]}", field)
     column = header.columns.index(field)
-    for row in itertools.chain(first, rows):
+    for _, row in itertools.chain(first, rows):
         yield row[column]
 
 
-def _rows(reading: Reading, text: Text, header: _Header) -> Iterator[list[str]]:
+def rows_below(reading: Reading, text: Text, header: Header) -> Iterator[tuple[int, list[str]]]:
+    """The cells of each row below the header, and the line on which it starts."""
     start = 0  # The line on which the current row began.
 
     def lines() -> Iterator[str]:
@@ -102,37 +103,37 @@ def _rows(reading: Reading, text: Text, header: _Header) -> Iterator[list[str]]:
                 f"line {start}",
             )
         else:
-            yield row
+            yield start, row
 
 
-def _has_bare_quotes(text: Text, header: _Header) -> bool:
+def _has_bare_quotes(text: Text, header: Header) -> bool:
     """Many TSV files, GLUE's among them, quote nothing. There a cell may start with a quote and not end."""
     rest = _QUOTED_CELL.sub("", "\n".join(text.head[header.line - 1 :]))
     return '"' in (rest if text.is_whole else _UNFINISHED_CELL.sub("", rest))
 
 
-def _find_header(reading: Reading, text: Text, usual: str) -> _Header:
+def _find_header(reading: Reading, text: Text, usual: str) -> Header:
     """The first row that names the text column; failing that, the first row of names."""
-    separators = dict.fromkeys([usual, *_SEPARATORS])
+    separators = dict.fromkeys([usual, *SEPARATORS])
     candidates = [
-        _Header(number, separator, _cells(line, separator))
-        for number, line in enumerate(text.head[:_TITLE_LINES], 1)
+        Header(number, separator, _cells(line, separator))
+        for number, line in enumerate(text.head[:TITLE_LINES], 1)
         for separator in separators
         if line.strip() and not line.lower().startswith("sep=")
     ]
 
-    def is_below_data(header: _Header) -> bool:
+    def is_below_data(header: Header) -> bool:
         """Above a header there may be titles, but those are narrower."""
         above = [h for h in candidates if h.line < header.line and h.separator == header.separator]
         return any(h.width >= header.width for h in above)
 
     for header in candidates:  # A data row too may have a cell that says "text".
-        if match_field(reading, header.columns) and (_are_names(header.columns) or not is_below_data(header)):
+        if match_field(reading, header.columns) and (are_names(header.columns) or not is_below_data(header)):
             return header
     for header in candidates:
-        if header.width > 1 and _are_names(header.columns) and not is_below_data(header):
+        if header.width > 1 and are_names(header.columns) and not is_below_data(header):
             return header
-    if candidates and _are_names(candidates[0].columns):
+    if candidates and are_names(candidates[0].columns):
         return candidates[0]
     raise reading.refusal(
         "has no header row that names its columns. Add one, with `text` above the text; "
@@ -149,7 +150,7 @@ def _cells(line: str, separator: str) -> list[str]:
     ]
 
 
-def _are_names(cells: list[str]) -> bool:
+def are_names(cells: list[str]) -> bool:
     numbers = {cell.replace(".", "").isdigit() for cell in cells if cell}  # pandas numbers unnamed columns.
     return len(numbers) == 1 and all(
         len(cell) <= _LONGEST_COLUMN_NAME and len(cell.split()) <= 3 and not cell.endswith((".", "!", "。"))

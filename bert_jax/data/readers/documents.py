@@ -24,7 +24,6 @@ _NOT_TEXT = {
     rb"(?:\xef\xbb\xbf)?\s*<mediawiki": "is a raw Wikipedia dump. Run WikiExtractor on it first.",
     rb"(?:\xef\xbb\xbf)?\s*<(?i:\?xml|!doctype html|html)": f"is HTML or XML. {_EXTRACT}",
 }
-_STARTS_AS_JSON = re.compile(r'\s*(\[\s*)?\{\s*"[^"\n]*"\s*:')
 
 
 def read_documents(source: Source, reading: Reading) -> Iterator[str]:
@@ -50,7 +49,7 @@ def read_lines(path: PathLike, encoding: str | None = None) -> Iterator[str]:
     reading = Reading(TextConfig(encoding=encoding), name=str(as_path(path)))
     with explain_read_errors(reading):
         for member, content in open_contents(reading):
-            _refuse_other_formats(member, content)
+            refuse_other_formats(member, content)
             for _, line in numbered_lines(member, decode(member, content)):
                 yield line.removesuffix("\n")
 
@@ -67,24 +66,17 @@ def _read_source(source: Source, reading: Reading) -> Iterator[str]:
 
 
 def _read_content(reading: Reading, content: Content) -> Iterator[str]:
-    if content.head.startswith((arrow.PARQUET_MAGIC, arrow.ARROW_FILE_MAGIC, arrow.ARROW_STREAM_MAGIC)):
+    refuse_other_formats(reading, content)
+    if arrow.is_columnar(reading, content):
         return arrow.read_columnar(reading, content)
-    _refuse_other_formats(reading, content)
-    suffix = names.suffix(reading.name)
-    if suffix in ("parquet", "pq", "arrow", "feather") and content.head:
-        if content.head.startswith(b"PAR1"):  # A table with no rows starts with its footer.
-            return arrow.read_columnar(reading, content)
-        raise reading.refusal("does not start as a Parquet or Arrow file does. Copy or download it again.")
-
-    text = decode(reading, content)
+    text, suffix = decode(reading, content), names.suffix(reading.name)
     first = text.first_line
     if not first and text.is_whole:
         return iter(())
     if plain.WIKI_START.match(first):
         return plain.read_wiki_docs(reading, text)
-    if suffix in ("jsonl", "ndjson", "json") or _STARTS_AS_JSON.match("\n".join(text.head[:20])):
-        by_lines = json_files.has_a_record_a_line(text, suffix)
-        return (json_files.read_json_lines if by_lines else json_files.read_json)(reading, text)
+    if json_files.is_json(text, suffix):
+        return json_files.read_json(reading, text, suffix)
     if suffix in ("csv", "tsv", "tab") or (
         reading.config.layout == "auto" and delimited.has_text_column(reading, text)
     ):
@@ -92,7 +84,7 @@ def _read_content(reading: Reading, content: Content) -> Iterator[str]:
     return plain.read_plain(reading, text)
 
 
-def _refuse_other_formats(reading: Reading, content: Content) -> None:
+def refuse_other_formats(reading: Reading, content: Content) -> None:
     for start, problem in _NOT_TEXT.items():
         if re.match(start, content.head):
             raise reading.refusal(problem)

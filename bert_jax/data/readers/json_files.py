@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, NoReturn
 
 from bert_jax.data.readers import reading as limits
@@ -12,8 +13,13 @@ from bert_jax.data.readers.reading import MAX_NESTING, Reading
 
 _DECODER = json.JSONDecoder(strict=False)  # A raw tab inside a string has only one meaning.
 _SPACE = re.compile(r"[\s\ufeff]*")
+_STARTS_AS_JSON = re.compile(r'\s*(\[\s*)?\{\s*"[^"\n]*"\s*:')
 _TOO_DEEP = f"is past the limit of {MAX_NESTING} levels of nesting. Keep only the text field."
 _CHUNK_CHARACTERS = 1 << 20
+
+
+def is_json(text: Text, suffix: str) -> bool:
+    return suffix in ("jsonl", "ndjson", "json") or bool(_STARTS_AS_JSON.match("\n".join(text.head[:20])))
 
 
 def has_a_record_a_line(text: Text, suffix: str) -> bool:
@@ -26,37 +32,38 @@ def has_a_record_a_line(text: Text, suffix: str) -> bool:
     return len(lines) > 1 and lines[0].endswith("}") and lines[1].startswith("{")
 
 
-def read_json_lines(reading: Reading, text: Text) -> Iterator[str]:
-    def records() -> Iterator[tuple[str, Any]]:
-        for number, line in numbered_lines(reading, text):
-            if not (line := line.strip()):
-                continue
-            try:
-                record = _DECODER.decode(line)
-                _check_nesting(record)
-            except RecursionError:
-                reading.bad_record(_TOO_DEEP, f"line {number}")
-            except ValueError as error:
-                reading.bad_record(f"is not valid JSON ({_reason(error)}). Fix the line.", f"line {number}")
-            else:
-                yield f"line {number}", record
-
-    return read_records(reading, "JSON Lines", records())
+def read_json(reading: Reading, text: Text, suffix: str) -> Iterator[str]:
+    if has_a_record_a_line(text, suffix):
+        return read_records(reading, "JSON Lines", line_records(reading, text))
+    return read_records(reading, "JSON", records(reading, text, partial(_inner_list, reading)))
 
 
-def read_json(reading: Reading, text: Text) -> Iterator[str]:
-    """A list of records, an object that holds one, or records one after another."""
-    return read_records(reading, "JSON", _records(reading, _Scanner(reading, text)))
+def line_records(reading: Reading, text: Text) -> Iterator[tuple[str, Any]]:
+    for number, line in numbered_lines(reading, text):
+        if not (line := line.strip()):
+            continue
+        try:
+            record = _DECODER.decode(line)
+            _check_nesting(record)
+        except RecursionError:
+            reading.bad_record(_TOO_DEEP, f"line {number}")
+        except ValueError as error:
+            reading.bad_record(f"is not valid JSON ({_reason(error)}). Fix the line.", f"line {number}")
+        else:
+            yield f"line {number}", record
 
 
-def _records(reading: Reading, scanner: "_Scanner") -> Iterator[tuple[str, Any]]:
-    is_first = True
+def records(
+    reading: Reading, text: Text, unwrap: Callable[[Any], list[Any] | None]
+) -> Iterator[tuple[str, Any]]:
+    """A list of records, records one after another, or those that `unwrap` finds in a file's only value."""
+    scanner, is_first = _Scanner(reading, text), True
     while start := scanner.peek():
         if start == "[":
             yield from scanner.list_items()
         else:
             place, value = scanner.value()
-            inner = _inner_list(reading, value) if is_first and not scanner.peek() else None
+            inner = unwrap(value) if is_first and not scanner.peek() else None
             if inner is None:
                 yield place, value
             else:

@@ -34,19 +34,23 @@ def find_slices(entry: str) -> list[Source]:
 
 
 def read_slice(reading: Reading, source: Source) -> Iterator[str]:
+    return read_records(reading, "a TFDS dataset", slice_records(reading, source))
+
+
+def class_names(source: Source) -> dict[str, list[str]]:
+    """For each feature that holds class numbers, their names."""
+    features = _open(source.name)[0].info.features
+    return {key: names for key, feature in features.items() if (names := getattr(feature, "names", None))}
+
+
+def slice_records(reading: Reading, source: Source) -> Iterator[tuple[str, Any]]:
     assert source.rows is not None
     start, stop = source.rows
     builder, split = _open(source.name)
-
-    def records() -> Iterator[tuple[str, Any]]:
+    try:
         for number, example in enumerate(_examples(builder, split, start, stop), start + 1):
             reading.on_bytes(source.size // (stop - start))
             yield f"example {number}", _to_python(example)
-
-    try:
-        yield from read_records(reading, "a TFDS dataset", records())
-    except InputError:
-        raise
     except Exception as error:  # TensorFlow's and ArrayRecord's own classes.
         raise_if_transient(error, source.name)
         raise reading.refusal(f"cannot be read ({_first_line(error)}). Prepare the dataset again.") from error

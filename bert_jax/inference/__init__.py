@@ -1,0 +1,1 @@
+"""Using a trained model: predictions, embeddings, mask filling and a look inside."""
