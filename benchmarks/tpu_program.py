@@ -43,7 +43,7 @@ def describe(preset: str, tpu: str, seq_len: int, overrides: list[str]) -> list[
         f"`{preset}`",
         tpu,
         str(seq_len),
-        "fused" if stepper.task.execution.fuses_attention(seq_len) else "plain",
+        "fused" if stepper.task.execution.fuses_attention(stepper.config.model, seq_len) else "plain",
         f"{compiled.memory_analysis().peak_memory_in_bytes / 2**30:.2f}",
         f"{cycles / 1e6:.1f}",
         f"{reduced / 1e6:.0f} ({reduced / stepper.task.blueprint.size:.2f})",

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from bert_jax.inference.predictions import predict
     from bert_jax.interop.export import export
     from bert_jax.interop.loading import load_model
+    from bert_jax.interop.vocabulary import change_vocabulary
     from bert_jax.reporting.page import report
     from bert_jax.runs.bench import bench
     from bert_jax.runs.evaluate import evaluate
@@ -33,6 +34,7 @@ _MODULES = {
     "Config": "config",
     "activations": "inference.activations",
     "bench": "runs.bench",
+    "change_vocabulary": "interop.vocabulary",
     "embed": "inference.embedding",
     "evaluate": "runs.evaluate",
     "export": "interop.export",
@@ -63,6 +65,7 @@ __all__ = [
     "__version__",
     "activations",
     "bench",
+    "change_vocabulary",
     "embed",
     "evaluate",
     "export",

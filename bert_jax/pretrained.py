@@ -12,6 +12,9 @@ from bert_jax.metrics import read_metrics
 from bert_jax.run_folder import RunFolder
 from bert_jax.tokenization import Tokenizer, load_tokenizer
 
+_GENERATOR, _SHARED = "generator.", "encoder.embeddings."
+_ONLY_FOR_TRAINING = _GENERATOR, "teacher.", "to_teacher."
+
 
 @dataclass(frozen=True, eq=False)
 class Pretrained:
@@ -22,10 +25,28 @@ class Pretrained:
     pairs: str  # What the pair head was trained to tell: "nsp", "sop", or "none" if there is no such head.
     history: dict[str, Any] = field(default_factory=dict, repr=False)  # Of its run, where that is known.
     head: Head | None = None  # If it is fine-tuned.
+    generator: "Pretrained | None" = field(default=None, repr=False)  # If it comes from an ELECTRA run.
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "tokenizer", self.tokenizer.with_separators(self.config.pair_separators))
 
     @property
     def parameters(self) -> int:
         return sum(weight.size for weight in self.params.values())
+
+    @property
+    def objective(self) -> dict[str, Any]:
+        """The settings under which all its heads go on training."""
+        share = self.history["config"]["objective"]["generator_share"] if self.generator else None
+        return {"pairs": self.pairs, "generator_share": share}
+
+    @property
+    def run_params(self) -> dict[str, np.ndarray]:
+        """With the generator's, as a run names them."""
+        theirs = self.generator.params if self.generator else {}
+        return self.params | {
+            _GENERATOR + name: x for name, x in theirs.items() if not name.startswith(_SHARED)
+        }
 
     @property
     def trained_length(self) -> int:
@@ -36,12 +57,14 @@ class Pretrained:
             return Config.model_validate(self.history["config"]).longest_row
         return self.config.max_positions
 
-    def require_mlm_head(self) -> None:
-        if "mlm.bias" not in self.params:
+    def mask_filler(self) -> "Pretrained":
+        """Itself, or ELECTRA's generator."""
+        if "mlm.bias" not in self.params and self.generator is None:
             raise InputError(
                 f"{self.name} has no masked-language head, so its predictions would be random. "
                 "Train one first with `bert-jax pretrain --init`."
             )
+        return self.generator or self
 
 
 def read_run(folder: RunFolder, step: int | None = None) -> Pretrained:
@@ -66,11 +89,19 @@ def read_run(folder: RunFolder, step: int | None = None) -> Pretrained:
         "corpora": [corpus.model_dump() for corpus in facts.corpora],
         "scores": scores,
     }
-    params, head = checkpoint.groups["params"], facts.head
+    stored, head, generator = checkpoint.groups["params"], facts.head, None
+    params = {name: x for name, x in stored.items() if not name.startswith(_ONLY_FOR_TRAINING)}
+    if share := config.objective.generator_share:
+        own = {
+            n.removeprefix(_GENERATOR): x for n, x in stored.items() if n.startswith((_GENERATOR, _SHARED))
+        }
+        generator = Pretrained(
+            f"{folder.path.name}-generator", config.model.generator(share), own, tokenizer, "none", history
+        )
     if head and head.no_answer_threshold is not None and "eval_no_answer_threshold" in scores:
         head = head.model_copy(update={"no_answer_threshold": scores["eval_no_answer_threshold"]})
     return Pretrained(
-        folder.path.name, config.model, params, tokenizer, config.objective.pairs, history, head
+        folder.path.name, config.model, params, tokenizer, config.objective.pairs, history, head, generator
     )
 
 

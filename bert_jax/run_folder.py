@@ -4,7 +4,7 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
-from bert_jax.config import Config, Head, load_config
+from bert_jax.config import Config, Head, Teacher, load_config
 from bert_jax.config.loading import to_yaml
 from bert_jax.errors import InputError
 from bert_jax.files import Path, PathLike, as_path, check_format, read_json, write_json, write_text
@@ -34,6 +34,7 @@ class RunFacts(BaseModel):
     corpora: list[CorpusFacts] = []
     eval_corpora: list[CorpusFacts] = []
     head: Head | None = None  # Of a fine-tuning run, whose corpora count examples as documents.
+    teacher: Teacher | None = None  # Its weights are in each checkpoint.
     starts: list[Start] = []
 
     @property

@@ -57,3 +57,18 @@ def story_corpus(stories, tmp_path_factory):
     from bert_jax import prepare
 
     return prepare(stories, tmp_path_factory.mktemp("story-corpus"), overrides=["text.heldout_share=0.1"])
+
+
+@pytest.fixture(scope="session")
+def torch():
+    return pytest.importorskip("torch")
+
+
+@pytest.fixture(scope="session")
+def small_bert(story_corpus, tmp_path_factory):
+    """An export of an untrained model, with a tokenizer for the stories."""
+    from bert_jax import export
+    from tests.support import untrained
+
+    model = untrained(story_corpus.tokenizer, settings={"model.num_layers": 1}, liveliness=0.02)
+    return export(model, tmp_path_factory.mktemp("small-bert"))

@@ -15,11 +15,13 @@ from tokenizers.pre_tokenizers import WhitespaceSplit
 
 from bert_jax.batch import Batch, Targets, Tokens
 from bert_jax.checkpoint import read_newest
-from bert_jax.config import load_config
+from bert_jax.config import Head, load_config
 from bert_jax.config.layout import choose_layout
 from bert_jax.data.store import Shard, TokenStream, encode_shard, id_dtype
 from bert_jax.files import as_path
+from bert_jax.interop.families import FAMILIES
 from bert_jax.metrics import read_metrics
+from bert_jax.pretrained import Pretrained
 from bert_jax.runs.assembly import build_stepper
 from bert_jax.tokenization import Tokenizer
 
@@ -111,9 +113,11 @@ def batch_of(rows, task, seq_len):
     return Batch(Tokens(*tokens), Targets(*masked), Targets(*pairs))
 
 
-def make_stepper(preset, settings, devices=1):
+def make_stepper(preset, settings, devices=1, teacher=None):
     config = load_config(preset, {"model.vocab_size": 100, "data.seq_len": 64, "train.phases": []} | settings)
-    return build_stepper(config, choose_layout(config, devices=devices), jax.devices()[:devices])
+    return build_stepper(
+        config, choose_layout(config, devices=devices), jax.devices()[:devices], teacher=teacher
+    )
 
 
 def take_steps(stepper, params, batches, microbatches=1):
@@ -126,10 +130,28 @@ def take_steps(stepper, params, batches, microbatches=1):
     return jax.device_get(state), history
 
 
-def lively(params, seed=0):
+def lively(params, seed=0, liveliness=0.1):
     """Weights, biases and scales varied enough that a mistake in using any of them shows."""
     rng = np.random.default_rng(seed)
-    return {name: (x + rng.normal(0, 0.1, x.shape)).astype(np.float32) for name, x in params.items()}
+    return {name: (x + rng.normal(0, liveliness, x.shape)).astype(np.float32) for name, x in params.items()}
+
+
+def untrained(tokenizer, preset="bert-tiny", settings=(), task=None, liveliness=0.1):
+    """A small model of that preset, with its pretraining heads or with the head of `task`."""
+    sizes = {"model.vocab_size": tokenizer.vocab_size, "data.seq_len": 64, "train.phases": []}
+    config, head = load_config(preset, SMALL_MODEL | sizes | dict(settings)), None
+    if task:
+        labels = {"classify": ("boat", "cart", "other"), "tag": ("B-WHO", "I-WHO", "O")}.get(task, ())
+        activation = FAMILIES[config.model.nearest_family].heads[task].activation
+        pooling = "mean" if activation == "gelu_norm" else "cls"
+        units = {"mean": 3.0, "spread": 2.0} if task == "regress" else {}
+        head = Head(task=task, labels=labels, activation=activation, pooling=pooling, **units)
+    stepper = build_stepper(config, choose_layout(config, devices=1), jax.devices()[:1], head=head)
+    params = lively(stepper.task.blueprint.initialize(0), liveliness=liveliness)
+    params = {name: x for name, x in params.items() if not name.startswith("generator.")}
+    return Pretrained(
+        "model", config.model, params, tokenizer, "none" if task else config.objective.pairs, head=head
+    )
 
 
 def assert_close(actual, expected, tolerance):

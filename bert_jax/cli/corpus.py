@@ -36,7 +36,7 @@ def register(commands: Commands) -> None:
     parser = add_command(actions, "train", _train, "Train a tokenizer on a sample of the text.")
     add_data(parser, required=True)
     parser.add_argument("--out", required=True, metavar="DIR", help="a new folder, local or gs://")
-    parser.add_argument("--kind", choices=("wordpiece", "sentencepiece"), help="default: wordpiece")
+    parser.add_argument("--kind", choices=("wordpiece", "sentencepiece", "bpe"), help="default: wordpiece")
     parser.add_argument("--vocab-size", type=int, metavar="N", help="default: 30522")
     add_set(parser)
     add_json(parser)

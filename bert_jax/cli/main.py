@@ -13,7 +13,18 @@ from bert_jax.errors import BertJaxError, ResumableError
 from bert_jax.version import __version__
 
 # Each module has `register(commands)`, and imports nothing heavy until its command runs.
-_COMMAND_MODULES = ("train", "corpus", "inspect", "finetune", "models", "report", "plan", "pod", "bench")
+_COMMAND_MODULES = (
+    "train",
+    "corpus",
+    "inspect",
+    "finetune",
+    "models",
+    "vocabulary",
+    "report",
+    "plan",
+    "pod",
+    "bench",
+)
 
 
 class _StderrHandler(logging.Handler):

@@ -4,7 +4,16 @@ import argparse
 import json
 
 import bert_jax
-from bert_jax.cli.options import Commands, add_command, add_data, add_json, add_set, report, scores_table
+from bert_jax.cli.options import (
+    Commands,
+    add_command,
+    add_data,
+    add_json,
+    add_set,
+    options_of,
+    report,
+    scores_table,
+)
 from bert_jax.files import as_files
 
 
@@ -26,6 +35,9 @@ def register(commands: Commands) -> None:
     export.add_argument(
         "--step", type=int, metavar="N", help="a kept checkpoint other than the newest or best"
     )
+    export.add_argument(
+        "--generator", action="store_true", help="of an ELECTRA run, in place of the discriminator"
+    )
     fill_mask.add_argument("text", metavar="TEXT")
     fill_mask.add_argument("--top-k", type=int, default=5, metavar="N", help="guesses for each mask")
     embed.add_argument("--out", required=True, metavar="FILE.npy")
@@ -41,7 +53,7 @@ def _evaluate(arguments: argparse.Namespace) -> None:
 
 
 def _export(arguments: argparse.Namespace) -> None:
-    folder = bert_jax.export(arguments.model, arguments.out, format=arguments.format, step=arguments.step)
+    folder = bert_jax.export(**options_of(arguments))
     proof = "the weights read back unchanged" if arguments.format == "hf" else "onnxruntime gives our outputs"
     report(arguments, {"out": str(folder)}, f"Exported to {folder}; {proof}.")
 

@@ -34,7 +34,8 @@ def _register_launch(commands: Commands) -> None:
     add_data(parser, required=False)
     parser.add_argument("--eval-data", action="extend", nargs="+", default=[], metavar="PATH")
     parser.add_argument("--tokenizer", metavar="T", help="a gs:// address or a Hub name")
-    parser.add_argument("--init", metavar="MODEL", help="a gs:// address or a Hub name")
+    for flag in ("--init", "--teacher"):
+        parser.add_argument(flag, metavar="MODEL", help="a gs:// address or a Hub name")
     parser.add_argument("--out", required=True, metavar="gs://...", help="the run's folder")
     parser.add_argument("--steps", type=int, metavar="N")
     add_set(parser)

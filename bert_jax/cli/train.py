@@ -38,6 +38,7 @@ def register(commands: Commands) -> None:
     )
     parser.add_argument("--tokenizer", metavar="T", help="a tokenizer to use, in place of training one")
     parser.add_argument("--init", metavar="MODEL", help="a run, an export or a Hub model to start from")
+    parser.add_argument("--teacher", metavar="MODEL", help="a model to distil a student from")
     parser.add_argument(
         "--out", metavar="DIR", help="the run folder (default: runs/CONFIG); a run there is resumed"
     )
@@ -61,7 +62,9 @@ def _pretrain(arguments: argparse.Namespace) -> None:
         loss, baseline = (result.metrics[f"eval_{name}_loss"] for name in ("mlm", "unigram"))
         print(f"Held-out loss {loss:.3f}; word frequencies alone give {baseline:.3f}.")
     next_commands = [f"bert-jax export {shlex.quote(folder)} --out {shlex.quote(folder + '-hf')}"]
-    if not (arguments.data or arguments.config or arguments.init or arguments.coordinator):
+    if not (
+        arguments.data or arguments.config or arguments.init or arguments.teacher or arguments.coordinator
+    ):
         _show_guesses(result.path)
         next_commands.append("bert-jax pretrain --config modern-tiny --data YOUR_TEXT_FILES --out runs/mine")
     print("\nNext:", *next_commands, sep="\n  ")

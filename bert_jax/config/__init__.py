@@ -1,6 +1,7 @@
 """Frozen, typed settings, and how presets, files and `--set` combine into them. Imports no JAX."""
 
 from bert_jax.config.loading import load_config, preset_names
+from bert_jax.config.model import Teacher
 from bert_jax.config.sections import (
     CheckpointConfig,
     Config,
@@ -29,6 +30,7 @@ __all__ = [
     "Phase",
     "SpeedConfig",
     "TaskConfig",
+    "Teacher",
     "TextConfig",
     "TokenizerConfig",
     "TrainConfig",

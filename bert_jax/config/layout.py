@@ -36,31 +36,44 @@ def choose_layout(
     config: Config, *, devices: int, slices: int = 1, memory_bytes: int | None = None
 ) -> Layout:
     """`devices` counts all slices. `memory_bytes` is one accelerator's memory, or None on CPU."""
-    model, tensor, in_slice = config.model, config.mesh.tensor, devices // slices
-    if model.num_heads % tensor or model.intermediate_size % tensor:
-        raise InputError(
-            f"mesh.tensor ({tensor}) must divide model.num_heads ({model.num_heads}) and "
-            f"model.intermediate_size ({model.intermediate_size}). Choose one that does."
-        )
+    models, tensor, in_slice = _models(config), config.mesh.tensor, devices // slices
+    width = math.gcd(*(n for model in models.values() for n in (model.hidden_size, model.embedding_width)))
     state = _STATE_BYTES * _parameters(config) // tensor
     fsdp = config.mesh.fsdp
     if fsdp == "auto":
-        options = [n for n in _divisors(max(in_slice // tensor, 1)) if model.hidden_size % n == 0]
+        options = [n for n in _divisors(max(in_slice // tensor, 1)) if width % n == 0]
         roomy = [n for n in options if memory_bytes is None or state / n <= _STATE_SHARE * memory_bytes]
         fsdp = roomy[0] if roomy else options[-1]
+    for whose, model in models.items():
+        check_divides(model, fsdp, tensor, whose)
     if in_slice % (fsdp * tensor):
         raise InputError(
             f"mesh.fsdp x mesh.tensor is {fsdp} x {tensor}, which does not divide the {in_slice} "
             f"device(s){' of a slice' if slices > 1 else ''}. Lower one of them."
         )
-    if model.hidden_size % fsdp:
-        raise InputError(f"mesh.fsdp ({fsdp}) must divide model.hidden_size ({model.hidden_size}). Lower it.")
     room = None if memory_bytes is None else _USABLE_SHARE * memory_bytes - state / fsdp
     shards, shapes = devices // tensor, stages(config)
     if config.task.name:
         shapes = [_with_empty_rows(config, stage, shards, room) for stage in shapes]
     microbatches = {stage: _microbatches(config, stage, shards, room) for stage in shapes}
     return Layout(slices, in_slice // (fsdp * tensor), fsdp, tensor, microbatches)
+
+
+def check_divides(model: ModelConfig, fsdp: int, tensor: int, whose: str) -> None:
+    if model.num_heads % tensor or model.intermediate_size % tensor:
+        raise InputError(
+            f"mesh.tensor ({tensor}) must divide {whose}num_heads ({model.num_heads}) and "
+            f"{whose}intermediate_size ({model.intermediate_size}). Choose one that does."
+        )
+    for key, width in (("hidden_size", model.hidden_size), ("embedding_size", model.embedding_width)):
+        if width % fsdp:
+            raise InputError(f"mesh.fsdp ({fsdp}) must divide {whose}{key} ({width}). Lower it.")
+
+
+def _models(config: Config) -> dict[str, ModelConfig]:
+    """Those that train, by what messages call them."""
+    share = config.objective.generator_share
+    return {"model.": config.model} | ({"the generator's ": config.model.generator(share)} if share else {})
 
 
 def _with_empty_rows(config: Config, stage: Stage, shards: int, room: float | None) -> Stage:
@@ -99,20 +112,26 @@ def _row_bytes(config: Config, seq_len: int) -> float:
     """Roughly what one row keeps in memory for the backward pass."""
     model, speed = config.model, config.speed
     layer = (24 * model.hidden_size + 6 * _feed_forward_width(model)) / config.mesh.tensor**0.5
-    if speed.attention == "plain":
+    if speed.attention == "plain" or model.positions == "alibi":
         layer += 8 * model.num_heads * seq_len / config.mesh.tensor
     if speed.remat:
         layers = 2 * layer + 4 * model.hidden_size * model.num_layers
     else:
         layers = layer * model.num_layers * (2 if speed.scan_layers else 1)
-    logits = 0 if config.task.name else 8 * config.objective.mask_rate * _vocab_size(config)
+    objective = config.objective
+    layers *= 1 + (objective.generator_share or 0)
+    logits = (
+        0
+        if config.task.name
+        else (24 if objective.teacher else 8) * objective.mask_rate * _vocab_size(config)
+    )
     return seq_len * (layers + logits) * (2 if speed.precision == "float32" else 1)
 
 
 def _parameters(config: Config) -> int:
     model = config.model
     layer = 4 * model.hidden_size + _feed_forward_width(model) + model.intermediate_size
-    return model.hidden_size * (_vocab_size(config) + model.num_layers * layer)
+    return model.embedding_width * _vocab_size(config) + model.hidden_size * model.distinct_layers * layer
 
 
 def _feed_forward_width(model: ModelConfig) -> int:

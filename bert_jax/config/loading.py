@@ -87,6 +87,7 @@ def pretraining_config(
     eval_data: PathLike | Sequence[PathLike] = (),
     tokenizer: PathLike | None = None,
     init: PathLike | None = None,
+    teacher: PathLike | None = None,
     steps: int | None = None,
 ) -> Config:
     """The config that the flags of `pretrain` describe."""
@@ -95,10 +96,17 @@ def pretraining_config(
         "data.eval_paths": path_list(eval_data) or None,
         "tokenizer.source": tokenizer and os.fspath(tokenizer),
         "init": init and os.fspath(init),
+        "objective.teacher": teacher and os.fspath(teacher),
         "train.steps": steps,
     }
     settings = parse_overrides(overrides) | {key: value for key, value in flags.items() if value is not None}
-    return load_config(config or ("continued" if settings.get("init") else "demo"), settings)
+    return load_config(
+        config or default_preset(settings.get("init"), settings.get("objective.teacher")), settings
+    )
+
+
+def default_preset(init: object, teacher: object) -> str:
+    return "distilbert" if teacher else "continued" if init else "demo"
 
 
 def _override(settings: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:

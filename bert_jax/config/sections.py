@@ -5,56 +5,12 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from bert_jax.config.base import Positive, PositiveFloat, Section, Share
+from bert_jax.config.model import ModelConfig as ModelConfig
 from bert_jax.config.task import TaskConfig
 from bert_jax.config.text import TextConfig as TextConfig
 from bert_jax.config.text import TokenizerConfig as TokenizerConfig
 
 SeqLen = Annotated[int, Field(ge=8, le=65_536)]
-
-
-class ModelConfig(Section):
-    """The architecture. The defaults are BERT-Base."""
-
-    vocab_size: Positive | None = None  # Taken from the tokenizer.
-    hidden_size: Positive = 768
-    num_layers: Positive = 12
-    num_heads: Positive = 12
-    intermediate_size: Positive = 3072
-    max_positions: Positive = 512
-    type_vocab_size: Annotated[int, Field(ge=0)] = 2
-    positions: Literal["learned", "rope"] = "learned"
-    norm: Literal["post", "pre"] = "post"
-    feed_forward: Literal["gelu", "geglu"] = "gelu"
-    bias: bool = True
-    local_window: Positive | None = None
-    global_every: Positive = 3
-    rope_theta: PositiveFloat = 160_000.0
-    local_rope_theta: PositiveFloat = 10_000.0
-    norm_eps: PositiveFloat = 1e-12
-    dropout: Share = 0.1
-    attention_dropout: Share = 0.1
-    init_std: PositiveFloat = 0.02
-
-    @property
-    def head_size(self) -> int:
-        return self.hidden_size // self.num_heads
-
-    def is_local(self, layer: int) -> bool:
-        return self.local_window is not None and layer % self.global_every != 0
-
-    def theta(self, *, local: bool) -> float:
-        return self.local_rope_theta if local else self.rope_theta
-
-    @model_validator(mode="after")
-    def _heads_fit(self) -> Self:
-        if self.hidden_size % self.num_heads:
-            raise ValueError(
-                f"model.hidden_size ({self.hidden_size}) must be a multiple of "
-                f"model.num_heads ({self.num_heads})"
-            )
-        if self.positions == "rope" and self.head_size % 2:
-            raise ValueError("rotary positions need model.hidden_size / model.num_heads to be even")
-        return self
 
 
 class DataConfig(Section):
@@ -80,6 +36,20 @@ class ObjectiveConfig(Section):
     max_span: Positive = 3
     short_share: Annotated[float, Field(ge=0, le=0.5)] = 0.1
     softmax_samples: Positive | None = None
+    generator_share: Annotated[float, Field(gt=0, le=1)] | None = None  # When set, the objective is ELECTRA.
+    teacher: str | None = None  # When set, the model is distilled from this one.
+    temperature: PositiveFloat = 2.0
+
+    @model_validator(mode="after")
+    def _one_at_a_time(self) -> Self:
+        chosen = [key for key in ("softmax_samples", "generator_share", "teacher") if getattr(self, key)]
+        if self.generator_share and self.pairs != "none":
+            raise ValueError("ELECTRA (objective.generator_share) has no pair head; set objective.pairs=none")
+        if len(chosen) > 1:
+            raise ValueError(
+                f"objective.{chosen[0]} and objective.{chosen[1]} exclude each other; set one to null"
+            )
+        return self
 
 
 class Phase(Section):
@@ -167,9 +137,15 @@ class Config(Section):
     def longest_row(self) -> int:
         return max([self.data.seq_len, *(phase.seq_len for phase in self.train.phases)])
 
+    @property
+    def inherits_architecture(self) -> bool:
+        return bool(self.init or self.objective.teacher)
+
     @model_validator(mode="after")
     def _rows_fit_the_model(self) -> Self:
-        if self.init is None and self.longest_row > self.model.max_positions:  # `init` brings its own limit.
+        if self.speed.attention == "fused" and self.model.positions == "alibi":
+            raise ValueError("the fused kernel has no ALiBi; set speed.attention to auto or plain")
+        if not self.inherits_architecture and self.longest_row > self.model.max_positions:
             raise ValueError(
                 f"rows of {self.longest_row} tokens (data.seq_len, train.phases) are longer than "
                 f"model.max_positions ({self.model.max_positions}); shorten the rows or raise that limit"
@@ -178,8 +154,12 @@ class Config(Section):
 
     @model_validator(mode="after")
     def _first_weights_suit_the_rest(self) -> Self:
-        if self.train.neighbour_init and self.init is None and self.model.positions != "rope":
-            raise ValueError("train.neighbour_init needs model.positions=rope; set that, or turn it off")
+        plain_rope = self.model.positions == "rope" and self.model.embedding_size is None
+        if self.train.neighbour_init and not self.inherits_architecture and not plain_rope:
+            raise ValueError(
+                "train.neighbour_init needs model.positions=rope and no model.embedding_size; "
+                "set those, or turn it off"
+            )
         if self.objective.softmax_samples and not self.train.unigram_bias:
             raise ValueError(
                 "objective.softmax_samples draws by the frequencies that train.unigram_bias stores; "

@@ -20,7 +20,7 @@ class TokenizerConfig(Section):
     """The tokenizer to load (`source`), or how to train one."""
 
     source: str | None = None
-    kind: Literal["wordpiece", "sentencepiece"] = "wordpiece"
+    kind: Literal["wordpiece", "sentencepiece", "bpe"] = "wordpiece"
     vocab_size: Positive = 30_522
     lowercase: bool = False
     strip_accents: bool = False

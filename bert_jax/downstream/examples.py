@@ -31,11 +31,15 @@ class Window:
 
     @classmethod
     def of(cls, tokenizer: Tokenizer, first: Sequence[int], second: Sequence[int] | None = None) -> "Window":
-        ids = [tokenizer.cls_id, *first, tokenizer.sep_id]
+        ids = [
+            tokenizer.cls_id,
+            *first,
+            *[tokenizer.sep_id] * (1 if second is None else tokenizer.separators),
+        ]
         rest = [] if second is None else [*second, tokenizer.sep_id]
         return cls(np.array(ids + rest, np.int32), len(ids))
 
 
-def room(seq_len: int, parts: int) -> int:
+def room(tokenizer: Tokenizer, seq_len: int, parts: int) -> int:
     """For text in a window, beside the special tokens."""
-    return seq_len - 1 - parts
+    return seq_len - 2 - (parts - 1) * tokenizer.separators

@@ -94,7 +94,7 @@ class QuestionAnswering(Problem):
     def _windows(
         self, question: list[int], context: list[int], spans: np.ndarray, answers: list[Answer] | None
     ) -> list[Window]:
-        space = room(self.seq_len, 2)
+        space = room(self.tokenizer, self.seq_len, 2)
         most = min(_MOST_QUESTION_TOKENS, space // 2)
         self.truncated += len(question) > most
         space -= min(len(question), most)

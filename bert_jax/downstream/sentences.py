@@ -68,7 +68,7 @@ def sentence_windows(
     encoded = iter(tokenizer.encode_batch(part for example in examples for part in example.parts))
     windows, truncated = [], 0
     for example in examples:
-        parts, space = [next(encoded) for _ in example.parts], room(seq_len, len(example.parts))
+        parts, space = [next(encoded) for _ in example.parts], room(tokenizer, seq_len, len(example.parts))
         truncated += sum(map(len, parts)) > space
         shorter, *longer = sorted(parts, key=len)
         del shorter[space // len(parts) :]

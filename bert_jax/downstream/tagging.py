@@ -85,7 +85,7 @@ class Tagging(Problem):
 
     def _windows(self, words: list[list[int]], targets: np.ndarray) -> list[Window]:
         """Each word is owned by one window, and is context in its neighbours."""
-        space = room(self.seq_len, 1)
+        space = room(self.tokenizer, self.seq_len, 1)
         if sum(map(len, words)) > space:
             words = [pieces[: max(space // 2, 1)] for pieces in words]  # So that any word fits with context.
         ids, edges = [id_ for pieces in words for id_ in pieces], np.cumsum([0, *map(len, words)])

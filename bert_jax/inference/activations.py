@@ -14,10 +14,9 @@ from bert_jax.downstream.examples import Window
 from bert_jax.downstream.rows import Row, tokens_of
 from bert_jax.errors import InputError
 from bert_jax.files import PathLike
-from bert_jax.inference.session import EncoderAlone
 from bert_jax.interop.loading import load_model
 from bert_jax.model.blueprint import Blueprint, Params
-from bert_jax.model.encoder import Encoder
+from bert_jax.model.encoder import EncoderAlone
 from bert_jax.model.execution import Execution
 from bert_jax.pretrained import Pretrained
 
@@ -52,6 +51,6 @@ def activations(model: Pretrained | PathLike, text: str, second: str | None = No
 
 @partial(jax.jit, static_argnums=0)
 def _trace(config: ModelConfig, params: Params, tokens: Tokens) -> tuple[jax.Array, jax.Array]:
-    encoder = Blueprint(EncoderAlone(Encoder(config, Execution()))).bind(params).encoder
+    encoder = Blueprint(EncoderAlone(config, Execution())).bind(params).encoder
     hidden, weights = encoder.trace(tokens)
     return jnp.stack(hidden), jnp.stack(weights)

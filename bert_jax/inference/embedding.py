@@ -20,9 +20,8 @@ from bert_jax.pretrained import Pretrained
 from bert_jax.progress import progress_bar
 
 _ROWS_AT_ONCE = 8192
-_LEAST_VARIANCE = (
-    1e-8  # Of the largest. A layer norm leaves one direction with none, which must not be blown up.
-)
+# Of the largest. A layer norm leaves one direction with none, which must not be blown up.
+_LEAST_VARIANCE = 1e-8
 
 
 def embed(

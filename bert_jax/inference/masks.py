@@ -35,7 +35,7 @@ def fill_mask(model: Pretrained | PathLike, text: str, *, top_k: int = 5) -> lis
 def guess_masks(
     model: Pretrained, texts: Sequence[str], config: Config, top_k: int = 5
 ) -> list[list[list[Guess]]]:
-    model.require_mlm_head()
+    model = model.mask_filler()
     tokenizer = model.tokenizer
     table, bias = (model.params[n][: tokenizer.vocab_size] for n in ("encoder.embeddings.tokens", "mlm.bias"))
 
@@ -60,7 +60,7 @@ def guess_masks(
 
 def _windows(tokenizer: Tokenizer, text: str, seq_len: int) -> list[Window]:
     """The whole text if it fits, and otherwise a window around each mask."""
-    ids, space = tokenizer.encode_masked(text), room(seq_len, 1)
+    ids, space = tokenizer.encode_masked(text), room(tokenizer, seq_len, 1)
     windows: dict[int, Window] = {}
     for place in (place for place, id_ in enumerate(ids) if id_ == tokenizer.mask_id):
         start = max(min(place - space // 2, len(ids) - space), 0)

@@ -27,8 +27,7 @@ def predict(model: Pretrained | PathLike, data: Data, *, overrides: Overrides = 
     model = load_model(model)
     config = settings_for(model, overrides, "predict")
     if model.head is None:
-        model.require_mlm_head()
-        return _fill_masks(model, data, config)
+        return _fill_masks(model.mask_filler(), data, config)
     return _predictions(model, data, config)
 
 

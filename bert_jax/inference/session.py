@@ -8,7 +8,6 @@ from typing import Any, TypeVar
 
 import jax
 import numpy as np
-from flax import nnx
 
 from bert_jax.batch import Tokens
 from bert_jax.config import Config, load_config
@@ -19,7 +18,7 @@ from bert_jax.downstream.examples import Window
 from bert_jax.errors import InputError
 from bert_jax.inference.engine import Engine
 from bert_jax.model.blueprint import Blueprint
-from bert_jax.model.encoder import Encoder
+from bert_jax.model.encoder import EncoderAlone
 from bert_jax.model.execution import Execution
 from bert_jax.model.heads import PretrainingModel
 from bert_jax.model.task_head import FineTunedModel, pool
@@ -34,11 +33,6 @@ _COLUMNS = ("task.text_column", "task.second_column", "task.label_column")
 _USUAL_LENGTH, _USUAL_QA_LENGTH = 512, 384
 _INPUTS_AT_ONCE = 2048
 _sessions: "weakref.WeakKeyDictionary[Pretrained, dict[Any, Run]]" = weakref.WeakKeyDictionary()
-
-
-class EncoderAlone(nnx.Module):
-    def __init__(self, encoder: Encoder) -> None:
-        self.encoder = encoder
 
 
 def default_length(model: Pretrained, task: str | None) -> int:
@@ -104,6 +98,4 @@ def _engine(model: Pretrained, output: str, execution: Execution) -> Engine:
     def pooled(bound: EncoderAlone, tokens: Tokens) -> jax.Array:
         return pool(bound.encoder(tokens), tokens, "cls" if output == "cls" else "mean")
 
-    return Engine(
-        Blueprint(EncoderAlone(Encoder(model.config, execution))), pooled, execution, per_token=False
-    )
+    return Engine(Blueprint(EncoderAlone(model.config, execution)), pooled, execution, per_token=False)

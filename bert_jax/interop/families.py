@@ -1,6 +1,7 @@
 """transformers' architectures that our encoder computes: what each fixes, and what it calls things."""
 
-from dataclasses import dataclass, field
+import json
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from bert_jax.config import Head, ModelConfig
@@ -32,6 +33,8 @@ class Family:
     decoder: str  # The output layer, whose weights are copies.
     heads: dict[str, HeadNames]  # For each task.
     defaults: dict[str, Any] = field(default_factory=dict)  # Where config.json may leave a key out.
+    pairs: str = "nsp"  # What its pair head tells, if it has one.
+    counts_from_padding: bool = False  # Whether its first position is one past the padding token's id.
 
     @property
     def has_pair_head(self) -> bool:
@@ -66,13 +69,9 @@ _SIZES = {
     "max_positions": "max_position_embeddings",
     "init_std": "initializer_range",
 }
-_BERT_BLOCK = {
-    "positions": "learned",
-    "norm": "post",
-    "feed_forward": "gelu",
-    "bias": True,
-    "local_window": None,
-}
+_ONE_WIDTH = {"embedding_size": None}
+_POST_NORM = {"positions": "learned", "norm": "post", "bias": True, "local_window": None}
+_BERT_BLOCK = _POST_NORM | {"feed_forward": "gelu", "shared_layers": False}
 _EMBEDDINGS: Names = {
     "embeddings.tokens": "embeddings.word_embeddings",
     "embeddings.types": "embeddings.token_type_embeddings",
@@ -84,7 +83,7 @@ BERT = Family(
     "bert",
     "Bert",
     "bert.",
-    fixed=_BERT_BLOCK,
+    fixed=_BERT_BLOCK | _ONE_WIDTH,
     keys=_SIZES
     | {
         "type_vocab_size": "type_vocab_size",
@@ -118,7 +117,7 @@ DISTILBERT = Family(
     "distilbert",
     "DistilBert",
     "distilbert.",
-    fixed=_BERT_BLOCK | {"type_vocab_size": 0, "norm_eps": 1e-12},
+    fixed=_BERT_BLOCK | _ONE_WIDTH | {"type_vocab_size": 0, "norm_eps": 1e-12},
     keys=_SIZES
     | {
         "hidden_size": "dim",
@@ -147,7 +146,14 @@ MODERNBERT = Family(
     "modernbert",
     "ModernBert",
     "model.",
-    fixed={"positions": "rope", "norm": "pre", "feed_forward": "geglu", "type_vocab_size": 0},
+    fixed={
+        "positions": "rope",
+        "norm": "pre",
+        "feed_forward": "geglu",
+        "type_vocab_size": 0,
+        "shared_layers": False,
+    }
+    | _ONE_WIDTH,
     keys=_SIZES
     | {"norm_eps": "norm_eps", "dropout": "mlp_dropout", "attention_dropout": "attention_dropout"},
     defaults={"norm_eps": 1e-5, "dropout": 0.0, "attention_dropout": 0.0},
@@ -171,19 +177,88 @@ MODERNBERT = Family(
     ),
 )
 
-FAMILIES = {family.model_type: family for family in (BERT, DISTILBERT, MODERNBERT)}
+ROBERTA = replace(
+    BERT,
+    model_type="roberta",
+    class_prefix="Roberta",
+    prefix="roberta.",
+    pretraining={"mlm.dense": "lm_head.dense", "mlm.norm": "lm_head.layer_norm", "mlm": "lm_head"},
+    decoder="lm_head.decoder",
+    heads=_heads(HeadNames("tanh", "classifier.dense", output="classifier.out_proj")),
+    counts_from_padding=True,
+)
 
+XLM_ROBERTA = replace(ROBERTA, model_type="xlm-roberta", class_prefix="XLMRoberta")
 
-def nearest_family(config: ModelConfig) -> Family:
-    if config.norm == "pre":
-        return MODERNBERT
-    return BERT if config.type_vocab_size else DISTILBERT
+_ALBERT_LAYER = "encoder.albert_layer_groups.0.albert_layers.0"
+ALBERT = Family(
+    "albert",
+    "Albert",
+    "albert.",
+    fixed=_POST_NORM | {"shared_layers": True},
+    keys=BERT.keys | {"embedding_size": "embedding_size"},
+    defaults=BERT.defaults | {"dropout": 0.0, "attention_dropout": 0.0},
+    required={"num_hidden_groups": 1, "inner_group_num": 1, "position_embedding_type": "absolute"},
+    encoder=_EMBEDDINGS
+    | {
+        "projection": "encoder.embedding_hidden_mapping_in",
+        "layers.#.attention.qkv": [f"{_ALBERT_LAYER}.attention.{x}" for x in ("query", "key", "value")],
+        "layers.#.attention.output": f"{_ALBERT_LAYER}.attention.dense",
+        "layers.#.attention_norm": f"{_ALBERT_LAYER}.attention.LayerNorm",
+        "layers.#.feed_forward.input": f"{_ALBERT_LAYER}.ffn",
+        "layers.#.feed_forward.output": f"{_ALBERT_LAYER}.ffn_output",
+        "layers.#.feed_forward_norm": f"{_ALBERT_LAYER}.full_layer_layer_norm",
+    },
+    pretraining={
+        "pooler": "albert.pooler",
+        "mlm.dense": "predictions.dense",
+        "mlm.norm": "predictions.LayerNorm",
+        "mlm": "predictions",
+        "nsp": "sop_classifier.classifier",
+    },
+    decoder="predictions.decoder",
+    heads=_heads(HeadNames("tanh", "albert.pooler")),
+    pairs="sop",
+)
+
+ELECTRA = replace(
+    BERT,
+    model_type="electra",
+    class_prefix="Electra",
+    prefix="electra.",
+    fixed=_BERT_BLOCK,
+    encoder=BERT.encoder | {"projection": "embeddings_project"},
+    pretraining={
+        "mlm.dense": "generator_predictions.dense",
+        "mlm.norm": "generator_predictions.LayerNorm",
+        "mlm": "generator_lm_head",
+        "rtd.dense": "discriminator_predictions.dense",
+        "rtd.output": "discriminator_predictions.dense_prediction",
+    },
+    decoder="generator_lm_head",
+    heads=_heads(HeadNames("gelu", "classifier.dense", output="classifier.out_proj")),
+)
+
+FAMILIES = {
+    family.model_type: family
+    for family in (BERT, DISTILBERT, ROBERTA, XLM_ROBERTA, ALBERT, ELECTRA, MODERNBERT)
+}
 
 
 def exact_family(config: ModelConfig, pairs: str) -> Family:
     """The architecture in transformers that computes this model."""
-    family = nearest_family(config)
-    needs = [f"model.{k}={str(v).lower()}" for k, v in family.fixed.items() if getattr(config, k) != v]
+    family = FAMILIES[config.nearest_family]
+    # Sinusoids are exported as a table, which then counts as learned.
+    ours = config.model_dump() | ({"positions": "learned"} if config.positions == "sinusoidal" else {})
+    needs = [f"model.{k}={json.dumps(v).strip(chr(34))}" for k, v in family.fixed.items() if ours[k] != v]
+    lacks = {
+        "a model.type_vocab_size above 0": "type_vocab_size" in family.keys and not config.type_vocab_size,
+        "a model.embedding_size": family is ALBERT and not config.embedding_size,
+        "model.feed_forward=gelu_tanh or gelu": family is ALBERT and config.feed_forward == "geglu",
+        "model.embedding_size=null": family is ELECTRA and config.embedding_size == config.hidden_size,
+        "a model.global_every": family is MODERNBERT and config.is_local(0),
+    }
+    needs += [what for what, is_lacking in lacks.items() if is_lacking]
     if pairs != "none" and not family.has_pair_head:
         needs.append("objective.pairs=none")
     if needs:

@@ -7,7 +7,7 @@ from pydantic import ValidationError
 from bert_jax.config import Head, ModelConfig
 from bert_jax.config.task import TaskName
 from bert_jax.errors import InputError
-from bert_jax.interop.families import FAMILIES, MODERNBERT, Family
+from bert_jax.interop.families import ALBERT, ELECTRA, FAMILIES, MODERNBERT, Family
 from bert_jax.tokenization import Tokenizer
 
 TASK_CLASSES: dict[TaskName, str] = {
@@ -16,6 +16,7 @@ TASK_CLASSES: dict[TaskName, str] = {
     "qa": "ForQuestionAnswering",
     "tag": "ForTokenClassification",
 }
+_ALBERT_ACTIVATIONS = {"gelu": "gelu", "gelu_tanh": "gelu_new"}
 _MODERN_BIASES = ("attention_bias", "mlp_bias", "norm_bias", "classifier_bias")
 
 
@@ -31,7 +32,20 @@ def to_hf_config(
         "tie_word_embeddings": True,
         "dtype": "float32",
     }
+    if family.counts_from_padding:
+        stored["max_position_embeddings"] += unused_positions(stored, family)
+    if family.counts_from_padding or family in (ALBERT, MODERNBERT):
+        stored |= {"bos_token_id": tokenizer.cls_id, "eos_token_id": tokenizer.sep_id}
+    if family is ALBERT:
+        stored["hidden_act"] = _ALBERT_ACTIVATIONS[config.feed_forward]
+    if family is ELECTRA:
+        stored["embedding_size"] = config.embedding_width
     return stored | _to_modern(config, tokenizer) if family is MODERNBERT else stored
+
+
+def unused_positions(stored: dict[str, Any], family: Family) -> int:
+    """The rows at the start of RoBERTa's position table, which only padding reads. Our table has none."""
+    return stored.get("pad_token_id", 1) + 1 if family.counts_from_padding else 0
 
 
 def to_hf_head(head: Head, family: Family) -> dict[str, Any]:
@@ -52,15 +66,13 @@ def from_hf_config(stored: dict[str, Any], name: str) -> tuple[ModelConfig, Fami
     for key, value in family.required.items():
         if stored.get(key, value) != value:
             raise InputError(f"{name} has {key}={stored[key]}, and bert-jax computes only {key}={value}.")
-    fields = {"init_std": 0.02} | family.defaults | family.fixed
+    fields = {"family": kind, "init_std": 0.02} | family.defaults | family.fixed
     fields |= {ours: stored[theirs] for ours, theirs in family.keys.items() if theirs in stored}
     try:
         if absent := [theirs for ours, theirs in family.keys.items() if ours not in fields]:
             problem = f"lacks {absent[0]!r}"
         else:
-            return ModelConfig(
-                **fields | (_from_modern(stored, name) if family is MODERNBERT else {})
-            ), family
+            return ModelConfig(**fields | _peculiar_fields(stored, family, name)), family
     except ValidationError as error:
         problem = f"has a bad value: {error.errors()[0]['msg']}"
     raise InputError(f"The config.json of {name} {problem}. Restore it from a good copy.")
@@ -87,20 +99,36 @@ def from_hf_head(stored: dict[str, Any], family: Family, name: str) -> Head | No
     return Head(task=task, labels=labels, activation=family.heads[task].activation, pooling=pooling)
 
 
+def _peculiar_fields(stored: dict[str, Any], family: Family, name: str) -> dict[str, Any]:
+    if family.counts_from_padding:
+        return {"max_positions": stored["max_position_embeddings"] - unused_positions(stored, family)}
+    if family is ELECTRA:
+        width = stored.get("embedding_size", 128)
+        return {"embedding_size": None if width == stored["hidden_size"] else width}
+    if family is ALBERT:
+        known, activation = (
+            {b: a for a, b in _ALBERT_ACTIVATIONS.items()},
+            stored.get("hidden_act", "gelu_new"),
+        )
+        if activation not in known:
+            raise InputError(
+                f"{name} has hidden_act={activation}, and bert-jax computes only {' or '.join(known)}."
+            )
+        return {"feed_forward": known[activation]}
+    return _from_modern(stored, name) if family is MODERNBERT else {}
+
+
 def _to_modern(config: ModelConfig, tokenizer: Tokenizer) -> dict[str, Any]:
-    return (
-        dict.fromkeys(_MODERN_BIASES, config.bias)
-        | dict.fromkeys(("bos_token_id", "cls_token_id"), tokenizer.cls_id)
-        | dict.fromkeys(("eos_token_id", "sep_token_id"), tokenizer.sep_id)
-        | {
-            "embedding_dropout": config.dropout,
-            "decoder_bias": True,
-            "local_attention": config.local_window or 2 * config.max_positions,
-            "global_attn_every_n_layers": config.global_every if config.local_window else 1,
-            "global_rope_theta": config.rope_theta,
-            "local_rope_theta": config.local_rope_theta,
-        }
-    )
+    return dict.fromkeys(_MODERN_BIASES, config.bias) | {
+        "cls_token_id": tokenizer.cls_id,
+        "sep_token_id": tokenizer.sep_id,
+        "embedding_dropout": config.dropout,
+        "decoder_bias": True,
+        "local_attention": config.local_window or 2 * config.max_positions,
+        "global_attn_every_n_layers": config.global_every if config.local_window else 1,
+        "global_rope_theta": config.rope_theta,
+        "local_rope_theta": config.local_rope_theta,
+    }
 
 
 def _from_modern(stored: dict[str, Any], name: str) -> dict[str, Any]:

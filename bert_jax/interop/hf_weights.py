@@ -13,7 +13,15 @@ from bert_jax.model.blueprint import Weight
 
 Tensors = dict[str, np.ndarray]
 
-_ENCODER_PARTS = ("embeddings.", "encoder.", "pooler.", "layers.", "final_norm.", "transformer.")
+_ENCODER_PARTS = (
+    "embeddings.",
+    "embeddings_project.",
+    "encoder.",
+    "pooler.",
+    "layers.",
+    "final_norm.",
+    "transformer.",
+)
 
 
 def to_hf(params: Tensors, weights: dict[str, Weight], names: Names) -> Tensors:

@@ -11,12 +11,12 @@ from bert_jax.config import Head, ModelConfig
 from bert_jax.errors import InputError
 from bert_jax.files import Path, PathLike, check_format, read_json
 from bert_jax.interop.families import Family
-from bert_jax.interop.hf_config import from_hf_config, from_hf_head
+from bert_jax.interop.hf_config import from_hf_config, from_hf_head, unused_positions
 from bert_jax.interop.hf_weights import Tensors, from_hf
 from bert_jax.locate import locate
-from bert_jax.model.blueprint import Blueprint, Weight
+from bert_jax.model.blueprint import POSITIONS, Blueprint, Weight
 from bert_jax.model.execution import Execution
-from bert_jax.model.heads import PretrainingModel
+from bert_jax.model.heads import Discriminator, PretrainingModel
 from bert_jax.model.task_head import FineTunedModel
 from bert_jax.pretrained import Pretrained, read_run
 from bert_jax.run_folder import runs_in
@@ -55,9 +55,11 @@ def read_hf_folder(folder: Path, name: str) -> Pretrained:
     stored = read_json(folder / "config.json")
     config, family = from_hf_config(stored, name)
     head = from_hf_head(stored, family, name)
-    params, unused = from_hf(
-        _read_tensors(folder, name), all_weights(config, family, head), family, head, name
-    )
+    skipped = unused_positions(stored, family)
+    weights = all_weights(config, family, head, skipped)
+    params, unused = from_hf(_read_tensors(folder, name), weights, family, head, name)
+    if skipped:
+        params[POSITIONS] = params[POSITIONS][skipped:]
     if unused:
         log.warning(
             "These weights of %s belong to another task and are not used: %s.", name, ", ".join(unused)
@@ -73,17 +75,25 @@ def read_hf_folder(folder: Path, name: str) -> Pretrained:
         check_format(folder, facts.get("format_version"), FORMAT_VERSION)
         if facts.get("tokenizer_fingerprint") != tokenizer.fingerprint:
             log.warning("The tokenizer in %s has changed since the model was exported.", name)
-    pairs = facts.get("pairs", "nsp") if "nsp.kernel" in params and "pooler.kernel" in params else "none"
+    pairs = (
+        facts.get("pairs", family.pairs) if "nsp.kernel" in params and "pooler.kernel" in params else "none"
+    )
     if head and (known := facts.get("head")) and known["task"] == head.task:
         head = Head(**head.model_dump() | {key: known[key] for key in _ONLY_IN_OUR_FACTS})
     return Pretrained(name, config, params, tokenizer, pairs, facts.get("history", {}), head)
 
 
-def all_weights(config: ModelConfig, family: Family, head: Head | None) -> dict[str, Weight]:
+def all_weights(config: ModelConfig, family: Family, head: Head | None, skipped: int) -> dict[str, Weight]:
     """The encoder's and those of `head`, or of every pretraining head that this type of model can have."""
+    config = config.model_copy(update={"max_positions": skipped + config.max_positions})
     if head:
         return Blueprint(FineTunedModel(config, head, Execution())).weights
-    return Blueprint(PretrainingModel(config, Execution(), pairs=family.has_pair_head)).weights
+    weights = Blueprint(PretrainingModel(config, Execution(), pairs=family.has_pair_head)).weights
+    return (
+        weights | Blueprint(Discriminator(config, Execution())).weights
+        if "rtd.dense" in family.pretraining
+        else weights
+    )
 
 
 def _read_tensors(folder: Path, name: str) -> Tensors:

@@ -22,6 +22,8 @@ _SCORES = {
     "eval_unigram_loss": "Loss from word frequencies alone",
     "eval_mlm_accuracy": "MLM accuracy",
     "eval_nsp_accuracy": "Sentence-pair accuracy",
+    "eval_rtd_loss": "Discriminator loss",
+    "eval_baseline_rtd_loss": "Loss from always answering original",
 }
 
 
@@ -38,7 +40,8 @@ def public_history(history: dict[str, Any]) -> dict[str, Any]:
     paths = {key: [shorten(path) for path in config["data"][key]] for key in ("paths", "eval_paths")}
     tokenizer = config["tokenizer"] | {"source": shorten(config["tokenizer"]["source"])}
     changes = {"init": shorten(config["init"]), "data": config["data"] | paths, "tokenizer": tokenizer}
-    return history | {"config": config | changes}
+    objective = config["objective"] | {"teacher": shorten(config["objective"]["teacher"])}
+    return history | {"config": config | changes | {"objective": objective}}
 
 
 def model_card(model: Pretrained, architecture: str | None, history: dict[str, Any]) -> str:
@@ -84,11 +87,14 @@ def _training(history: dict[str, Any]) -> dict[str, str]:
     taken = [(min(stage.stop, step) - stage.start, stage) for stage in stages(config) if stage.start < step]
     documents, tokens = (sum(corpus[key] for corpus in history["corpora"]) for key in ("documents", "tokens"))
     objective, train = config.objective, config.train
-    return {
-        "Started from": _as_text(config.init) if config.init else "random weights",
+    rest = " and replaced-token detection" if objective.generator_share else _OBJECTIVES[objective.pairs]
+    origin = {"Distilled from": _as_text(objective.teacher)} if objective.teacher else {}
+    if config.init or not origin:
+        origin["Started from"] = _as_text(config.init) if config.init else "random weights"
+    return origin | {
         "Text": ", ".join(map(_as_text, config.data.paths)) or "the Python language reference",
         "Corpus": f"{documents:,} documents, {tokens:,} tokens",
-        "Objective": f"{objective.mask_rate:.0%} {objective.masking} masking{_OBJECTIVES[objective.pairs]}",
+        "Objective": f"{objective.mask_rate:.0%} {objective.masking} masking{rest}",
         "Steps": f"{step:,} of {train.steps:,}",
         "Batches": ", then ".join(f"{steps:,} of {s.batch_size:,} x {s.seq_len:,}" for steps, s in taken),
         "Longest row in this run": f"{max(stage.seq_len for _, stage in taken):,} tokens",

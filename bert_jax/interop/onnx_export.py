@@ -9,8 +9,9 @@ from bert_jax.batch import Tokens
 from bert_jax.devices import open_devices
 from bert_jax.errors import BertJaxError, InputError
 from bert_jax.model.blueprint import Blueprint, Params
+from bert_jax.model.encoder import EncoderAlone
 from bert_jax.model.execution import Execution
-from bert_jax.model.heads import PretrainingModel
+from bert_jax.model.heads import Discriminator, PretrainingModel
 from bert_jax.model.task_head import FineTunedModel
 from bert_jax.pretrained import Pretrained
 
@@ -61,10 +62,13 @@ def _expected(model: Pretrained, tokens: Tokens) -> list[np.ndarray]:
             if head.task == "qa":
                 return [logits[..., 0], logits[..., 1]]
             return [logits if head.per_token else logits[:, 0]]
-        blueprint = Blueprint(PretrainingModel(model.config, Execution(), pairs=False))
-        bound = blueprint.bind(blueprint.initialize(0, params))  # Fills in an absent head, which is not run.
-        hidden = bound.encoder(tokens)
-        return [bound.token_logits(hidden, tokens.positions), hidden] if "mlm.bias" in params else [hidden]
+        hidden = Blueprint(EncoderAlone(model.config, Execution())).bind(params).encoder(tokens)
+        if "rtd.output.bias" in params:
+            return [Blueprint(Discriminator(model.config, Execution())).bind(params).rtd(hidden), hidden]
+        if "mlm.bias" in params:
+            bound = Blueprint(PretrainingModel(model.config, Execution(), pairs=False)).bind(params)
+            return [bound.token_logits(hidden, tokens.positions), hidden]
+        return [hidden]
 
     open_devices()
     return list(jax.device_get(jax.jit(outputs)(model.params, tokens)))

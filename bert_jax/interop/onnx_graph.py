@@ -11,6 +11,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from bert_jax.config import Head
+from bert_jax.model.positions import alibi_slopes, sinusoids
 from bert_jax.pretrained import Pretrained
 
 _OPSET, _IR_VERSION = 17, 8  # The first with LayerNormalization.
@@ -51,6 +52,9 @@ class _Builder:
         per_token: list[str | int] = ["batch", "length"]
         if head is None:
             states = {"last_hidden_state": (hidden, [*per_token, self.config.hidden_size])}
+            if "rtd.output.bias" in self.params:
+                odds = self.dense(self.gelu(self.dense(hidden, "rtd.dense")), "rtd.output")
+                return {"logits": (self.op("Gather", odds, 0, axis=2), per_token)} | states
             if "mlm.bias" not in self.params:
                 return states
             return {
@@ -70,11 +74,17 @@ class _Builder:
             x = self.op("Add", x, self.op("Gather", self.weight(f"{at}.types"), types))
         if config.positions == "learned":
             x = self.op("Add", x, self.op("Gather", self.weight(f"{at}.positions"), self.positions))
+        if config.positions == "sinusoidal":
+            x = self.op("Add", x, self.op("Gather", sinusoids(config), self.positions))
         x = self.norm(x, f"{at}.norm")
+        if config.embedding_size:
+            x = self.dense(x, "encoder.projection")
         kinds = {config.is_local(index) for index in range(config.num_layers)}
         penalties = {local: self.penalty(local=local) for local in sorted(kinds)}
         for index in range(config.num_layers):
-            x = self.layer(x, f"encoder.layers.{index}", config.is_local(index), penalties)
+            x = self.layer(
+                x, f"encoder.layers.{index % config.distinct_layers}", config.is_local(index), penalties
+            )
         return self.norm(x, "encoder.final_norm")
 
     def layer(self, x: str, at: str, local: bool, penalties: dict[bool, str]) -> str:
@@ -90,12 +100,20 @@ class _Builder:
         return x
 
     def penalty(self, *, local: bool) -> str:
-        """What is added to the scores of the keys that a query must not see."""
-        visible = self.op("Unsqueeze", self.is_real, [1, 2])
-        if local and self.config.local_window:
-            apart = self.op("Abs", self.op("Sub", self.op("Unsqueeze", self.positions, [1]), self.positions))
-            visible = self.op("And", visible, self.op("LessOrEqual", apart, self.config.local_window // 2))
-        return self.op("Where", visible, 0.0, -1e30)
+        """What is added to the scores of the keys that a query must not see, and ALiBi's cost of distance."""
+        config, visible = self.config, self.op("Unsqueeze", self.is_real, [1, 2])
+        if local and config.local_window:
+            visible = self.op(
+                "And", visible, self.op("LessOrEqual", self.distances(), config.local_window // 2)
+            )
+        cost: float | str = 0.0
+        if config.positions == "alibi":
+            slopes = -alibi_slopes(config.num_heads)[:, None, None]
+            cost = self.op("Mul", self.op("Cast", self.distances(), to=TensorProto.FLOAT), slopes)
+        return self.op("Where", visible, cost, -1e30)
+
+    def distances(self) -> str:
+        return self.op("Abs", self.op("Sub", self.op("Unsqueeze", self.positions, [1]), self.positions))
 
     def attention(self, x: str, at: str, local: bool, penalty: str) -> str:
         config = self.config
@@ -126,13 +144,13 @@ class _Builder:
         return self.op("Add", self.op("Mul", x, self.op("Cos", angles)), turned)
 
     def feed_forward(self, x: str, at: str) -> str:
-        inner = self.gelu(self.dense(x, f"{at}.input"))
+        inner = self.activation(self.dense(x, f"{at}.input"))
         if self.config.feed_forward == "geglu":
             inner = self.op("Mul", inner, self.dense(x, f"{at}.gate"))
         return self.dense(inner, f"{at}.output")
 
     def token_logits(self, hidden: str) -> str:
-        features = self.norm(self.gelu(self.dense(hidden, "mlm.dense")), "mlm.norm")
+        features = self.norm(self.activation(self.dense(hidden, "mlm.dense")), "mlm.norm")
         table = self.op("Transpose", self.weight("encoder.embeddings.tokens"))
         return self.op("Add", self.op("MatMul", features, table), self.weight("mlm.bias"))
 
@@ -149,6 +167,13 @@ class _Builder:
         elif head.activation != "none":
             x = self.norm(self.gelu(self.dense(x, "head.dense")), "head.norm")
         return self.dense(x, "head.output")
+
+    def activation(self, x: str) -> str:
+        if self.config.feed_forward != "gelu_tanh":
+            return self.gelu(x)
+        bent = self.op("Add", x, self.op("Mul", self.op("Pow", x, 3.0), 0.044715))
+        gate = self.op("Add", self.op("Tanh", self.op("Mul", bent, (2 / np.pi) ** 0.5)), 1.0)
+        return self.op("Mul", self.op("Mul", x, gate), 0.5)
 
     def gelu(self, x: str) -> str:
         gate = self.op("Add", self.op("Erf", self.op("Div", x, 2**0.5)), 1.0)

@@ -7,6 +7,8 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 from flax import nnx
 
+TOKENS, TYPES, POSITIONS = (f"encoder.embeddings.{table}" for table in ("tokens", "types", "positions"))
+
 Params = dict[str, Any]
 Model = TypeVar("Model", bound=nnx.Module)
 

@@ -30,10 +30,12 @@ class Noise(NamedTuple):
 NO_NOISE = Noise()
 
 
-def dropout(x: jax.Array, rate: float, noise: Noise) -> jax.Array:
+def dropout(x: jax.Array, rate: float, noise: Noise, places: jax.Array | None = None) -> jax.Array:
+    """`places` number the elements of a row; by default, in their order."""
     if noise.keys is None or rate == 0:
         return x
-    places = jnp.arange(math.prod(x.shape[1:]), dtype=jnp.uint32).reshape(x.shape[1:])
+    if places is None:
+        places = jnp.arange(math.prod(x.shape[1:]), dtype=jnp.uint32).reshape(x.shape[1:])
     draws = fold(noise.keys.reshape(-1, *[1] * places.ndim), places)
     scaled = x.astype(jnp.float32) * (1 / (1 - rate))  # In bfloat16, the factor itself would be rounded.
     return jnp.where(draws >= threshold(rate), scaled, 0).astype(x.dtype)

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax.sharding import Mesh
 
-from bert_jax.config import SpeedConfig
+from bert_jax.config import ModelConfig, SpeedConfig
 from bert_jax.errors import InputError
 from bert_jax.sharding import constrain
 
@@ -37,11 +37,10 @@ class Execution:
     def platform(self) -> str:
         return jax.default_backend() if self.mesh is None else self.mesh.devices.flat[0].platform
 
-    def fuses_attention(self, seq_len: int) -> bool:
+    def fuses_attention(self, config: ModelConfig, seq_len: int) -> bool:
         """A short row's scores are no larger than its other activations, so XLA's own code serves it."""
-        return self.attention == "fused" or (
-            self.attention == "auto" and self.platform == "tpu" and seq_len > 128
-        )
+        suits = self.platform == "tpu" and seq_len > 128 and config.positions != "alibi"
+        return self.attention == "fused" or (self.attention == "auto" and suits)
 
     @property
     def precision(self) -> jax.lax.Precision | None:

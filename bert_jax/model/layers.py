@@ -52,9 +52,10 @@ def _add(y: jax.Array, bias: jax.Array | None) -> jax.Array:
 
 
 class LayerNorm(nnx.Module):
-    def __init__(self, config: ModelConfig, execution: Execution) -> None:
-        self.scale = parameter({"norm": config.hidden_size}, mean=1.0)
-        self.bias = parameter({"norm": config.hidden_size}) if config.bias else None
+    def __init__(self, config: ModelConfig, execution: Execution, width: int | None = None) -> None:
+        shape = {"norm": width or config.hidden_size}
+        self.scale = parameter(shape, mean=1.0)
+        self.bias = parameter(shape) if config.bias else None
         self.eps = config.norm_eps
         self.dtype = execution.dtype
 
@@ -70,7 +71,9 @@ class LayerNorm(nnx.Module):
         return (y if self.bias is None else y + self.bias.get_value()).astype(self.dtype)
 
 
-def gelu(x: jax.Array) -> jax.Array:
-    """The exact form, which released BERT weights expect; Flax's default is the tanh approximation."""
+def gelu(x: jax.Array, *, tanh: bool = False) -> jax.Array:
+    """BERT's released weights expect the exact form, and ALBERT's the `tanh` approximation."""
     wide = x.astype(jnp.float32)
+    if tanh:
+        return jax.nn.gelu(wide, approximate=True).astype(x.dtype)
     return (0.5 * wide * (1 + jax.lax.erf(wide * 0.5**0.5))).astype(x.dtype)

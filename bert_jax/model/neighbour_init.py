@@ -7,9 +7,8 @@ distance alone. So every embedding gets one shared direction, and the query and 
 import numpy as np
 
 from bert_jax.config import ModelConfig
-from bert_jax.model.blueprint import Params
+from bert_jax.model.blueprint import TOKENS, Params
 
-_TABLE = "encoder.embeddings.tokens"
 _SHARED = 0.5  # The length of the shared part of an embedding, against its own part.
 _PEAK_SCORE = 7.0
 _SLOWEST_TURN = 0.05  # Radians a token. Slower pairs tell neighbours apart too little, and stay for content.
@@ -19,8 +18,8 @@ def look_at_neighbours(params: Params, config: ModelConfig) -> Params:
     """Fresh weights in which heads 0, 1, 2, 3, ... favour the tokens at +1, -1, +2, -2, ..."""
     direction = np.resize([1.0, -1.0], config.hidden_size)  # Its mean is zero, so that norms keep it.
     after_norm = config.hidden_size * _SHARED / np.hypot(1, _SHARED)
-    changes = {_TABLE: direction * _SHARED * params[_TABLE].std()}
-    for layer in range(config.num_layers):
+    changes = {TOKENS: direction * _SHARED * params[TOKENS].std()}
+    for layer in range(config.distinct_layers):
         theta = config.theta(local=config.is_local(layer))
         changes[f"encoder.layers.{layer}.attention.qkv.kernel"] = np.multiply.outer(
             direction / after_norm, _query_key_value(config, theta)

@@ -20,7 +20,7 @@ _LONGEST_WITH_ALL_HEADS = 1024  # Plain attention needs memory for every score.
 
 
 def check_kernel(config: ModelConfig, seq_len: int, execution: Execution) -> None:
-    if not execution.fuses_attention(seq_len):
+    if not execution.fuses_attention(config, seq_len):
         return
     for reach in {None, config.local_window and config.local_window // 2}:
         error = _relative_error(config, seq_len, reach, dataclasses.replace(execution, mesh=None))

@@ -26,7 +26,7 @@ def run_layers(
     apply = jax.checkpoint(call) if execution.remat else call
 
     # A scan needs equal bodies: whole periods of local and global layers, past pre-norm's odd first one.
-    period = config.global_every if config.local_window else 1
+    period = (config.local_window and config.global_every) or 1
     repeats = (len(layers) - (config.norm == "pre")) // period if execution.scan_layers else 0
     unrolled = len(layers) - repeats * period
     for index in range(unrolled):

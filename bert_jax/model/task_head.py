@@ -1,6 +1,7 @@
 """The head that fine-tuning puts on an encoder."""
 
 import dataclasses
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +16,12 @@ from bert_jax.model.encoder import Encoder, Hidden
 from bert_jax.model.execution import Execution
 from bert_jax.model.layers import Dense, LayerNorm, gelu
 
-_ACTIVATIONS = {"tanh": jnp.tanh, "relu": jax.nn.relu, "gelu": gelu, "gelu_norm": gelu}
+_ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
+    "tanh": jnp.tanh,
+    "relu": jax.nn.relu,
+    "gelu": gelu,
+    "gelu_norm": gelu,
+}
 
 
 class TaskHead(nnx.Module):

@@ -25,9 +25,7 @@ class Line:
 @dataclass(frozen=True)
 class Chart:
     title: str
-    paths: list[
-        tuple[Line, list[tuple[float, float, str]]]
-    ]  # Each point is x, y and a tooltip, if it is a dot.
+    paths: list[tuple[Line, list[tuple[float, float, str]]]]  # A point is x, y and, for a dot, a tooltip.
     x_ticks: list[tuple[float, str]]
     y_ticks: list[tuple[float, str]]
     restarts: list[tuple[int, float]]
@@ -57,8 +55,8 @@ def charts(runs: Sequence[History]) -> list[Chart]:
 def _lay_out(title: str, lines: list[Line], runs: Sequence[History]) -> Chart:
     last = max(max(run.step for run in runs), 1)
     thinned = [
-        [(0, line.series[0][1]), (last, line.series[-1][1])]
-        if line.style == "baseline"
+        [(0, line.series[0][1]), (last, line.series[0][1])]
+        if line.style == "baseline" and len({value for _, value in line.series}) == 1
         else _thinned(line.series)
         for line in lines
     ]

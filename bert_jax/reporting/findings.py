@@ -37,6 +37,12 @@ def _stuck(run: History) -> str | None:
             f"Stuck at the baseline: the best {run.metric} is {run.score:.3f}, and ignoring the input gives "
             f"{run.baseline:.3f}. Check the columns, or try more epochs or another train.learning_rate."
         )
+    detection, guessing = (run.values(f"eval_{name}_loss")[-1:] for name in ("rtd", "baseline_rtd"))
+    if detection and detection >= guessing:
+        return (
+            f"Stuck at the baseline: the discriminator's loss is {detection[0]:.3f}, and always answering "
+            f'"original" gives {guessing[0]:.3f}. Train for longer, or try another train.learning_rate.'
+        )
     if not run.facts.head and run.score > run.baseline - _NATS_BELOW_BASELINE:
         return (
             f"Stuck at the baseline: the held-out loss is {run.score:.2f}, and word frequencies alone give "

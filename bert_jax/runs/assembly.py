@@ -7,14 +7,16 @@ from jax.sharding import Mesh
 
 from bert_jax import hosts
 from bert_jax.checkpoint import CheckpointWriter
-from bert_jax.config import Config, Head
-from bert_jax.config.layout import Layout, choose_layout
+from bert_jax.config import Config, Head, Teacher
+from bert_jax.config.layout import Layout, check_divides, choose_layout
 from bert_jax.devices import memory_bytes, peak_flops, slice_count
 from bert_jax.metrics import MetricsLog
 from bert_jax.model.execution import Execution
 from bert_jax.run_folder import RunFolder
 from bert_jax.sharding import build_mesh
 from bert_jax.tasks import PretrainingTask
+from bert_jax.tasks.distillation import Distillation
+from bert_jax.tasks.electra import Electra
 from bert_jax.tasks.finetuning import FineTuning
 from bert_jax.tasks.mlm import MaskedLanguageModelling
 from bert_jax.tokenization import Tokenizer
@@ -24,17 +26,26 @@ from bert_jax.training.profiler import Profiler
 from bert_jax.training.step import State, Stepper
 
 
-def build_task(config: Config, mesh: Mesh) -> PretrainingTask:
-    return MaskedLanguageModelling(config.model, config.objective, Execution.choose(config.speed, mesh))
+def build_task(config: Config, mesh: Mesh, teacher: Teacher | None = None) -> PretrainingTask:
+    settings = config.model, config.objective, Execution.choose(config.speed, mesh)
+    if teacher:
+        check_divides(teacher.model, mesh.shape["fsdp"], mesh.shape["tensor"], "the teacher's ")
+        return Distillation(*settings, teacher)
+    return Electra(*settings) if config.objective.generator_share else MaskedLanguageModelling(*settings)
 
 
 def build_stepper(
-    config: Config, layout: Layout, devices: Sequence[Any], head: Head | None = None
+    config: Config,
+    layout: Layout,
+    devices: Sequence[Any],
+    *,
+    head: Head | None = None,
+    teacher: Teacher | None = None,
 ) -> Stepper:
     mesh = build_mesh(layout, devices)
     if head:
         return Stepper(FineTuning(config.model, head, Execution.choose(config.speed, mesh)), config, mesh)
-    return Stepper(build_task(config, mesh), config, mesh)
+    return Stepper(build_task(config, mesh, teacher), config, mesh)
 
 
 def layout_for(config: Config, devices: Sequence[Any]) -> Layout:

@@ -12,13 +12,14 @@ import numpy as np
 
 from bert_jax import hosts
 from bert_jax.batch import Batch
-from bert_jax.config import Config, load_config
-from bert_jax.config.loading import Overrides
+from bert_jax.config import Config, Teacher, load_config
+from bert_jax.config.loading import Overrides, parse_overrides
 from bert_jax.config.stages import Stage, stages
 from bert_jax.devices import open_devices, peak_flops, select_platform
 from bert_jax.errors import InputError
 from bert_jax.files import PathLike
 from bert_jax.runs.assembly import build_stepper, layout_for
+from bert_jax.runs.origins import load_origins
 from bert_jax.sharding import place
 from bert_jax.training.step import Stepper
 
@@ -30,28 +31,24 @@ _AGREEMENT = 0.02
 
 def bench(config: Config | PathLike = "demo", *, overrides: Overrides = ()) -> dict[str, Any]:
     """For each phase, every variant tried and the fastest one that agrees with plain attention."""
-    settings = load_config(config, overrides)
-    if settings.init:
-        raise InputError(
-            "bench makes its own weights. Give it the config.yaml of the run, with --set init=null."
-        )
+    settings, origins = load_origins(load_config(config, overrides), parse_overrides(overrides))
     settings = load_config(
         settings, {"model.vocab_size": settings.model.vocab_size or settings.tokenizer.vocab_size}
     )
     with hosts.joined(hosts.Cluster(), select_platform("auto"), 60 * settings.mesh.join_minutes):
         devices = open_devices()
-        phases = [_tune(settings, stage, devices) for stage in stages(settings)]
+        phases = [_tune(settings, origins.teacher_facts, stage, devices) for stage in stages(settings)]
     return {"device": devices[0].device_kind, "devices": len(devices), "phases": phases}
 
 
-def _tune(config: Config, stage: Stage, devices: Sequence[Any]) -> dict[str, Any]:
+def _tune(config: Config, teacher: Teacher | None, stage: Stage, devices: Sequence[Any]) -> dict[str, Any]:
     """Starts from plain attention, and keeps each change that is right and faster."""
     microbatches = layout_for(config, devices).microbatches[stage]
     best = {"speed.attention": "plain", "speed.remat": config.speed.remat, "train.microbatches": microbatches}
-    reference = _measure(config, best, stage, devices)
+    reference = _measure(config, teacher, best, stage, devices)
     if reference is None:  # One row at a time gives the same loss and gradient.
         best["train.microbatches"] = stage.batch_size // layout_for(config, devices).row_shards
-        reference = _measure(config, best | {"speed.remat": True}, stage, devices)
+        reference = _measure(config, teacher, best | {"speed.remat": True}, stage, devices)
     if reference is None:
         raise InputError(
             "Even one row does not fit with plain attention. Lower data.seq_len, or raise mesh.fsdp."
@@ -59,7 +56,7 @@ def _tune(config: Config, stage: Stage, devices: Sequence[Any]) -> dict[str, Any
     variants: list[dict[str, Any]] = [reference | {"agrees": True}]
     fastest = variants[0]
     for change in _changes(config, microbatches, devices[0].platform):
-        if measured := _measure(config, fastest["settings"] | change, stage, devices):
+        if measured := _measure(config, teacher, fastest["settings"] | change, stage, devices):
             same = (
                 math.isclose(measured[k], reference[k], rel_tol=_AGREEMENT) for k in ("loss", "gradient_norm")
             )
@@ -74,7 +71,7 @@ def _tune(config: Config, stage: Stage, devices: Sequence[Any]) -> dict[str, Any
 
 
 def _changes(config: Config, microbatches: int, platform: str) -> Iterator[dict[str, Any]]:
-    if platform == "tpu":
+    if platform == "tpu" and config.model.positions != "alibi":
         for block in (128, 256, 512):
             yield {
                 "speed.attention": "fused",
@@ -86,7 +83,7 @@ def _changes(config: Config, microbatches: int, platform: str) -> Iterator[dict[
 
 
 def _measure(
-    config: Config, settings: dict[str, Any], stage: Stage, devices: Sequence[Any]
+    config: Config, teacher: Teacher | None, settings: dict[str, Any], stage: Stage, devices: Sequence[Any]
 ) -> dict[str, Any] | None:
     """None if these settings do not fit the batch or the memory."""
     only_this_stage = {
@@ -102,7 +99,7 @@ def _measure(
         " ".join(f"{k}={v}" for k, v in settings.items()),
     )
     try:
-        stepper = build_stepper(config, layout_for(config, devices), devices)
+        stepper = build_stepper(config, layout_for(config, devices), devices, teacher=teacher)
         step = stepper.lower(stage.batch_size, stage.seq_len, settings["train.microbatches"]).compile()
         first, seconds = _time_steps(stepper, step, _random_batch(stepper, stage))
     except (InputError, jax.errors.JaxRuntimeError) as error:

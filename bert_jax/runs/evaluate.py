@@ -30,14 +30,14 @@ def evaluate(
 ) -> dict[str, float]:
     """A fine-tuned model's metrics on labelled data, each with its `baseline_*`.
 
-    For any other, `mlm_loss` and `mlm_accuracy` at 15% masking, and `nsp_*` if it has that head.
+    For any other, `mlm_loss` and `mlm_accuracy` at 15% masking, and `nsp_*` or `rtd_*` if it has that head.
     """
     overrides = parse_overrides(overrides)
     devices = open_devices()
     model = load_model(model)
     if model.head:
         return score_model(model, as_files(data), overrides)
-    model.require_mlm_head()
+    model.mask_filler()  # Refuses a model that has no task.
     config = _scoring_config(model, overrides, len(devices))
     with tempfile.TemporaryDirectory(prefix="bert-jax-") as scratch:
         group = DataGroup(path_list(data), as_path(scratch) / "corpus")
@@ -57,7 +57,8 @@ def evaluate(
         )
     mesh = build_mesh(layout_for(config, devices), devices)
     task = build_task(config, mesh)
-    params = place({name: model.params[name] for name in task.blueprint.weights}, param_shardings(task, mesh))
+    weights = model.run_params
+    params = place({name: weights[name] for name in task.blueprint.weights}, param_shardings(task, mesh))
     batch_size = config.eval.batch_size or max(_TOKENS_ON_A_DEVICE // config.data.seq_len, 1) * len(devices)
     scores = Scorer(task, mesh, rows, overrides.get("train.batch_size", batch_size))(params)
     del scores["loss"]
@@ -68,7 +69,7 @@ def _scoring_config(model: Pretrained, overrides: dict[str, object], devices: in
     trained_at = model.history.get("config", {}).get("data", {}).get("seq_len", 128)
     defaults = {
         "model": model.config.model_dump(),
-        "objective": SCORING.model_dump() | {"pairs": model.pairs},
+        "objective": SCORING.model_dump() | model.objective,
         "data.seq_len": min(trained_at, model.config.max_positions),
     }
     config = load_config(load_config(Config(), defaults), overrides)

@@ -36,16 +36,24 @@ def check_continues(folder: RunFolder, config: Config) -> None:
     stored = folder.config()
     if stored.task.name != config.task.name:
         raise different_run(folder, f"it is for {stored.task.name or 'pretraining'}")
-    ignored = (*_FREE, *_BY_CONTENT, "init", *["train.steps"] * (config.task.name is None))
+    ignored = (
+        *_FREE,
+        *_BY_CONTENT,
+        "init",
+        "objective.teacher",
+        *["train.steps"] * (config.task.name is None),
+    )
     old, new = settings_of(stored, without=ignored), settings_of(config, without=ignored)
-    if stored.init:  # Then these came from the model, unless they were set.
+    if stored.inherits_architecture:  # Then these came from the model, unless they were set.
         chosen = flatten(config.model_dump(exclude_unset=True))
-        new |= {key: old[key] for key in old if _comes_from_model(key, chosen)}
+        new |= {key: old[key] for key in old if _comes_from_model(key, chosen, stored)}
     if config.model.vocab_size is None:
         new["model.vocab_size"] = old["model.vocab_size"]
     changes = differences(old, new)
     if _whereabouts(config.init) not in (_whereabouts(stored.init), str(folder.path)):
         changes.append(f"--init was {stored.init} and is now {config.init}")
+    if _whereabouts(config.objective.teacher) != _whereabouts(stored.objective.teacher):
+        changes.append(f"--teacher was {stored.objective.teacher} and is now {config.objective.teacher}")
     if changes:
         raise different_run(folder, "; ".join(changes))
 
@@ -65,8 +73,10 @@ def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
     return [f"{key} was {old[key]} and is now {new[key]}" for key in old if old[key] != new[key]]
 
 
-def _comes_from_model(key: str, chosen: Mapping[str, Any]) -> bool:
-    if key in ("objective.pairs", "model.dropout", "model.attention_dropout"):
+def _comes_from_model(key: str, chosen: Mapping[str, Any], stored: Config) -> bool:
+    if not stored.init:  # A student's architecture is its teacher's only where it is not set.
+        return key.startswith("model.") and key not in chosen
+    if key in ("objective.pairs", "objective.generator_share", "model.dropout", "model.attention_dropout"):
         return key not in chosen
     return key.startswith("model.")
 

@@ -49,7 +49,7 @@ def facts_of(corpora: Sequence[Corpus]) -> list[CorpusFacts]:
     return [CorpusFacts(fingerprint=c.fingerprint, documents=c.documents, tokens=c.tokens) for c in corpora]
 
 
-def prepare_inputs(config: Config, folder: RunFolder, inherited: Tokenizer | None) -> None:
+def prepare_inputs(config: Config, folder: RunFolder, inherited: dict[str, Tokenizer]) -> None:
     """Stores the tokenizer in the run folder, and prepares there whatever is still text."""
     if not config.data.paths:
         log.info("No --data was given, so the text is the Python language reference.")
@@ -128,13 +128,12 @@ def check_pairs(corpus: Corpus, stream: TokenStream, pairs: str) -> None:
         )
 
 
-def _choose_tokenizer(config: Config, folder: RunFolder, inherited: Tokenizer | None) -> Tokenizer:
+def _choose_tokenizer(config: Config, folder: RunFolder, inherited: dict[str, Tokenizer]) -> Tokenizer:
     offered = {}
     if (folder.tokenizer / "tokenizer.json").exists():
         offered[f"the run in {folder.path}"] = load_tokenizer(folder.tokenizer)
     is_stored = bool(offered)
-    if inherited is not None:
-        offered[f"--init {config.init}"] = inherited
+    offered |= inherited
     if config.tokenizer.source:
         offered[f"--tokenizer {config.tokenizer.source}"] = load_tokenizer(config.tokenizer.source)
     if not offered:
@@ -151,7 +150,8 @@ def _choose_tokenizer(config: Config, folder: RunFolder, inherited: Tokenizer | 
         if candidate.fingerprint != tokenizer.fingerprint:
             raise InputError(
                 f"The tokenizer of {other} differs from that of {first}, so ids would mean other words. "
-                "Leave --tokenizer out, or choose another --out."
+                "Leave --tokenizer out, or choose another --out. "
+                "`bert-jax vocabulary` gives a model a new tokenizer."
             )
     if not is_stored:
         tokenizer.save(folder.tokenizer)

@@ -60,7 +60,8 @@ def _run(folder: RunFolder) -> dict[str, Any]:
 
 def _model(path: PathLike) -> dict[str, Any]:
     model = load_model(path)
-    heads = ["mlm"] * ("mlm.bias" in model.params) + [model.pairs] * (model.pairs != "none")
+    heads = [name for name in ("mlm", "rtd") if f"{name}.dense.kernel" in model.params]
+    heads += [model.pairs] * (model.pairs != "none")
     task = {"heads": [model.head.task], "labels": list(model.head.labels)} if model.head else {}
     facts = {
         "parameters": model.parameters,

@@ -16,13 +16,12 @@ from bert_jax.config import Config, load_config
 from bert_jax.data.corpus import is_corpus
 from bert_jax.errors import InputError
 from bert_jax.files import as_path, write_text
-from bert_jax.interop.loading import load_model
 from bert_jax.lock import exclusive
-from bert_jax.pretrained import Pretrained
 from bert_jax.run_folder import RunFacts, RunFolder, Start
 from bert_jax.runs.identity import check_continues, different_run, settings_of
 from bert_jax.runs.inputs import Inputs, facts_of, open_inputs, prepare_inputs
-from bert_jax.runs.warm_start import check_bias_guides_samples, with_architecture
+from bert_jax.runs.origins import Origins, load_origins, stored_origins
+from bert_jax.runs.warm_start import check_bias_guides_samples
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +32,7 @@ class OpenRun:
     config: Config  # With the model and its vocabulary size filled in.
     inputs: Inputs
     checkpoint: Checkpoint | None
-    start: Pretrained | None  # From `init`, unless a checkpoint outranks it.
+    origins: Origins
 
     @property
     def step(self) -> int:
@@ -67,39 +66,37 @@ def check_hosts_agree(config: Config, folder: RunFolder) -> None:
         )
 
 
-def resolve_model(
-    config: Config, folder: RunFolder, overrides: Mapping[str, Any]
-) -> tuple[Config, Pretrained | None]:
-    """The config with its architecture settled, and the model to start from if there is no checkpoint."""
+def resolve_model(config: Config, folder: RunFolder, overrides: Mapping[str, Any]) -> tuple[Config, Origins]:
+    """The config with its architecture settled, and the models that it needs if there is no checkpoint."""
     check_continues(folder, config)
-    if config.init is None:
-        return config, None
-    if folder.exists() and list_steps(folder.checkpoints):
-        stored = folder.config()
-        resumed = with_architecture(config, stored.model, stored.objective.pairs, overrides)
-        return resumed.model_copy(update={"init": stored.init}), None
-    start = load_model(config.init)
-    return with_architecture(config, start.config, start.pairs, overrides), start
+    if config.inherits_architecture and folder.exists() and list_steps(folder.checkpoints):
+        return stored_origins(config, folder, overrides)
+    return load_origins(config, overrides)
 
 
-def open_run(config: Config, folder: RunFolder, start: Pretrained | None) -> OpenRun:
+def open_run(config: Config, folder: RunFolder, origins: Origins) -> OpenRun:
     hosts.exchange(None)  # All have looked at the folder before the leader changes it.
     if hosts.is_leader():
         _claim(folder, config)
-        prepare_inputs(config, folder, start.tokenizer if start else None)
+        models = {
+            f"--init {config.init}": origins.start,
+            f"--teacher {config.objective.teacher}": origins.teacher,
+        }
+        prepare_inputs(config, folder, {flag: model.tokenizer for flag, model in models.items() if model})
     hosts.exchange(None)
     inputs = open_inputs(config, folder)
     config = _with_vocabulary(config, inputs)
-    if start:
-        check_bias_guides_samples(config, start, inputs.token_counts())
+    if origins.start:
+        check_bias_guides_samples(config, origins.start, inputs.token_counts())
     current = folder.facts().model_copy(
         update={
             "tokenizer_fingerprint": inputs.tokenizer.fingerprint,
             "corpora": facts_of(inputs.corpora),
             "eval_corpora": facts_of(inputs.eval_corpora),
+            "teacher": origins.teacher_facts,
         }
     )
-    return OpenRun(folder, config, inputs, resume_point(folder, config, current), start)
+    return OpenRun(folder, config, inputs, resume_point(folder, config, current), origins)
 
 
 def resume_point(folder: RunFolder, config: Config, current: RunFacts) -> Checkpoint | None:
@@ -141,7 +138,8 @@ def _claim(folder: RunFolder, config: Config) -> None:
     setup = {
         key: value
         for key, value in settings_of(config).items()
-        if key.startswith(("seed", "init", "tokenizer.", "text.", "data.")) and key != "data.seq_len"
+        if key.startswith(("seed", "init", "objective.teacher", "tokenizer.", "text.", "data."))
+        and key != "data.seq_len"
     }
     if folder.exists():
         facts = folder.facts()

@@ -10,7 +10,7 @@ from typing import Any
 
 from bert_jax import hosts
 from bert_jax.config import Config, TaskConfig
-from bert_jax.config.loading import Overrides, parse_overrides, pretraining_config
+from bert_jax.config.loading import Overrides, default_preset, parse_overrides, pretraining_config
 from bert_jax.devices import open_devices, select_platform
 from bert_jax.errors import InputError
 from bert_jax.files import PathLike
@@ -45,6 +45,7 @@ def pretrain(
     eval_data: PathLike | Sequence[PathLike] = (),
     tokenizer: PathLike | None = None,
     init: PathLike | None = None,
+    teacher: PathLike | None = None,
     out: PathLike | None = None,
     steps: int | None = None,
     overrides: Overrides = (),
@@ -60,7 +61,14 @@ def pretrain(
     """
     overrides = parse_overrides(overrides)
     settings = pretraining_config(
-        config, overrides, data=data, eval_data=eval_data, tokenizer=tokenizer, init=init, steps=steps
+        config,
+        overrides,
+        data=data,
+        eval_data=eval_data,
+        tokenizer=tokenizer,
+        init=init,
+        teacher=teacher,
+        steps=steps,
     )
     if settings.task != TaskConfig():
         raise InputError("The `task` settings are for `bert-jax finetune`. Leave them out, or run that.")
@@ -71,9 +79,9 @@ def pretrain(
         devices = open_devices(platform)
         hold(folder, lock)
         check_hosts_agree(settings, folder)
-        settings, start = resolve_model(settings, folder, overrides)
+        settings, origins = resolve_model(settings, folder, overrides)
         _check_before_preparing(settings, devices)
-        loop = build_loop(open_run(settings, folder, start), devices)
+        loop = build_loop(open_run(settings, folder, origins), devices)
         ending = loop.run() if loop.step < settings.train.steps else Ending.FINISHED
     check_finished(ending, loop, folder)
     return _conclude(loop, folder)
@@ -81,7 +89,7 @@ def pretrain(
 
 def _default_out(config: Config | PathLike | None, settings: Config) -> str:
     if config is None:
-        return "runs/continued" if settings.init else "runs/demo"
+        return f"runs/{default_preset(settings.init, settings.objective.teacher)}"
     return f"runs/{'custom' if isinstance(config, Config) else pathlib.PurePath(config).stem}"
 
 
@@ -101,7 +109,9 @@ def _check_before_preparing(config: Config, devices: Sequence[Any]) -> None:
 def _conclude(loop: Loop, folder: RunFolder) -> RunResult:
     lines = read_metrics(folder.path)
     last = lines[-1] if lines else {}
-    if last.get("eval_mlm_loss", 0) >= last.get("eval_unigram_loss", math.inf):
+    if last.get("eval_rtd_loss", 0) >= last.get("eval_baseline_rtd_loss", math.inf):
+        log.warning('This discriminator does no better than always answering "original". Train for longer.')
+    elif last.get("eval_mlm_loss", 0) >= last.get("eval_unigram_loss", math.inf):
         log.warning(
             "This model predicts held-out text no better than word frequencies do. "
             "Train for longer, or try another train.learning_rate."

@@ -19,6 +19,7 @@ from bert_jax.model.neighbour_init import look_at_neighbours
 from bert_jax.model.self_check import check_kernel
 from bert_jax.runs.assembly import build_stepper, build_task, layout_for, loop_for
 from bert_jax.runs.opening import OpenRun
+from bert_jax.runs.student import frozen_weights, student_weights
 from bert_jax.runs.warm_start import inherited_weights
 from bert_jax.sharding import place
 from bert_jax.training.loop import Loop, Score
@@ -31,7 +32,7 @@ log = logging.getLogger(__name__)
 def build_loop(run: OpenRun, devices: Sequence[Any]) -> Loop:
     config, folder = run.config, run.folder
     layout = layout_for(config, devices)
-    stepper = build_stepper(config, layout, devices)
+    stepper = build_stepper(config, layout, devices, teacher=run.origins.teacher_facts)
     for seq_len in {stage.seq_len for stage in layout.microbatches}:
         check_kernel(config.model, seq_len, stepper.task.execution)
     _introduce(run, stepper, layout, devices)
@@ -62,7 +63,7 @@ def _introduce(run: OpenRun, stepper: Stepper, layout: Layout, devices: Sequence
         *(
             f"{n:,}"
             for n in (
-                stepper.task.blueprint.size,
+                stepper.parameters,
                 sum(s.documents for s in streams),
                 sum(s.tokens for s in streams),
             )
@@ -81,15 +82,25 @@ def _introduce(run: OpenRun, stepper: Stepper, layout: Layout, devices: Sequence
 def _starting_state(run: OpenRun, stepper: Stepper) -> State:
     if run.checkpoint:
         return place(run.checkpoint.groups, stepper.shardings)
-    blueprint = stepper.task.blueprint
-    given = inherited_weights(run.start, blueprint) if run.start else {}
-    if run.config.train.unigram_bias and "mlm.bias" not in given:
+    config, blueprint, start, teacher = (
+        run.config,
+        stepper.task.blueprint,
+        run.origins.start,
+        run.origins.teacher,
+    )
+    given = inherited_weights(start, blueprint) if start else {}
+    if teacher and not start:
+        given = student_weights(teacher, config.model, blueprint)
+    is_fresh, bias = not given, "generator.mlm.bias" if config.objective.generator_share else "mlm.bias"
+    if config.train.unigram_bias and bias not in given:
         counts = run.inputs.token_counts()
-        unused_ids = math.prod(blueprint.weights["mlm.bias"].shape) - len(counts)
-        given["mlm.bias"] = unigram_log_probabilities(np.pad(counts, (0, unused_ids)))
-    params = blueprint.initialize(run.config.seed, given)
-    if run.config.train.neighbour_init and not run.start:
-        params = look_at_neighbours(params, run.config.model)
+        unused_ids = math.prod(blueprint.weights[bias].shape) - len(counts)
+        given[bias] = unigram_log_probabilities(np.pad(counts, (0, unused_ids)))
+    params = blueprint.initialize(
+        config.seed, given | (frozen_weights(teacher, blueprint) if teacher else {})
+    )
+    if config.train.neighbour_init and is_fresh and config.model.positions == "rope":
+        params = look_at_neighbours(params, config.model)
     return stepper.initial_state(params)
 
 
@@ -108,7 +119,7 @@ def _scorer(run: OpenRun, stepper: Stepper, layout: Layout) -> Score | None:
     baseline = {"unigram_loss": unigram_loss(rows, run.inputs.token_counts())}
     stage, microbatches = next(iter(layout.microbatches.items()))
     scorer = Scorer(
-        build_task(config, stepper.mesh),
+        build_task(config, stepper.mesh, run.origins.teacher_facts),
         stepper.mesh,
         rows,
         config.eval.batch_size or stage.batch_size // microbatches,

@@ -9,6 +9,8 @@ from bert_jax.model.blueprint import Blueprint, Params
 from bert_jax.model.dropout import Noise
 from bert_jax.model.execution import Execution
 
+FROZEN = "teacher."  # Weights whose names start so are never updated.
+
 Sums = dict[str, jax.Array]
 Scores = dict[str, tuple[jax.Array, jax.Array]]
 
@@ -18,6 +20,7 @@ class Task(Protocol):
 
     blueprint: Blueprint[Any]
     execution: Execution
+    loss_weights: dict[str, float]  # Of the terms that do not count once.
 
     def batch_shapes(self, rows: int, seq_len: int) -> Any:
         """A batch with a `jax.ShapeDtypeStruct` for each array."""
@@ -35,6 +38,9 @@ class Task(Protocol):
 class PretrainingTask(Task, Protocol):
     def scores(self, params: Params, batch: Any) -> Scores:
         """Each held-out score as (sum, count)."""
+
+    def baselines(self, scores: dict[str, float]) -> dict[str, float]:
+        """What a model that ignores its input would score, where that follows from the scores."""
 
 
 def encoder_multiplies(config: ModelConfig, seq_len: int) -> int:

@@ -16,6 +16,7 @@ from bert_jax.tasks import Sums, encoder_multiplies
 class FineTuning:
     def __init__(self, config: ModelConfig, head: Head, execution: Execution) -> None:
         self.config, self.head, self.execution = config, head, execution
+        self.loss_weights: dict[str, float] = {}
         self.blueprint = Blueprint(FineTunedModel(config, head, execution))
 
     def batch_shapes(self, rows: int, seq_len: int) -> Labelled:

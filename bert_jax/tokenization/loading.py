@@ -13,14 +13,13 @@ from bert_jax.files import Path, PathLike, read_json
 from bert_jax.locate import locate
 from bert_jax.tokenization.sentencepiece_file import parse_model
 from bert_jax.tokenization.sentencepiece_model import from_sentencepiece, special_token
-from bert_jax.tokenization.tokenizer import BERT_SPECIALS, Tokenizer
+from bert_jax.tokenization.tokenizer import ANGLE_SPECIALS, BERT_SPECIALS, Tokenizer
 from bert_jax.tokenization.vocab_txt import bert_normalizer, from_vocab_txt
 
 log = logging.getLogger(__name__)
 
 _MAX_FILE_BYTES = 256 << 20
 _FILE_NAMES = ("tokenizer.json", "vocab.txt", "spiece.model", "tokenizer.model", "sentencepiece.model")
-_ANGLE_SPECIALS = {"pad": "<pad>", "unk": "<unk>", "cls": "<s>", "sep": "</s>", "mask": "<mask>"}
 _GENERIC_CLASSES = ("PreTrainedTokenizerFast", "TokenizersBackend")
 _UNLIKELY_CHARACTER = "\U00013000"  # An Egyptian hieroglyph.
 _TOKEN_FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
@@ -121,7 +120,7 @@ def _add_missing_specials(path: Path, backend: tokenizers.Tokenizer, settings: M
 def _find_specials(backend: tokenizers.Tokenizer, settings: Mapping[str, Any]) -> dict[str, str]:
     model, found = backend.model, {}
     for role in BERT_SPECIALS:
-        names = [settings.get(f"{role}_token"), BERT_SPECIALS[role], _ANGLE_SPECIALS[role]]
+        names = [settings.get(f"{role}_token"), BERT_SPECIALS[role], ANGLE_SPECIALS[role]]
         if role == "unk":
             names.insert(0, getattr(model, "unk_token", None))
         if present := [name for name in names if name and backend.token_to_id(name) is not None]:

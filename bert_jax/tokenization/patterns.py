@@ -1,4 +1,4 @@
-"""The regular expressions in the tokenizers that we train. None reaches across a space."""
+"""The regular expressions in the tokenizers that we train. None joins two words."""
 
 # Controls, soft hyphens, zero-width spaces, direction marks and byte-order marks. Not the joiners U+200C
 # and U+200D, which BERT's own cleaning removes and which are part of Persian and Indic spelling.
@@ -11,3 +11,7 @@ ACCENTS = r"[\u0300-\u036f]"
 # WordPiece takes cubic time in a word's length, and gives up on long ones. Longer runs are cut instead.
 LONGEST_WORD = 400
 LONG_RUN = rf"\S{{{LONGEST_WORD}}}"
+# What byte-level BPE merges within. GPT-2's own pattern cuts a word at every vowel sign and tone mark.
+BYTE_LEVEL_WORD = (
+    rf" ?[\p{{L}}\p{{M}}\u200c\u200d]{{1,{LONGEST_WORD}}}| ?\p{{N}}+| ?[^\s\p{{L}}\p{{N}}]+|\s+(?!\S)|\s+"
+)

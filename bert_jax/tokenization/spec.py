@@ -61,6 +61,19 @@ def without_leading_space(spec: Spec) -> Spec:
     return spec
 
 
+def for_word_endings(spec: Spec) -> Spec:
+    """Encodes a text as the rest of a word."""
+    model = spec["model"]
+    if model["type"] == "WordPiece":
+        prefix, vocab = model["continuing_subword_prefix"], model["vocab"]
+        inner = {piece: id_ for piece, id_ in vocab.items() if piece.startswith(prefix) and piece != prefix}
+        kept = {token["content"]: token["id"] for token in spec["added_tokens"]}
+        model = model | {
+            "vocab": {piece.removeprefix(prefix): id_ for piece, id_ in inner.items()} | inner | kept
+        }
+    return without_leading_space(spec | {"model": model})
+
+
 def fingerprint(spec: Spec, special_ids: Mapping[str, int]) -> str:
     """A hash of all that decides which ids a text gets."""
     model = dict(spec["model"])

@@ -19,11 +19,15 @@ from bert_jax.tokenization.words import continuations
 
 BERT_SPECIALS = {"pad": "[PAD]", "unk": "[UNK]", "cls": "[CLS]", "sep": "[SEP]", "mask": "[MASK]"}
 
+ANGLE_SPECIALS = {"cls": "<s>", "pad": "<pad>", "sep": "</s>", "unk": "<unk>", "mask": "<mask>"}
+
 
 class Tokenizer:
     """Text to ids and back. Get one from `load_tokenizer` or `train_tokenizer`."""
 
-    def __init__(self, backend: tokenizers.Tokenizer, specials: Mapping[str, str]) -> None:
+    def __init__(
+        self, backend: tokenizers.Tokenizer, specials: Mapping[str, str], separators: int = 1
+    ) -> None:
         """Takes over `backend`. `specials` names the pad, cls, sep and mask tokens, and unk if it has one."""
         marked = {token.content for token in backend.get_added_tokens_decoder().values() if token.special}
         backend.add_special_tokens([token for token in specials.values() if token not in marked])
@@ -35,10 +39,11 @@ class Tokenizer:
         ids = {role: vocab[token] for role, token in specials.items()}
         backend.post_processor = TemplateProcessing(
             single="cls $A sep",
-            pair="cls $A sep $B:1 sep:1",
+            pair="cls $A sep $B:1 sep:1" if separators == 1 else "cls $A sep sep $B sep",
             special_tokens=[{"id": r, "ids": [ids[r]], "tokens": [specials[r]]} for r in ("cls", "sep")],
         )
-        self._backend, self._specials, self._ids = backend, dict(specials), ids
+        self._backend, self._specials, self.roles = backend, dict(specials), ids
+        self.separators = separators  # Between the two texts of a pair.
         self.vocab_size: int = max(vocab.values()) + 1
         self.pad_id: int = ids["pad"]
         self.cls_id: int = ids["cls"]
@@ -50,7 +55,7 @@ class Tokenizer:
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Tokenizer, (self._backend, self._specials)
+        return Tokenizer, (self._backend, self._specials, self.separators)
 
     def __repr__(self) -> str:
         return f"Tokenizer({type(self._backend.model).__name__}, vocab_size={self.vocab_size})"
@@ -58,14 +63,22 @@ class Tokenizer:
     @cached_property
     def fingerprint(self) -> str:
         """Equal for two tokenizers that have the same pieces, ids and rules."""
-        return specs.fingerprint(self._spec(), self._ids)
+        return specs.fingerprint(self.spec(), self.roles)
 
     @cached_property
     def continues_word(self) -> NDArray[np.bool_]:
         """For each id, whether its piece belongs to the same word as the piece before it."""
-        continues = np.array(continuations(self._spec(), [self.token(i) for i in range(self.vocab_size)]))
+        continues = np.array(continuations(self.spec(), [self.token(i) for i in range(self.vocab_size)]))
         continues[list(self._backend.get_added_tokens_decoder())] = False
         return continues
+
+    def with_separators(self, count: int) -> "Tokenizer":
+        return (
+            self if count == self.separators else Tokenizer(build_backend(self.spec()), self._specials, count)
+        )
+
+    def with_spec(self, spec: specs.Spec) -> "Tokenizer":
+        return Tokenizer(build_backend(spec), self._specials, self.separators)
 
     def encode(self, text: str) -> list[int]:
         """Plain text: no special token is added, and `[SEP]` in the text is just five characters."""
@@ -123,24 +136,24 @@ class Tokenizer:
         write_json(path / "tokenizer_config.json", config)
         write_text(path / "tokenizer.json", self._backend.to_str())
 
-    def _spec(self) -> specs.Spec:
+    def spec(self) -> specs.Spec:
         return json.loads(self._backend.to_str())
 
     @cached_property
     def _encode_plain(self) -> Callable[[Sequence[str]], list[list[int]]]:
         encode = partial(_encode, self._plain)
-        return WordCache(encode) if words_are_independent(self._spec()) else encode
+        return WordCache(encode) if words_are_independent(self.spec()) else encode
 
     @cached_property
     def _plain(self) -> tokenizers.Tokenizer:
-        return _build(specs.with_specials_hidden(self._spec()))
+        return build_backend(specs.with_specials_hidden(self.spec()))
 
     @cached_property
     def _mid_word(self) -> tokenizers.Tokenizer:
-        return _build(specs.without_leading_space(specs.with_specials_hidden(self._spec())))
+        return build_backend(specs.without_leading_space(specs.with_specials_hidden(self.spec())))
 
 
-def _build(spec: specs.Spec) -> tokenizers.Tokenizer:
+def build_backend(spec: specs.Spec) -> tokenizers.Tokenizer:
     return tokenizers.Tokenizer.from_str(json.dumps(spec | {"post_processor": None}))
 
 

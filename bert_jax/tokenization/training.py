@@ -1,4 +1,4 @@
-"""Trains WordPiece and SentencePiece tokenizers, with defaults that damage no script."""
+"""Trains WordPiece, SentencePiece and byte-level BPE tokenizers, with defaults that damage no script."""
 
 import io
 import logging
@@ -12,10 +12,10 @@ from tokenizers import Regex, decoders, models, normalizers, pre_tokenizers, tra
 from bert_jax.config import TokenizerConfig
 from bert_jax.errors import InputError
 from bert_jax.tokenization.alphabet import choose_alphabet, count_characters
-from bert_jax.tokenization.patterns import ACCENTS, INVISIBLE, LONG_RUN, LONGEST_WORD
+from bert_jax.tokenization.patterns import ACCENTS, BYTE_LEVEL_WORD, INVISIBLE, LONG_RUN, LONGEST_WORD
 from bert_jax.tokenization.sentencepiece_file import NORMAL, parse_model
 from bert_jax.tokenization.sentencepiece_model import assemble, special_token, tidy_spaces
-from bert_jax.tokenization.tokenizer import BERT_SPECIALS, Tokenizer
+from bert_jax.tokenization.tokenizer import ANGLE_SPECIALS, BERT_SPECIALS, Tokenizer
 
 log = logging.getLogger(__name__)
 
@@ -32,8 +32,11 @@ def train_tokenizer(texts: Iterable[str], config: TokenizerConfig) -> Tokenizer:
     if not counts:
         raise InputError("There is no text to train a tokenizer on. Check the data.")
     log.info("Training a %s tokenizer on %s characters.", config.kind, f"{sum(map(len, passages)):,}")
-    train = _train_wordpiece if config.kind == "wordpiece" else _train_sentencepiece
-    tokenizer = Tokenizer(train(passages, counts, config), BERT_SPECIALS)
+    if config.kind == "bpe":
+        tokenizer = Tokenizer(_train_bpe(passages, config), ANGLE_SPECIALS)
+    else:
+        train = _train_wordpiece if config.kind == "wordpiece" else _train_sentencepiece
+        tokenizer = Tokenizer(train(passages, counts, config), BERT_SPECIALS)
     if tokenizer.vocab_size < config.vocab_size:
         log.info(
             "The text gives only %s of the %s pieces asked for, so that is the vocabulary's size.",
@@ -95,6 +98,31 @@ def _train_wordpiece(
     backend.normalizer = normalizers.Sequence([*_cleaning(config), space_ideographs])
     backend.pre_tokenizer = split
     backend.decoder = decoders.WordPiece()
+    return backend
+
+
+def _train_bpe(passages: Sequence[str], config: TokenizerConfig) -> tokenizers.Tokenizer:
+    specials, alphabet = list(ANGLE_SPECIALS.values()), sorted(pre_tokenizers.ByteLevel.alphabet())
+    if config.vocab_size < (least := len(specials) + len(alphabet)):
+        raise InputError(
+            f"Byte-level BPE needs {least} entries for the bytes alone. Raise tokenizer.vocab_size."
+        )
+    backend = tokenizers.Tokenizer(models.BPE())
+    backend.normalizer = normalizers.Sequence(_cleaning(config))
+    backend.pre_tokenizer = pre_tokenizers.Sequence(
+        [
+            pre_tokenizers.Split(Regex(BYTE_LEVEL_WORD), "isolated"),
+            pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False),
+        ]
+    )
+    backend.decoder = decoders.ByteLevel()
+    trainer = trainers.BpeTrainer(
+        vocab_size=config.vocab_size,
+        special_tokens=[special_token(token) for token in specials],
+        initial_alphabet=alphabet,
+        show_progress=False,
+    )
+    backend.train_from_iterator(passages, trainer)
     return backend
 
 

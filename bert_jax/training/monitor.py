@@ -75,7 +75,10 @@ def describe_scores(scores: Mapping[str, float]) -> str:
     text = f"MLM loss {scores['mlm_loss']:.3f}"
     if "unigram_loss" in scores:
         text += f" (word frequencies alone: {scores['unigram_loss']:.3f})"
-    accuracies = [
-        (name.removesuffix("_accuracy"), x) for name, x in scores.items() if name.endswith("_accuracy")
-    ]
-    return text + "".join(f", {name.upper()} accuracy {score:.1%}" for name, score in accuracies)
+    for name in ("mlm", "nsp"):
+        if f"{name}_accuracy" in scores:
+            text += f", {name.upper()} accuracy {scores[f'{name}_accuracy']:.1%}"
+    if "rtd_loss" in scores:
+        text += f", discriminator loss {scores['rtd_loss']:.3f}"
+        text += f' (always "original": {scores["baseline_rtd_loss"]:.3f})'
+    return text

@@ -44,7 +44,7 @@ def _transform(config: TrainConfig, weights: dict[str, Weight]) -> optax.Gradien
     groups = {"adam": adam}
     labels = dict.fromkeys(weights, "adam")
     if config.optimizer == "muon":
-        hidden = {name: w for name, w in weights.items() if w.inputs and name.startswith("encoder.")}
+        hidden = {name: w for name, w in weights.items() if w.inputs and "encoder.layers." in name}
         groups["muon"] = _muon(hidden, config.muon_learning_rate / config.learning_rate)
         labels |= dict.fromkeys(hidden, "muon")
     steps = [optax.partition(groups, labels), optax.add_decayed_weights(config.weight_decay, matrices)]

@@ -20,11 +20,11 @@ class Scorer:
         shards = parts(mesh, "batch")
         self._rows, self._count = rows, len(rows.tokens.ids)
         self._batch_size = -(-min(batch_size, self._count) // shards) * shards
-        self._step = scoring_step(task, mesh)
+        self._task, self._step = task, scoring_step(task, mesh)
         self._shardings = jax.tree.map(lambda _: sharding(mesh, "batch"), rows)
 
     def __call__(self, params: Params, after_batch: Callable[[], None] = lambda: None) -> dict[str, float]:
-        """The mean of each score that had anything to count, and `loss`, the sum of the losses."""
+        """The mean of each score that had anything to count, and `loss`, the weighted sum of the losses."""
         totals: dict[str, Any] = defaultdict(lambda: np.zeros(2))
         for start in range(0, self._count, self._batch_size):
             batch = place(self._batch_at(start), self._shardings)
@@ -32,7 +32,9 @@ class Scorer:
                 totals[name] += sum_and_count
             after_batch()
         scores = {name: float(total / count) for name, (total, count) in totals.items() if count}
-        return {"loss": sum(score for name, score in scores.items() if name.endswith("_loss"))} | scores
+        terms = {name.removesuffix("_loss"): x for name, x in scores.items() if name.endswith("_loss")}
+        loss = sum(self._task.loss_weights.get(name, 1.0) * term for name, term in terms.items())
+        return {"loss": loss} | scores | self._task.baselines(scores)
 
     def _batch_at(self, start: int) -> Any:
         """The last batch is filled up with padding, which has no weight."""

@@ -1,6 +1,8 @@
 """The training step and the scoring step. They open no data, so they compile for devices that are absent."""
 
+import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypedDict
 
 import jax
@@ -13,7 +15,7 @@ from bert_jax.devices import compiler_options
 from bert_jax.model.blueprint import Params
 from bert_jax.model.dropout import Noise
 from bert_jax.sharding import constrain, for_each_replica, parts, place, sharding
-from bert_jax.tasks import PretrainingTask, Scores, Sums, Task
+from bert_jax.tasks import FROZEN, PretrainingTask, Scores, Sums, Task
 from bert_jax.training.optimizer import Optimizer
 from bert_jax.training.schedule import learning_rate_schedule
 
@@ -29,7 +31,7 @@ class State(TypedDict):
 class Stepper:
     def __init__(self, task: Task, config: Config, mesh: Mesh) -> None:
         self.task, self.config, self.mesh = task, config, mesh
-        self._optimizer = Optimizer(config.train, task.blueprint.weights)
+        self._optimizer = Optimizer(config.train, _trained(task.blueprint.weights))
         self._schedule = learning_rate_schedule(config)
         self.replicated = sharding(mesh)
         self.batch_sharding = sharding(mesh, "batch")
@@ -43,6 +45,11 @@ class Stepper:
             },
             counters=dict.fromkeys(("seed", "step", "skipped", "skipped_in_a_row"), self.replicated),
         )
+
+    @property
+    def parameters(self) -> int:
+        """Those that train."""
+        return sum(math.prod(weight.shape) for weight in _trained(self.task.blueprint.weights).values())
 
     def initial_state(self, params: Params) -> State:
         start = jax.jit(self._start, out_shardings=self.shardings, donate_argnums=0)
@@ -77,14 +84,16 @@ class Stepper:
         task, mesh = self.task, self.mesh
         counts = {name: jnp.maximum(count, 1) for name, count in task.counts(batch).items()}
 
-        def loss(params: Params, rows: tuple[Any, Noise]) -> tuple[jax.Array, Sums]:
-            terms = {name: total / counts[name] for name, total in task.losses(params, *rows).items()}
-            return _total(terms), terms
+        trained = _trained(params)
+
+        def loss(trained: Params, rows: tuple[Any, Noise]) -> tuple[jax.Array, Sums]:
+            terms = {
+                name: total / counts[name] for name, total in task.losses(params | trained, *rows).items()
+            }
+            return self._total(terms), terms
 
         def replica_gradients(rows: Any) -> tuple[Params, Sums]:
-            gradients, terms = for_each_replica(lambda own: jax.grad(loss, has_aux=True)(params, own), mesh)(
-                rows
-            )
+            gradients, terms = for_each_replica(partial(jax.grad(loss, has_aux=True), trained), mesh)(rows)
             weights = task.blueprint.weights
             return {n: constrain(g, mesh, "replica", *weights[n].axes) for n, g in gradients.items()}, terms
 
@@ -96,7 +105,7 @@ class Stepper:
                 lambda x: x.reshape(-1, microbatches, *x.shape[1:]).swapaxes(0, 1), (batch, noise)
             )
             replicas = parts(mesh, "replica")
-            zeros = jax.tree.map(lambda x: jnp.zeros((replicas, *x.shape), "float32"), (params, counts))
+            zeros = jax.tree.map(lambda x: jnp.zeros((replicas, *x.shape), "float32"), (trained, counts))
             totals, _ = jax.lax.scan(
                 lambda total, rows: (optax.tree.add(total, replica_gradients(rows)), None), zeros, split
             )
@@ -106,13 +115,13 @@ class Stepper:
     def _start(self, params: Params) -> State:
         counters = {name: jnp.zeros((), "int32") for name in self.shardings["counters"]}
         counters["seed"] = jnp.uint32(self.config.seed)
-        return State(params=params, optimizer=self._optimizer.initialize(params), counters=counters)
+        return State(params=params, optimizer=self._optimizer.initialize(_trained(params)), counters=counters)
 
     def _step(self, state: State, batch: Any, microbatches: int) -> tuple[State, Sums]:
-        params, counters = state["params"], state["counters"]
+        params, counters = _trained(state["params"]), state["counters"]
         noise = Noise.for_step(counters["seed"], counters["step"], len(batch.tokens.ids))
-        gradients, terms = self.gradients(params, batch, noise, microbatches)
-        loss, norm = _total(terms), optax.tree.norm(gradients)
+        gradients, terms = self.gradients(state["params"], batch, noise, microbatches)
+        loss, norm = self._total(terms), optax.tree.norm(gradients)
         finite = jnp.isfinite(loss) & jnp.isfinite(norm)
         with jax.named_scope("optimizer"):
             if (limit := self.config.train.clip_norm) is not None:
@@ -132,11 +141,14 @@ class Stepper:
             "tokens": (batch.tokens.segment_ids > 0).sum(),
         }
         counters = counters | skips | {"step": counters["step"] + 1}
-        return State(params=params, optimizer=optimizer, counters=counters), metrics | skips
+        return State(params=state["params"] | params, optimizer=optimizer, counters=counters), metrics | skips
+
+    def _total(self, terms: Sums) -> jax.Array:
+        return jnp.stack([self.task.loss_weights.get(name, 1.0) * term for name, term in terms.items()]).sum()
 
 
-def _total(terms: Sums) -> jax.Array:
-    return jnp.stack(list(terms.values())).sum()
+def _trained(weights: Params) -> Params:
+    return {name: weight for name, weight in weights.items() if not name.startswith(FROZEN)}
 
 
 def scoring_step(task: PretrainingTask, mesh: Mesh) -> Callable[[Params, Any], Scores]:

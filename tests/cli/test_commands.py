@@ -71,7 +71,8 @@ def test_bad_input_gets_one_message_and_exit_2(arguments, message, tmp_path, mon
             "jax",
         ),
         (
-            "bert_jax.export, bert_jax.fill_mask, bert_jax.evaluate, bert_jax.plan, bert_jax.pretrain",
+            "bert_jax.export, bert_jax.fill_mask, bert_jax.evaluate, bert_jax.plan, bert_jax.pretrain, "
+            "bert_jax.finetune, bert_jax.predict, bert_jax.embed, bert_jax.report",
             "tensorflow",
         ),
     ],

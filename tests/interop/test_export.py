@@ -10,15 +10,9 @@ import bert_jax
 from bert_jax import InputError
 from bert_jax.interop.model_card import model_card
 from bert_jax.pretrained import Pretrained
-from tests.support import SMALL_MODEL, SMALL_RUN, assert_close, lively, make_stepper
+from tests.support import SMALL_RUN, assert_close, untrained
 
 LOCAL = {"model.num_layers": 4, "model.local_window": 4, "model.global_every": 2}
-
-
-def untrained(tokenizer, preset="bert-tiny", settings=()):
-    stepper = make_stepper(preset, SMALL_MODEL | {"model.vocab_size": tokenizer.vocab_size} | dict(settings))
-    params = lively(stepper.task.blueprint.initialize(0))
-    return Pretrained("model", stepper.config.model, params, tokenizer, stepper.config.objective.pairs)
 
 
 @pytest.fixture

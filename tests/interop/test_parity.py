@@ -4,19 +4,16 @@ import jax
 import numpy as np
 import pytest
 
-from bert_jax import evaluate, load_model
+from bert_jax import evaluate, export, load_model
 from bert_jax.batch import Tokens
+from bert_jax.downstream.examples import Window
+from bert_jax.interop.families import BERT
 from bert_jax.interop.hf_weights import to_hf
 from bert_jax.model.blueprint import Blueprint
 from bert_jax.model.dropout import NO_NOISE
 from bert_jax.model.execution import Execution
 from bert_jax.model.heads import PretrainingModel
 from tests.support import BERT_TINY, assert_close, batch_of, make_stepper, random_examples, take_steps
-
-
-@pytest.fixture(scope="module")
-def torch():
-    return pytest.importorskip("torch")
 
 
 def our_outputs(model, inputs):
@@ -38,6 +35,7 @@ def our_outputs(model, inputs):
     return jax.device_get(outputs(model.params))
 
 
+@pytest.mark.slow
 def test_bert_base_matches_on_padded_pairs(torch):
     from transformers import AutoTokenizer, BertForPreTraining
 
@@ -61,18 +59,43 @@ def test_bert_base_matches_on_padded_pairs(torch):
 
 
 @pytest.mark.slow
-def test_modernbert_base_matches_past_its_window(torch):
+@pytest.mark.parametrize(
+    "name",
+    [
+        "albert/albert-base-v2",
+        "distilbert/distilbert-base-uncased",
+        "FacebookAI/roberta-base",
+        pytest.param("answerdotai/ModernBERT-base", marks=pytest.mark.exhaustive),
+        pytest.param("FacebookAI/xlm-roberta-base", marks=pytest.mark.exhaustive),
+    ],
+)
+def test_released_models_match_and_so_do_our_exports_of_them(torch, name, tmp_path):
     from transformers import AutoModelForMaskedLM, AutoTokenizer
 
-    name = "answerdotai/ModernBERT-base"
-    texts = [" ".join(f"Lock {n} lifts the barge {n % 7} metres." for n in range(30)), "A short [MASK]."]
-    inputs = AutoTokenizer.from_pretrained(name)(texts, padding=True, return_tensors="pt")
-    with torch.no_grad():
-        expected = AutoModelForMaskedLM.from_pretrained(name)(**inputs).logits.softmax(-1).numpy()
-    real = inputs["attention_mask"].bool().numpy()
-    assert real.shape[1] > 200
-    actual = np.asarray(jax.nn.softmax(our_outputs(load_model(name), inputs)[1]))
-    assert abs(actual - expected)[real].max() < 1e-4
+    model = load_model(name)
+    locks = 30 if model.config.local_window else 2  # Far enough past a window to be computed in blocks.
+    first = [" ".join(f"Lock {n} lifts the barge {n % 7} metres." for n in range(locks)), "Café «Zoë», 港!"]
+    second = ["It doesn't open at night.", "Owls hunt."]
+    ours = [
+        Window.of(model.tokenizer, *model.tokenizer.encode_batch(pair)).ids.tolist()
+        for pair in zip(first, second, strict=True)
+    ]
+    assert len(ours[0]) > 2 * (model.config.local_window or 0)
+    actual = None
+    for source in (name, export(model, tmp_path)):
+        inputs = AutoTokenizer.from_pretrained(source)(first, second, padding=True, return_tensors="pt")
+        real = inputs["attention_mask"].bool().numpy()
+        assert [ids[own].tolist() for ids, own in zip(inputs["input_ids"], real, strict=True)] == ours
+        reference = AutoModelForMaskedLM.from_pretrained(source)
+        assert reference.config.model_type == model.config.family
+        if not model.config.type_vocab_size:
+            inputs.pop("token_type_ids", None)
+        with torch.no_grad():
+            expected = reference(**inputs).logits.softmax(-1).numpy()
+        if actual is None:
+            actual = np.asarray(jax.nn.softmax(our_outputs(model, inputs)[1]))
+        print(source, gap := abs(actual - expected)[real].max())
+        assert gap < 1e-4
 
 
 def test_bert_tiny_has_the_same_loss_gradients_and_five_adamw_steps(torch):
@@ -110,14 +133,14 @@ def test_bert_tiny_has_the_same_loss_gradients_and_five_adamw_steps(torch):
         assert history[step]["loss"] == pytest.approx(loss.item(), abs=1e-4)
         if step == 0:
             expected = {name: p.grad.numpy() for name, p in reference.named_parameters()}
-            assert_close(to_hf(jax.device_get(gradients), weights, "bert"), expected, 1e-4)
+            assert_close(to_hf(jax.device_get(gradients), weights, BERT.names(None)), expected, 1e-4)
         norm = torch.nn.utils.clip_grad_norm_(reference.parameters(), 1.0)
         assert history[step]["gradient_norm"] == pytest.approx(norm.item(), rel=1e-3)
         for group in groups:
             group["lr"] = 1e-3 * share
         optimizer.step()
     expected = {name: p.detach().numpy() for name, p in reference.named_parameters()}
-    assert_close(to_hf(state["params"], weights, "bert"), expected, 1e-4)
+    assert_close(to_hf(state["params"], weights, BERT.names(None)), expected, 1e-4)
 
 
 @pytest.mark.slow

@@ -15,7 +15,7 @@ TEXT = [" ".join(WORDS), "A red boat and a blue boat. The red door is unlocked, 
 TEXT += ["the end of the day, then the other theme: they saw the sea and the sky"]
 
 
-@pytest.fixture(scope="module", params=["wordpiece", "sentencepiece"])
+@pytest.fixture(scope="module", params=["wordpiece", "sentencepiece", "bpe"])
 def kind(request):
     return request.param
 

@@ -70,7 +70,7 @@ def train_tokenizer(
 ) -> Tokenizer:
     """Trains a tokenizer on a seeded sample of the text, and saves it in the folder `out`.
 
-    `kind` is "wordpiece" (the default) or "sentencepiece". `overrides` is as for `prepare`.
+    `kind` is "wordpiece" (the default), "sentencepiece" or "bpe". `overrides` is as for `prepare`.
     """
     flags = {"tokenizer.kind": kind, "tokenizer.vocab_size": vocab_size}
     config = _settings(parse_overrides(overrides) | {k: v for k, v in flags.items() if v is not None})

@@ -9,6 +9,7 @@ from bert_jax.data.readers.reading import Reading
 _CONLL_U = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
 _CONLL_U_LINE = re.compile(r"\d+(?:[-.]\d+)?(?:\t[^\t]*){9}")
 _COMMENT = re.compile(r"# (?:[\w. ]+ = |id |newdoc|newpar|sent_id)")  # A word can be `#`, or start with it.
+_RANGE_OR_EMPTY_NODE = re.compile(r"\d+[-.]\d+")
 _LINES_INSPECTED = 200
 
 
@@ -46,9 +47,7 @@ def _sentences(reading: Reading, text: Text, is_conll_u: bool) -> Iterator[list[
             if sentence:
                 yield sentence
             sentence = []
-        elif not (
-            is_conll_u and re.fullmatch(r"\d+[-.]\d+", cells[0])
-        ):  # A range of words, or an empty node.
+        elif not (is_conll_u and _RANGE_OR_EMPTY_NODE.fullmatch(cells[0])):
             sentence.append((number, cells))
     if sentence:
         yield sentence

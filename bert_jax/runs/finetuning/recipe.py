@@ -8,10 +8,10 @@ from typing import Any
 from bert_jax.config import Config, Head, load_config
 from bert_jax.errors import InputError
 from bert_jax.inference.session import default_length
-from bert_jax.interop.families import nearest_family
+from bert_jax.interop.families import FAMILIES
 from bert_jax.model.blueprint import Blueprint, Params
 from bert_jax.pretrained import Pretrained
-from bert_jax.runs.warm_start import with_architecture
+from bert_jax.runs.warm_start import with_architecture, with_positions_for
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +43,9 @@ def config_for_model(settings: Mapping[str, Any], start: Pretrained) -> Config:
         "train.log_every": 10,
         "checkpoint.keep": 2,
     }
-    return with_architecture(load_config(Config(), defaults | dict(settings)), start.config, "none", settings)
+    return with_architecture(
+        load_config(Config(), defaults | dict(settings)), start.config, {"pairs": "none"}, settings
+    )
 
 
 def config_for_data(config: Config, settings: Mapping[str, Any], windows: int) -> Config:
@@ -62,7 +64,7 @@ def choose_head(config: Config, start: Pretrained, from_data: dict[str, Any]) ->
     """Shaped as transformers has it for this architecture. A head with the same labels keeps their order."""
     task, old = config.task.name, start.head
     assert task is not None
-    activation = nearest_family(config.model).heads[task].activation
+    activation = FAMILIES[config.model.nearest_family].heads[task].activation
     # Only ModernBERT can pool by the mean, which suits it, as nothing in its pretraining reads [CLS].
     fields = {"activation": activation, "pooling": "mean" if activation == "gelu_norm" else "cls"} | from_data
     if old and old.task == task and set(old.labels) == set(fields.get("labels", ())):
@@ -92,4 +94,4 @@ def first_weights(start: Pretrained, head: Head, blueprint: Blueprint[Any], seed
     }
     if new := [name for name in blueprint.weights if name not in given]:
         log.info("These weights are new: %s.", ", ".join(new))
-    return blueprint.initialize(seed, given)
+    return blueprint.initialize(seed, with_positions_for(given, blueprint))

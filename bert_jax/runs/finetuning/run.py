@@ -43,7 +43,7 @@ def run_finetuning(
     layout = layout_for(load_config(config, shape), devices)
     checkpoint = _open(config, start, dataset, folder)
     if checkpoint is None or checkpoint.step < train.steps:
-        stepper = build_stepper(config, layout, devices, head)
+        stepper = build_stepper(config, layout, devices, head=head)
         task = stepper.task
         check_kernel(config.model, epochs.row_length, task.execution)
         log.info(

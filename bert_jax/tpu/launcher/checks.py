@@ -160,4 +160,4 @@ def _check_corpus(corpus: Corpus, config: Config, *, is_train: bool) -> str:
 
 
 def _models(config: Config) -> list[str]:
-    return [source for source in (config.tokenizer.source, config.init) if source]
+    return [source for source in (config.tokenizer.source, config.init, config.objective.teacher) if source]

@@ -45,6 +45,7 @@ def launch(
     eval_data: PathLike | Sequence[PathLike] = (),
     tokenizer: PathLike | None = None,
     init: PathLike | None = None,
+    teacher: PathLike | None = None,
     steps: int | None = None,
     overrides: Overrides = (),
     project: str | None = None,
@@ -65,7 +66,14 @@ def launch(
     if dry_run and isinstance(config, str | os.PathLike) and is_remote(config):
         raise InputError(f"A dry run opens no bucket, so it cannot read {config}. Give a local copy.")
     settings = pretraining_config(
-        config, overrides, data=data, eval_data=eval_data, tokenizer=tokenizer, init=init, steps=steps
+        config,
+        overrides,
+        data=data,
+        eval_data=eval_data,
+        tokenizer=tokenizer,
+        init=init,
+        teacher=teacher,
+        steps=steps,
     )
     out = checks.check_out(os.fspath(out))
     machines = Machines(

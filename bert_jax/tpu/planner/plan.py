@@ -7,16 +7,15 @@ from typing import Any
 
 import jax
 
-from bert_jax.config import Config, load_config
+from bert_jax.config import Config, Teacher, load_config
 from bert_jax.config.layout import Layout, choose_layout
 from bert_jax.config.loading import Overrides, parse_overrides, pretraining_config
 from bert_jax.config.stages import Stage
 from bert_jax.data.corpus import Corpus
 from bert_jax.errors import InputError
 from bert_jax.files import PathLike, path_list
-from bert_jax.interop.loading import load_model
 from bert_jax.runs.assembly import build_stepper
-from bert_jax.runs.warm_start import with_architecture
+from bert_jax.runs.origins import load_origins
 from bert_jax.tpu.catalogue import parse_slice
 from bert_jax.tpu.planner.compiler import absent_devices, compile_stage
 from bert_jax.tpu.planner.hlo import Program
@@ -40,25 +39,25 @@ def plan(
     if slices < 1:
         raise InputError(f"--slices is {slices}, but it should be at least 1.")
     hardware, corpora = parse_slice(tpu), [Corpus(path) for path in path_list(data)]
-    settings = _resolve(config, parse_overrides(overrides), steps, corpora)
+    settings, teacher = _resolve(config, parse_overrides(overrides), steps, corpora)
     devices = absent_devices(hardware, slices)
     layout = _layout(settings, devices, slices)
-    stepper = build_stepper(settings, layout, devices)
-    phases = [_plan_stage(settings, layout, devices, stage) for stage in layout.microbatches]
+    stepper = build_stepper(settings, layout, devices, teacher=teacher)
+    phases = [_plan_stage(settings, teacher, layout, devices, stage) for stage in layout.microbatches]
     flops = sum(phase["steps"] * phase["flops_per_step"] for phase in phases)
     tokens = sum(phase["steps"] * phase["batch_size"] * phase["seq_len"] for phase in phases)
     peak = hardware.peak_flops_per_chip * hardware.chips * slices
     fits = all(phase["fits"] for phase in phases)
     return {
         "fits": fits,
-        "fix": None if fits else _find_fix(settings, layout, devices),
+        "fix": None if fits else _find_fix(settings, teacher, layout, devices),
         "tpu": hardware.name,
         "devices": len(devices),
         "hosts": hardware.hosts * slices,
         "mesh": {"slices": slices, "data": layout.data, "fsdp": layout.fsdp, "tensor": layout.tensor},
         "hbm_bytes_per_device": max(phase["hbm_bytes_per_device"] for phase in phases),
         "hbm_limit_bytes": _memory_limit(devices),
-        "parameters": stepper.task.blueprint.size,
+        "parameters": stepper.parameters,
         "vocab_size": settings.model.vocab_size,
         "checkpoint_bytes": sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(stepper.state_shapes())),
         "tokens": tokens,
@@ -72,13 +71,12 @@ def plan(
 
 def _resolve(
     config: Config | PathLike, overrides: dict[str, Any], steps: int | None, corpora: list[Corpus]
-) -> Config:
-    settings = pretraining_config(config, overrides, steps=steps)
-    if settings.init:
-        start = load_model(settings.init)
-        return with_architecture(settings, start.config, start.pairs, overrides)
+) -> tuple[Config, Teacher | None]:
+    settings, origins = load_origins(pretraining_config(config, overrides, steps=steps), overrides)
     vocabulary = corpora[0].tokenizer.vocab_size if corpora else settings.tokenizer.vocab_size
-    return load_config(settings, {"model.vocab_size": settings.model.vocab_size or vocabulary})
+    return load_config(
+        settings, {"model.vocab_size": settings.model.vocab_size or vocabulary}
+    ), origins.teacher_facts
 
 
 def _memory_limit(devices: Sequence[Any]) -> int:
@@ -89,8 +87,13 @@ def _layout(config: Config, devices: Sequence[Any], slices: int) -> Layout:
     return choose_layout(config, devices=len(devices), slices=slices, memory_bytes=_memory_limit(devices))
 
 
-def _plan_stage(config: Config, layout: Layout, devices: Sequence[Any], stage: Stage) -> dict[str, Any]:
-    stepper, microbatches = build_stepper(config, layout, devices), layout.microbatches[stage]
+def _plan_stage(
+    config: Config, teacher: Teacher | None, layout: Layout, devices: Sequence[Any], stage: Stage
+) -> dict[str, Any]:
+    stepper, microbatches = (
+        build_stepper(config, layout, devices, teacher=teacher),
+        layout.microbatches[stage],
+    )
     log.info(
         "Compiling %d rows of %d tokens in %d microbatch(es).", stage.batch_size, stage.seq_len, microbatches
     )
@@ -99,7 +102,9 @@ def _plan_stage(config: Config, layout: Layout, devices: Sequence[Any], stage: S
         "seq_len": stage.seq_len,
         "batch_size": stage.batch_size,
         "microbatches": microbatches,
-        "attention": "fused" if stepper.task.execution.fuses_attention(stage.seq_len) else "plain",
+        "attention": "fused"
+        if stepper.task.execution.fuses_attention(config.model, stage.seq_len)
+        else "plain",
         "flops_per_step": stage.batch_size * stepper.task.flops_per_row(stage.seq_len),
     }
     try:
@@ -131,7 +136,9 @@ def _bytes_wanted(error: Exception) -> int:
     raise error
 
 
-def _find_fix(config: Config, layout: Layout, devices: Sequence[Any]) -> list[str] | None:
+def _find_fix(
+    config: Config, teacher: Teacher | None, layout: Layout, devices: Sequence[Any]
+) -> list[str] | None:
     """The mildest of some changes that makes every phase fit, each tried with the compiler."""
     tried = [(layout, config.speed)]
     for changes in _candidates(config, layout):
@@ -144,7 +151,9 @@ def _find_fix(config: Config, layout: Layout, devices: Sequence[Any]) -> list[st
             tried.append((new_layout, candidate.speed))
             log.info("It does not fit; trying %s.", " ".join(changes))
             longest_first = sorted(new_layout.microbatches, key=lambda stage: -stage.seq_len)
-            if all(_plan_stage(candidate, new_layout, devices, stage)["fits"] for stage in longest_first):
+            if all(
+                _plan_stage(candidate, teacher, new_layout, devices, stage)["fits"] for stage in longest_first
+            ):
                 return changes
     return None
 
@@ -154,7 +163,7 @@ def _candidates(config: Config, layout: Layout) -> Iterator[list[str]]:
     if config.train.microbatches != "auto":
         changes = ["train.microbatches=auto"]
         yield changes
-    if config.speed.attention == "plain":
+    if config.speed.attention == "plain" and config.model.positions != "alibi":
         changes = [*changes, "speed.attention=fused"]
         yield changes
     widest = max(

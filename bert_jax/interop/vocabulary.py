@@ -1,0 +1,64 @@
+"""`change_vocabulary`: a trained model with more words, or with another tokenizer."""
+
+import dataclasses
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from bert_jax.data.readers import read_lines
+from bert_jax.errors import InputError
+from bert_jax.files import PathLike, as_path
+from bert_jax.interop.export import export
+from bert_jax.interop.loading import load_model
+from bert_jax.model.blueprint import TOKENS
+from bert_jax.pretrained import Pretrained
+from bert_jax.tokenization import load_tokenizer
+from bert_jax.tokenization.pieces import spell_in, with_words
+
+
+def change_vocabulary(
+    model: Pretrained | PathLike,
+    out: PathLike,
+    *,
+    add: PathLike | Sequence[str] | None = None,
+    tokenizer: PathLike | None = None,
+) -> dict[str, Any]:
+    """Exports the model with the words in `add` (a list, or a file of one a line), or with `tokenizer`.
+
+    A piece that the model knows keeps its row, and a new one starts as the mean of its old pieces. Returns
+    `out`, `vocab_size`, and how many rows are `kept`, `averaged`, and `unknown` to the old tokenizer.
+    """
+    if (add is None) == (tokenizer is None):
+        raise InputError("Give either --add, with words for the model's tokenizer, or a new --tokenizer.")
+    if not isinstance(model, Pretrained) and as_path(model) == as_path(out):
+        raise InputError(f"{out} is the model itself. Choose a new --out.")
+    model = load_model(model)
+    old = model.tokenizer
+    new = load_tokenizer(tokenizer) if tokenizer is not None else with_words(old, _words(add or ()))
+    spellings = spell_in(old, new)
+    tables = {
+        name: np.stack([model.params[name][ids].mean(0) for ids in spellings])
+        for name in (TOKENS, "mlm.bias")
+        if name in model.params
+    }
+    config = model.config.model_copy(update={"vocab_size": new.vocab_size})
+    # The run's scores were those of the old vocabulary.
+    history = model.history and model.history | {"scores": {}}
+    changed = dataclasses.replace(
+        model, config=config, params=model.params | tables, tokenizer=new, history=history
+    )
+    unknown = sum(old.unk_id in ids for id_, ids in enumerate(spellings) if id_ != new.unk_id)
+    kept = sum(
+        len(ids) == 1 and (old.unk_id not in ids or id_ == new.unk_id) for id_, ids in enumerate(spellings)
+    )
+    counts = {"kept": kept, "averaged": new.vocab_size - kept - unknown, "unknown": unknown}
+    return {"out": str(export(changed, out)), "vocab_size": new.vocab_size} | counts
+
+
+def _words(add: PathLike | Sequence[str]) -> list[str]:
+    lines = read_lines(os.fspath(add), None) if isinstance(add, str | os.PathLike) else add
+    if not (words := [line.strip() for line in lines if line.strip()]):
+        raise InputError("There are no words to add. Give a file with one on each line.")
+    return words
