@@ -1,8 +1,8 @@
-# modern-tiny's recipe at 3 layers of width 192 and 14 million tokens: an hour on two older cores.
+# modern-tiny's recipe at 4 layers of width 192 and 29 million tokens: under an hour on two recent cores.
 extends: modern-tiny
 model:
   hidden_size: 192
-  num_layers: 3
+  num_layers: 4
 train:
-  steps: 3400
+  steps: 7000
   batch_size: 32

@@ -101,7 +101,7 @@ def _measure(
     try:
         stepper = build_stepper(config, layout_for(config, devices), devices, teacher=teacher)
         step = stepper.lower(stage.batch_size, stage.seq_len, settings["train.microbatches"]).compile()
-        first, seconds = _time_steps(stepper, step, _random_batch(stepper, stage))
+        first, seconds = _time_steps(stepper, step, random_batch(stepper, stage))
     except (InputError, jax.errors.JaxRuntimeError) as error:
         if not isinstance(error, InputError) and "RESOURCE_EXHAUSTED" not in str(error):
             raise
@@ -134,7 +134,7 @@ def _time_steps(stepper: Stepper, step: Any, batch: Batch) -> tuple[dict[str, An
     return jax.device_get(first), statistics.median(times)
 
 
-def _random_batch(stepper: Stepper, stage: Stage) -> Batch:
+def random_batch(stepper: Stepper, stage: Stage) -> Batch:
     """Rows of two segments. A step's time does not depend on what they hold."""
     rng, vocabulary = np.random.default_rng(0), stepper.config.model.vocab_size or 0
     shapes = stepper.task.batch_shapes(stage.batch_size, stage.seq_len)
