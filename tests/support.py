@@ -9,6 +9,7 @@ import time
 
 import jax
 import numpy as np
+import pytest
 from tokenizers import Tokenizer as Backend
 from tokenizers.models import WordPiece
 from tokenizers.pre_tokenizers import WhitespaceSplit
@@ -44,6 +45,11 @@ SMALL_RUN = SMALL_MODEL | {
     "train.log_every": 1,
     "eval.max_tokens": 1000,
 }
+
+
+def exhaustive(*values):
+    """Parameters that CI leaves out."""
+    return [pytest.param(value, marks=[pytest.mark.slow, pytest.mark.exhaustive]) for value in values]
 
 
 def write_stories(path, documents=120, seed=0):

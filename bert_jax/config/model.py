@@ -85,7 +85,7 @@ class ModelConfig(Section):
         if self.hidden_size % self.num_heads:
             raise ValueError(
                 f"model.hidden_size ({self.hidden_size}) must be a multiple of "
-                f"model.num_heads ({self.num_heads})"
+                f"model.num_heads ({self.num_heads}); set the two together"
             )
         if self.positions == "rope" and self.head_size % 2:
             raise ValueError("rotary positions need model.hidden_size / model.num_heads to be even")

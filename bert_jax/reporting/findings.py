@@ -8,7 +8,7 @@ from bert_jax.reporting.history import History
 _NATS_BELOW_BASELINE = 0.1
 _SHARE_ABOVE_BASELINE = 0.01
 _SETTLED = 0.2  # Before this share of the run, any model may still be at its baseline.
-_MOST_RISE = 0.05
+_MOST_RISE, _NOISE_NEAR_ZERO = 0.05, 0.01
 _MOST_INPUT_WAIT = 0.1
 
 
@@ -58,7 +58,8 @@ def _overfitting(run: History) -> str | None:
     before, after = (
         [x for step, x in run.series("loss") if (step > turn) == side][-5:] for side in (False, True)
     )
-    if last <= lowest * (1 + _MOST_RISE) or not before or not after or mean(after) >= mean(before):
+    rose = last - lowest > max(_MOST_RISE * lowest, _NOISE_NEAR_ZERO)
+    if not (rose and before and after) or mean(after) >= mean(before):
         return None
     advice = "The best epoch was kept." if run.facts.head else "Add text or dropout, or take fewer steps."
     return (

@@ -105,7 +105,7 @@ def _train_bpe(passages: Sequence[str], config: TokenizerConfig) -> tokenizers.T
     specials, alphabet = list(ANGLE_SPECIALS.values()), sorted(pre_tokenizers.ByteLevel.alphabet())
     if config.vocab_size < (least := len(specials) + len(alphabet)):
         raise InputError(
-            f"Byte-level BPE needs {least} entries for the bytes alone. Raise tokenizer.vocab_size."
+            f"tokenizer.vocab_size is too small for byte-level BPE. Raise it to at least {least}."
         )
     backend = tokenizers.Tokenizer(models.BPE())
     backend.normalizer = normalizers.Sequence(_cleaning(config))

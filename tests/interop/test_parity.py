@@ -13,7 +13,15 @@ from bert_jax.model.blueprint import Blueprint
 from bert_jax.model.dropout import NO_NOISE
 from bert_jax.model.execution import Execution
 from bert_jax.model.heads import PretrainingModel
-from tests.support import BERT_TINY, assert_close, batch_of, make_stepper, random_examples, take_steps
+from tests.support import (
+    BERT_TINY,
+    assert_close,
+    batch_of,
+    exhaustive,
+    make_stepper,
+    random_examples,
+    take_steps,
+)
 
 
 def our_outputs(model, inputs):
@@ -65,8 +73,7 @@ def test_bert_base_matches_on_padded_pairs(torch):
         "albert/albert-base-v2",
         "distilbert/distilbert-base-uncased",
         "FacebookAI/roberta-base",
-        pytest.param("answerdotai/ModernBERT-base", marks=pytest.mark.exhaustive),
-        pytest.param("FacebookAI/xlm-roberta-base", marks=pytest.mark.exhaustive),
+        *exhaustive("answerdotai/ModernBERT-base", "FacebookAI/xlm-roberta-base"),
     ],
 )
 def test_released_models_match_and_so_do_our_exports_of_them(torch, name, tmp_path):

@@ -16,8 +16,10 @@ KINDS = ["wordpiece", "sentencepiece", "bpe"]
 @pytest.fixture(scope="module")
 def tokenizers(stories, tmp_path_factory):
     folders = {kind: tmp_path_factory.mktemp(kind) for kind in KINDS}
+    # SentencePiece makes a piece only of what several different words hold.
+    (forms := tmp_path_factory.mktemp("forms") / "forms.txt").write_text("boats boated boater carts carted")
     for kind, folder in folders.items():
-        bert_jax.train_tokenizer(stories, folder, kind=kind, vocab_size=400)
+        bert_jax.train_tokenizer([stories, forms], folder, kind=kind, vocab_size=400)
     return folders
 
 

@@ -74,7 +74,7 @@ def test_the_page_compares_runs_fetches_nothing_and_keeps_text_as_text(finished,
     ):
         assert part in page
     assert html.escape(HOSTILE) in page
-    assert not [markup for markup in ("<img", "<script", "http") if markup in page]
+    assert not [markup for markup in ("<img", "<script", "://") if markup in page]
 
 
 def test_only_runs_are_reported_on_and_only_pages_are_overwritten(finished, tmp_path):

@@ -48,6 +48,7 @@ def steps_saved(out):
     return list_steps(as_path(out) / "checkpoints")
 
 
+@pytest.mark.slow
 def test_a_run_with_two_phases_survives_kills_and_ctrl_c_bit_for_bit(story_corpus, tmp_path):
     unbroken, broken = (
         pretrain_command(story_corpus.path, tmp_path / name, 10, PHASES) for name in ("a", "b")

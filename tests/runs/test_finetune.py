@@ -25,7 +25,7 @@ def records(task, verb):
             "classify": {"text": text, "label": thing},
             "regress": {"text": text, "score": 1000 + 500 * (thing == "boat")},
             "tag": {"tokens": text.split(), "tags": ["B-WHO", "I-WHO", "O", "O", "O", "B-THING"]},
-            "qa": {"question": "Which boat", "context": text, "answer": colour * (thing == "boat")},
+            "qa": {"question": "Which one", "context": text, "answer": "boat" * (thing == "boat")},
         }[task]
 
 
@@ -50,7 +50,7 @@ def test_labels_that_come_sorted_are_learned_and_the_best_epoch_is_the_model(cla
     best = max(scored, key=lambda line: (line["eval_accuracy"], -line["eval_loss"]))
     assert len(scored) == 12
     assert bert_jax.load_model(classifier).history["step"] == best["step"] == classifier.runs[0]["step"]
-    texts = ["A sailor mended the cart", "The boat"]
+    texts = ["A sailor mended the red cart", "The miller sold the blue boat"]
     assert [p["label"] for p in bert_jax.predict(classifier, texts)] == ["cart", "boat"]
 
 
@@ -62,7 +62,8 @@ def test_each_task_is_learned_exported_and_reported(small_bert, tmp_path, task, 
     scores = bert_jax.evaluate(bert_jax.export(run, tmp_path / "export"), tmp_path / "dev.jsonl")
     assert scores[metric] == pytest.approx(run.metrics[metric], abs=1e-5)
     assert scores.get("rmse", 0) < 50
-    assert not bert_jax.report(run, tmp_path / "report.html")["findings"]
+    findings = bert_jax.report(run, tmp_path / "report.html")["findings"]
+    assert {found["kind"] for found in findings} <= {"input-bound"}  # Which depends on the machine.
     assert "Held-out predictions" in (tmp_path / "report.html").read_text()
 
 

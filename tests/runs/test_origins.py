@@ -41,7 +41,7 @@ def test_a_narrower_student_learns_from_a_teacher_with_no_head_which_stays_as_it
     options = {
         "data": story_corpus.path,
         "out": tmp_path / "run",
-        "overrides": RUN | {"model.hidden_size": 16},
+        "overrides": RUN | {"model.hidden_size": 16, "model.num_heads": 2},
     }
     run = bert_jax.pretrain(teacher=teacher, steps=3, **options)
     assert "so it starts at random" in caplog.text

@@ -47,7 +47,8 @@ def test_many_ideographs_and_long_lines_leave_nothing_unknown(kind):
     tokenizer = train_tokenizer(texts, TokenizerConfig(kind=kind, vocab_size=2000))
     assert all(tokenizer.unk_id not in ids for ids in tokenizer.encode_batch(texts))
     assert tokenizer.decode(tokenizer.encode(thai[0])) == thai[0]
-    assert not tokenizer.continues_word[tokenizer.encode(texts[0] + thai[0])].any()
+    if kind != "bpe":  # Whose pieces may be parts of one character.
+        assert not tokenizer.continues_word[tokenizer.encode(texts[0] + thai[0])].any()
 
 
 def test_too_little_text_gives_a_smaller_vocabulary_and_says_so(kind, caplog):
@@ -73,16 +74,18 @@ def test_text_that_is_not_unicode_is_refused(tokenizer):
 
 @pytest.mark.parametrize("text", ["red [MASK] boat", "[MASK] boat", "a [MASK].", "a [MASK] [MASK]"])
 def test_a_mask_replaces_one_piece_and_leaves_no_stray_space(text, tokenizer, tmp_path, auto_tokenizer):
-    (word,) = tokenizer.encode("the")
+    words = tokenizer.encode("the the")  # Byte-level BPE has one with a space, and one without.
+    assert len(words) == 2
     filled = tokenizer.encode(text.replace("[MASK]", "the"))
-    expected = [tokenizer.mask_id if id_ == word else id_ for id_ in filled]
+    expected = [tokenizer.mask_id if id_ in words else id_ for id_ in filled]
     assert tokenizer.encode_masked(text) == expected
     tokenizer.save(tmp_path)
-    assert auto_tokenizer(tmp_path)(text, add_special_tokens=False)["input_ids"] == expected
+    exported = auto_tokenizer(tmp_path)
+    assert exported.encode(text.replace("[MASK]", exported.mask_token), add_special_tokens=False) == expected
 
 
 def test_the_pieces_of_a_word_belong_together(tokenizer):
-    ids = tokenizer.encode("redunlockedblue boat.")
+    ids = tokenizer.encode(" redunlockedblue boat.")
     assert len(ids) > 4
     assert tokenizer.continues_word[ids].tolist() == [False, *[True] * (len(ids) - 3), False, False]
 

@@ -11,12 +11,14 @@ import sys
 import pytest
 
 from bert_jax import load_config, plan
+from bert_jax.config import Teacher
 from bert_jax.config.layout import choose_layout
 from bert_jax.runs.assembly import build_stepper
 from bert_jax.tpu.catalogue import parse_slice
 from bert_jax.tpu.planner.compiler import absent_devices, compile_stage
 from bert_jax.tpu.planner.hlo import Program
 from tests.fakes.network import offline
+from tests.support import exhaustive
 
 pytestmark = [
     pytest.mark.slow,
@@ -40,10 +42,10 @@ def _as_users_compile(monkeypatch):
     monkeypatch.delenv("XLA_FLAGS", raising=False)
 
 
-def compiled_for(tpu, settings=(), slices=1, preset="bert-base"):
+def compiled_for(tpu, settings=(), slices=1, preset="bert-base", teacher=None):
     config, devices = load_config(preset, SHALLOW | dict(settings)), absent_devices(parse_slice(tpu), slices)
     layout = choose_layout(config, devices=len(devices), slices=slices, memory_bytes=2**34)
-    stepper = build_stepper(config, layout, devices)
+    stepper = build_stepper(config, layout, devices, teacher=teacher)
     compiled = compile_stage(stepper, *next(iter(layout.microbatches.items())))
     return stepper, compiled, Program(compiled.as_text())
 
@@ -58,7 +60,7 @@ def assert_matmuls_are_bfloat16(program):
     assert {array.dtype for matmul in matmuls for array in program.inputs(matmul)} == {"bf16"}
 
 
-@pytest.mark.parametrize("tpu", ["v4-8", "v5e-4", "v5p-8", "v6e-4", "tpu7x-8"])
+@pytest.mark.parametrize("tpu", ["v5e-4", *exhaustive("v4-8", "v5p-8", "v6e-4", "tpu7x-8")])
 @offline
 def test_data_parallel_on_every_generation(tpu):
     stepper, _, program = compiled_for(tpu, {"train.microbatches": 2})
@@ -87,6 +89,18 @@ def test_two_full_width_layers_cost_no_more_than_they_did(preset, seq_len, milli
     _, compiled, program = compiled_for("v5e-4", settings, preset=preset)
     costs = program.estimated_cycles() / 1e6, compiled.memory_analysis().peak_memory_in_bytes / 2**20
     assert costs == pytest.approx((million_cycles, mebibytes), rel=0.03)
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("preset", ["albert-base", "electra-small", "distilbert"])
+@offline
+def test_the_other_objectives_compile_sharded_with_the_kernel(preset):
+    taught = load_config("bert-base", SHALLOW).model
+    teacher = Teacher(model=taught, fills_masks=True) if preset == "distilbert" else None
+    program = compiled_for("v5e-4", {"mesh.fsdp": 2}, preset=preset, teacher=teacher)[2]
+    assert_matmuls_are_bfloat16(program)
+    assert kernels(program) == {"albert-base": 2, "electra-small": 4, "distilbert": 3}[preset]
+    assert not program.holds_scores(512)
 
 
 @offline
