@@ -16,7 +16,8 @@ BUDGET |= {"eval.every_steps": 10**6, "text.heldout_share": 0}
 TINY = {"model": {"hidden_size": 128, "num_layers": 2, "num_heads": 2, "intermediate_size": 512}}
 TINY |= {"tokenizer.vocab_size": 8192, "train.unigram_bias": True}
 NARROW = {"model.embedding_size": 64}
-SHOWN = ("mlm_loss", "unigram_loss", "sop_accuracy", "rtd_loss", "baseline_rtd_loss", "replaced_share")
+MODERN = {"tokenizer.vocab_size": 8192, "objective.softmax_samples": None, "objective.mask_rate": 0.15}
+SHOWN = ("mlm_loss", "unigram_loss", "nsp_accuracy", "rtd_loss", "baseline_rtd_loss", "replaced_share")
 
 
 def recipes(out: Path) -> dict[str, tuple[str, dict]]:
@@ -25,6 +26,7 @@ def recipes(out: Path) -> dict[str, tuple[str, dict]]:
         "roberta": ("roberta-base", TINY),
         "albert": ("albert-base", TINY | NARROW | {"train.learning_rate": 5e-3}),
         "electra": ("electra-small", TINY | NARROW | {"objective.generator_share": 0.5}),
+        "modern-electra": ("modern-tiny", MODERN | {"objective.generator_share": 0.5}),
         "start": (
             "distilbert",
             {"objective.teacher": TEACHER, "train.steps": 1, "train.learning_rate": 1e-12},
@@ -46,7 +48,7 @@ def main() -> None:
             data = {"data": arguments.train, "eval_data": arguments.valid}
             run = bert_jax.pretrain(preset, out=arguments.out / name, overrides=BUDGET | settings, **data)
             scores = {key: run.metrics[f"eval_{key}"] for key in SHOWN if f"eval_{key}" in run.metrics}
-            print(f"{name:10}", ", ".join(f"{key} {score:.4f}" for key, score in scores.items()), flush=True)
+            print(f"{name:15}", ", ".join(f"{key} {score:.4f}" for key, score in scores.items()), flush=True)
 
 
 if __name__ == "__main__":

@@ -12,9 +12,20 @@ from bert_jax.model.dropout import NO_NOISE
 from bert_jax.model.execution import Execution
 from bert_jax.run_folder import RunFolder
 from bert_jax.runs.assembly import build_stepper
-from tests.support import SMALL_RUN, assert_close, batch_of, lively, losses, random_examples, saved_weights
+from tests.support import (
+    SMALL_RUN,
+    assert_close,
+    batch_of,
+    exhaustive,
+    lively,
+    losses,
+    random_examples,
+    saved_weights,
+)
 
-QUICK = ("albert-base", "distilbert", "electra-small")
+QUICK = ["albert-base", "distilbert", "electra-small"]
+SLOW = ["bert-base", "modern-tiny", "roberta-base"]
+OTHERS = sorted({*preset_names()} - {*QUICK, *SLOW})
 
 
 def shrunk(preset, small_bert):
@@ -28,7 +39,7 @@ def shrunk(preset, small_bert):
 
 
 @pytest.mark.parametrize(
-    "preset", [pytest.param(name, marks=[] if name in QUICK else pytest.mark.slow) for name in preset_names()]
+    "preset", [*QUICK, *(pytest.param(name, marks=pytest.mark.slow) for name in SLOW), *exhaustive(*OTHERS)]
 )
 def test_training_resuming_packing_export_and_lowering_for_a_tpu(
     preset, story_corpus, small_bert, tmp_path, monkeypatch

@@ -1,5 +1,6 @@
 """Our weights to and from the names and layouts of transformers."""
 
+import logging
 import math
 import re
 from collections import defaultdict
@@ -10,6 +11,8 @@ from bert_jax.config import Head
 from bert_jax.errors import InputError
 from bert_jax.interop.families import Family, Names
 from bert_jax.model.blueprint import Weight
+
+log = logging.getLogger(__name__)
 
 Tensors = dict[str, np.ndarray]
 
@@ -101,17 +104,16 @@ def _without_copies(tensors: Tensors, family: Family, model: str) -> Tensors:
     tensors = {
         name: x for name, x in tensors.items() if not name.endswith(("position_ids", "token_type_ids"))
     }
-    originals = {
-        f"{family.decoder}.weight": f"{family.prefix}{family.encoder['embeddings.tokens']}.weight",
-        f"{family.decoder}.bias": f"{family.pretraining['mlm']}.bias",
-    }
-    for copy, original in originals.items():
-        if (
-            copy in tensors
-            and copy != original
-            and not np.array_equal(tensors.setdefault(original, tensors[copy]), tensors.pop(copy))
-        ):
-            raise InputError(
-                f"{copy} in {model} differs from {original}, and bert-jax computes only tied heads."
+    matrix, table = f"{family.decoder}.weight", f"{family.prefix}{family.encoder['embeddings.tokens']}.weight"
+    if matrix in tensors and not np.array_equal(
+        tensors.setdefault(table, tensors[matrix]), tensors.pop(matrix)
+    ):
+        raise InputError(f"{matrix} in {model} differs from {table}, and bert-jax computes only tied heads.")
+    used, bias = f"{family.decoder}.bias", f"{family.pretraining['mlm']}.bias"
+    if used in tensors and used != bias:
+        if not np.array_equal(tensors.get(bias, tensors[used]), tensors[used]):  # As in the released ALBERT.
+            log.warning(
+                "%s has two output biases. As in transformers, %s counts, and not %s.", model, used, bias
             )
+        tensors[bias] = tensors.pop(used)
     return tensors

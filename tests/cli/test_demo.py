@@ -8,6 +8,7 @@ from tests.fakes.network import offline
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 @offline
 def test_with_no_arguments_and_no_network_the_demo_learns(tmp_path, monkeypatch):
     monkeypatch.delenv("XLA_FLAGS")

@@ -112,6 +112,12 @@ def test_weights_that_would_be_skipped_or_made_up_are_refused(exported, change, 
         bert_jax.load_model(exported)
 
 
+def test_of_two_output_biases_the_decoders_counts_and_the_other_is_named(exported, caplog):
+    rewrite(exported, lambda t: t | {"cls.predictions.decoder.bias": t["cls.predictions.bias"] * 0 + 1})
+    assert (bert_jax.load_model(exported).params["mlm.bias"] == 1).all()
+    assert "and not cls.predictions.bias" in caplog.text
+
+
 @pytest.mark.parametrize(
     "setting", [{"hidden_act": "relu"}, {"model_type": "gpt2"}, {"position_embedding_type": "relative_key"}]
 )

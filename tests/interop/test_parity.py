@@ -90,13 +90,14 @@ def test_released_models_match_and_so_do_our_exports_of_them(torch, name, tmp_pa
     assert len(ours[0]) > 2 * (model.config.local_window or 0)
     actual = None
     for source in (name, export(model, tmp_path)):
-        inputs = AutoTokenizer.from_pretrained(source)(first, second, padding=True, return_tensors="pt")
+        typed = {"return_token_type_ids": model.config.type_vocab_size > 1}  # ALBERT's omits them by default.
+        inputs = AutoTokenizer.from_pretrained(source)(
+            first, second, padding=True, return_tensors="pt", **typed
+        )
         real = inputs["attention_mask"].bool().numpy()
         assert [ids[own].tolist() for ids, own in zip(inputs["input_ids"], real, strict=True)] == ours
         reference = AutoModelForMaskedLM.from_pretrained(source)
         assert reference.config.model_type == model.config.family
-        if not model.config.type_vocab_size:
-            inputs.pop("token_type_ids", None)
         with torch.no_grad():
             expected = reference(**inputs).logits.softmax(-1).numpy()
         if actual is None:
@@ -151,6 +152,7 @@ def test_bert_tiny_has_the_same_loss_gradients_and_five_adamw_steps(torch):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_bert_tiny_scores_what_transformers_measured_on_wikipedia(real_data):
     scores = evaluate(BERT_TINY, real_data / "wikipedia/valid.jsonl.gz")
     assert scores["mlm_loss"] == pytest.approx(3.82, abs=0.1)

@@ -15,6 +15,7 @@ from tests.fakes.gcs import FakeGcs
 from tests.fakes.network import offline
 from tests.support import (
     assert_close,
+    exhaustive,
     finish,
     losses,
     pretrain_command,
@@ -110,7 +111,7 @@ class TestSeveralHosts:
         assert_close(exported.params, saved_weights(tmp_path / "one"), 1e-4)
 
     @pytest.mark.newest_jax
-    @pytest.mark.parametrize("victim", [0, 1])
+    @pytest.mark.parametrize("victim", [*exhaustive(0), 1])
     def test_sigterm_to_one_makes_all_save_the_same_step(self, story_corpus, tmp_path, victim):
         hosts = start_hosts([pretrain_command(story_corpus.path, tmp_path, ENDLESS)] * 2)
         wait_until(lambda: losses(tmp_path), *hosts)
@@ -119,7 +120,7 @@ class TestSeveralHosts:
         (step,) = steps_saved(tmp_path)
         assert all(f"Stopped at step {step:,}." in text for text in errors)
 
-    @pytest.mark.parametrize("victim", [0, 1])
+    @pytest.mark.parametrize("victim", [0, *exhaustive(1)])
     @pytest.mark.parametrize(
         ("fault", "code"),
         [("1 / 0", 1), ("os.kill(os.getpid(), signal.SIGKILL)", -signal.SIGKILL)],
@@ -146,12 +147,13 @@ class TestSeveralHosts:
         ):
             assert message in finish(process, 2)
 
-    @pytest.mark.parametrize("present", [0, 1])
+    @pytest.mark.parametrize("present", [0, *exhaustive(1)])
     def test_a_host_that_never_starts_is_not_waited_for(self, story_corpus, tmp_path, present):
         command = pretrain_command(story_corpus.path, tmp_path, 5, {"mesh.join_minutes": 0.05})
         hosts = start_hosts([command if n == present else None for n in range(2)])
         assert "Not every host joined" in finish(hosts[present], 75)
 
+    @pytest.mark.exhaustive
     @offline
     def test_a_run_lives_in_a_bucket(self, stories, tmp_path):
         with FakeGcs() as gcs:

@@ -24,6 +24,7 @@ from tests.tpu.launcher.stand_in import LIMIT, find_python, in_background, wait_
 
 pytestmark = [
     pytest.mark.slow,
+    pytest.mark.exhaustive,
     pytest.mark.skipif(not shutil.which("gcloud"), reason="needs gcloud"),
     pytest.mark.skipif(not find_python("3.12"), reason="needs Python 3.12, which the workers run"),
 ]
