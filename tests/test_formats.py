@@ -1,7 +1,7 @@
 """What each format version stored still opens, and still gives the same numbers.
 
-`stored/N` holds a corpus, a run stopped at step 2 of 4, and its export. Never rewrite one: for a new version,
-add a folder with `python -m tests.test_formats tests/stored/N`.
+`stored/N` holds a corpus, a run stopped at step 2 of 4, its export and a fine-tuning of that. Never rewrite
+one: for a new version, add a folder with `python -m tests.test_formats tests/stored/N`.
 """
 
 import json
@@ -18,6 +18,13 @@ from tests.support import assert_close, losses, write_stories
 
 VERSIONS = sorted(Path(__file__).with_name("stored").glob("[0-9]*"))
 TEXT = "The miller [MASK] the red boat."
+LABELLED = [{"text": f"The {colour} {x}", "label": x} for colour in ("red", "blue") for x in ("boat", "cart")]
+
+
+def finetune():
+    return bert_jax.finetune(
+        "classify", "export", train=LABELLED, dev=LABELLED, out="tuned", epochs=1, seeds=2
+    )
 
 
 def store(folder):
@@ -41,8 +48,12 @@ def store(folder):
             shutil.rmtree(unwanted)
         bert_jax.export("run", "export")
         expected["guesses"] = bert_jax.fill_mask("export", TEXT)[0]
+        expected["scores"] = finetune().metrics
+        expected["chances"] = next(bert_jax.predict("tuned", ["The red boat"]))["scores"]
+        for unwanted in Path("tuned").glob("*/tensorboard"):
+            shutil.rmtree(unwanted)
         Path("expected.json").write_text(json.dumps(expected, indent=2) + "\n")
-        for path in (Path("corpus/corpus.json"), Path("run/checkpoints/2/commit_success.txt")):
+        for path in (Path("corpus/corpus.json"), *Path().rglob("commit_success.txt")):
             path.write_text(path.read_text().replace(f"{scratch}/", ""))
         shutil.copytree(".", folder, ignore=shutil.ignore_patterns(".lock"))
 
@@ -61,6 +72,12 @@ def test_a_stored_run_resumes_on_its_stored_corpus_with_the_same_batches(expecte
 def test_a_stored_export_is_its_run_and_predicts_as_it_did(expected):
     assert_close(bert_jax.load_model("export").params, bert_jax.load_model("run").params, 0)
     assert bert_jax.fill_mask("export", TEXT)[0] == [pytest.approx(g, abs=1e-5) for g in expected["guesses"]]
+
+
+def test_a_stored_fine_tuning_predicts_as_it_did_and_is_known_to_be_finished(expected):
+    chances = next(bert_jax.predict("tuned", ["The red boat"]))["scores"]
+    assert chances == pytest.approx(expected["chances"], abs=1e-5)
+    assert finetune().metrics == expected["scores"]
 
 
 def test_the_same_text_still_gives_the_stored_corpus(expected):

@@ -1,3 +1,4 @@
+import io
 import json
 import subprocess
 import sys
@@ -12,6 +13,12 @@ from tests.support import pretrain_command
 def output_of(capsys, *arguments):
     assert main([*map(str, arguments), "--json"]) == 0
     return json.loads(capsys.readouterr().out)
+
+
+def test_output_is_utf8_in_any_locale(stories, tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(written := io.BytesIO(), "ascii", write_through=True))
+    assert main(["tokenizer", "train", "--data", str(stories), "--out", str(tmp_path / "港"), "--json"]) == 0
+    assert "港" in written.getvalue().decode()
 
 
 def test_each_command_prints_one_json_object(story_corpus, stories, tmp_path, capsys):

@@ -118,11 +118,12 @@ def test_the_commands_give_the_mean_and_spread_of_seeds_and_then_predict(small_b
     assert np.load(tmp_path / "vectors.npy").shape == (40, 32)
 
 
-def test_a_label_seen_only_in_the_dev_file_is_refused_with_its_line(small_bert, tmp_path):
-    (tmp_path / "dev.tsv").write_text("text\tlabel\nThe red boat\tboat\nThe old kettle\tkettle\n")
+def test_a_label_seen_only_in_the_dev_file_is_refused_with_its_line(small_bert, tmp_path, caplog):
+    (tmp_path / "dev.tsv").write_text("text\tlabel\n\tboat\nThe old kettle\tkettle\n")
     with pytest.raises(InputError, match=r"dev\.tsv, line 3, has the label `kettle`"):
         finetune("classify", small_bert, tmp_path / "run", dev=tmp_path / "dev.tsv")
     assert not (tmp_path / "run").exists()
+    assert "1 of the 2 dev examples have an empty text" in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -66,6 +66,7 @@ def read_dataset(config: Config, start: Pretrained, train: Data, dev: Data) -> D
     _warn_of_leaks(training, held_out)
     splits = []
     for examples, what in ((training, "training examples"), (held_out, "dev examples")):
+        _warn_of_blanks(examples, what)
         splits.append(Split(examples, problem.cut(examples)))
         problem.report_truncation(len(examples), what)
     return Dataset(problem, splits[0], splits[1], metric)
@@ -75,6 +76,14 @@ def _some(examples: list[Example], flag: str) -> list[Example]:
     if not examples:
         raise InputError(f"{flag} has no examples that can be used. Check its records.")
     return examples
+
+
+def _warn_of_blanks(examples: Sequence[Example], what: str) -> None:
+    """Such as a spreadsheet's row of totals, or a column that was saved empty."""
+    if blank := [example for example in examples if not all(part.strip() for part in example.parts)]:
+        log.warning(
+            f"{len(blank):,} of the {len(examples):,} {what} have an empty text. The first: {blank[0].place}."
+        )
 
 
 def _warn_of_leaks(training: Sequence[Example], held_out: Sequence[Example]) -> None:

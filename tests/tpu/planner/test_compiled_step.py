@@ -76,7 +76,10 @@ def test_data_parallel_on_every_generation(tpu):
 
 @pytest.mark.parametrize(
     ("preset", "seq_len", "million_cycles", "mebibytes"),
-    [("bert-base", 128, 12.66, 623), ("modern-base", 512, 9.56, 463)],
+    [
+        ("bert-base", 128, 12.66, 623),
+        pytest.param("modern-base", 512, 9.56, 463, marks=pytest.mark.exhaustive),
+    ],
 )
 @offline
 def test_two_full_width_layers_cost_no_more_than_they_did(preset, seq_len, million_cycles, mebibytes):

@@ -1,9 +1,12 @@
 seed: 0
 init: null
 model:
+  family: null
   vocab_size: 120
   hidden_size: 8
+  embedding_size: null
   num_layers: 1
+  shared_layers: false
   num_heads: 2
   intermediate_size: 8
   max_positions: 32
@@ -45,6 +48,18 @@ objective:
   mask_rate: 0.15
   max_span: 3
   short_share: 0.1
+  softmax_samples: null
+  generator_share: null
+  teacher: null
+  temperature: 2.0
+task:
+  name: null
+  epochs: null
+  metric: null
+  text_column: null
+  second_column: null
+  label_column: null
+  no_answer_threshold: null
 train:
   steps: 4
   batch_size: 4
@@ -61,6 +76,7 @@ train:
   warmup: 0.01
   decay_share: 0.2
   unigram_bias: false
+  neighbour_init: false
   phases: []
   log_every: 1
   max_skipped: 5
