@@ -52,7 +52,7 @@ def main() -> None:
     base = bert_jax.load_config(bert_jax.load_config(arguments.config, SETTINGS), arguments.overrides)
     shapes = [{"data.seq_len": length, "train.batch_size": tokens // length} for length in arguments.lengths]
     sizes, steps = zip(*(timer(bert_jax.load_config(base, shape), devices) for shape in shapes), strict=True)
-    rounds = [[take_step() for take_step in steps] for _ in range(6)][1:]
+    rounds = [[take_step() for take_step in steps] for _ in range(21)][1:]
     seconds = [statistics.median(times) for times in zip(*rounds, strict=True)]
     for length, size, each in zip(arguments.lengths, sizes, seconds, strict=True):
         print(f"{length:6,}: {1e6 * each / tokens:.0f} µs and {size / tokens / 1024:.1f} KiB a token")

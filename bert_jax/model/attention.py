@@ -16,7 +16,7 @@ from bert_jax.model.kernels.fused import fused_attend
 from bert_jax.model.layers import Dense
 from bert_jax.model.positions import Heads, alibi_slopes, rotate
 
-Weights = Float[Array, "batch *blocks heads queries keys"]
+Weights = Float[Array, "blocks heads queries keys"]
 
 
 class SelfAttention(nnx.Module):
@@ -72,8 +72,9 @@ def attend(
     """Each block of queries meets its own band of keys: under a local window, a cost linear in the length."""
     bands = Bands.choose(query.shape[1], reach)
     weights = attention_weights(query, key, segment_ids, bands, execution, alibi)
-    weights = dropout(weights, dropout_rate, noise, bands.places(query.shape[2]))
-    return bands.joined(execution.einsum("...hqk,...khd->...qhd", weights, bands.keys(value)))
+    by_row = weights.reshape(len(query), -1, *weights.shape[1:])
+    weights = dropout(by_row, dropout_rate, noise, bands.places(query.shape[2])).reshape(weights.shape)
+    return bands.joined(execution.einsum("bhqk,bkhd->bqhd", weights, bands.keys(value)))
 
 
 def attention_weights(
@@ -86,11 +87,11 @@ def attention_weights(
 ) -> Weights:
     """softmax(QK^T / sqrt(d)), over the keys of the same segment that are within reach."""
     # Padding attends to padding, so no softmax is over nothing.
-    visible = bands.queries(segment_ids)[..., None, :, None] == bands.keys(segment_ids)[..., None, None, :]
+    visible = bands.queries(segment_ids)[:, None, :, None] == bands.keys(segment_ids)[:, None, None, :]
     if bands.reach is not None:
         visible &= bands.distances() <= bands.reach
     query = bands.queries(query * query.shape[-1] ** -0.5)
-    scores = execution.einsum("...qhd,...khd->...hqk", query, bands.keys(key), wide=True)
+    scores = execution.einsum("bqhd,bkhd->bhqk", query, bands.keys(key), wide=True)
     if alibi:
         scores -= alibi_slopes(key.shape[2])[:, None, None] * bands.distances()
     return jax.nn.softmax(jnp.where(visible, scores, -1e30))

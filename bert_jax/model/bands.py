@@ -25,19 +25,23 @@ class Bands:
         return cls(length, reach, block if length > 4 * block else None)
 
     def queries(self, x: jax.Array) -> jax.Array:
-        """[batch, seq, ...] as [batch, blocks, block, ...]."""
-        return self._in_blocks(x, self.block, 0) if self.block else x
+        """[batch, seq, ...] as [batch x blocks, block, ...], which XLA treats alike for any length."""
+        return jax.lax.collapse(self._in_blocks(x, self.block, 0), 0, 2) if self.block else x
 
     def keys(self, x: jax.Array) -> jax.Array:
-        """[batch, seq, ...] as [batch, blocks, 3 x block, ...]."""
+        """[batch, seq, ...] as [batch x blocks, 3 x block, ...]."""
         if not self.block:
             return x
         blocks = self._in_blocks(x, self.block, self.block)
-        return jnp.concatenate([blocks[:, :-2], blocks[:, 1:-1], blocks[:, 2:]], axis=2)
+        return jax.lax.collapse(
+            jnp.concatenate([blocks[:, :-2], blocks[:, 1:-1], blocks[:, 2:]], axis=2), 0, 2
+        )
 
     def joined(self, x: jax.Array) -> jax.Array:
         """The inverse of `queries`."""
-        return x.reshape(len(x), -1, *x.shape[3:])[:, : self.length] if self.block else x
+        if not self.block:
+            return x
+        return x.reshape(-1, self.length + -self.length % self.block, *x.shape[2:])[:, : self.length]
 
     def distances(self) -> jax.Array:
         """[queries, keys], the same in every block."""
@@ -50,7 +54,7 @@ class Bands:
         if not self.block:
             return None
         length, tokens = np.uint32(self.length), jnp.arange(self.length)[None]
-        queries, keys = (side(tokens)[0].astype(jnp.uint32) for side in (self.queries, self.keys))
+        queries, keys = (side(tokens).astype(jnp.uint32) for side in (self.queries, self.keys))
         first = jnp.arange(heads, dtype=jnp.uint32)[:, None, None] * length
         return (first + queries[:, None, :, None]) * length + keys[:, None, None, :]
 
