@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import functools
 import importlib.util
+import pathlib
 import platform as system
 from collections.abc import Sequence
 from typing import Any
@@ -55,6 +56,9 @@ def select_platform(wanted: str) -> str:
         jax.config.update("jax_platforms", {"cpu": "cpu", "gpu": "cuda,cpu", "tpu": "tpu,cpu"}[wanted])
     if jax.config.values["jax_platforms"] == "cpu":
         keep_freed_memory()
+        # In the background, a step frees its working space only after its results are ready, by when
+        # the next step may have taken as much again.
+        jax.config.update("jax_cpu_enable_async_dispatch", False)
     return wanted
 
 
@@ -97,6 +101,12 @@ def release_freed_memory() -> None:
     """For the moments, such as after compiling, when much has been freed that will not be needed again."""
     if system.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)
+
+
+@functools.cache
+def is_intel() -> bool:
+    description = pathlib.Path("/proc/cpuinfo")
+    return description.exists() and "GenuineIntel" in description.read_text()
 
 
 def compiler_options(platform: str) -> dict[str, Any]:

@@ -89,17 +89,18 @@ class Loop:
             for request in Request
         }
         in_flight: list[tuple[int, Any]] = []
+        # On CPU, a step that waits for its turn already holds all its memory.
+        ahead = 0 if self.stepper.task.execution.platform == "cpu" else 1
         with closing(self._batches(stage)) as batches:
             for batch in batches:
-                if self.stepper.task.execution.platform == "cpu":
-                    jax.block_until_ready(self.state)  # There, a waiting step already holds all its memory.
+                request = self._settle(in_flight, keep=ahead)
                 with jax.transfer_guard("disallow"):
                     self.state, metrics = train_step(self.state, batch, requests[self._own_request()])
                 self.step += 1
                 if self.profiler:
                     self.profiler.reached(self.step)
                 in_flight.append((self.step, metrics))
-                request = self._settle(in_flight, keep=1)
+                request = max(request, self._settle(in_flight, keep=1))
                 if request or self._is_diverged() or self.step == stage.stop or self._is_pause_due():
                     request = max(request, self._settle(in_flight, keep=0, write_line=False))
                     if ending := self._pause(request):
