@@ -23,8 +23,8 @@ from tests.support import (
     saved_weights,
 )
 
-QUICK = ["albert-base", "distilbert", "electra-small"]
-SLOW = ["bert-base", "modern-tiny", "roberta-base"]
+QUICK = ["bert-base"]
+SLOW = ["albert-base", "distilbert", "electra-small", "modern-tiny", "roberta-base"]
 OTHERS = sorted({*preset_names()} - {*QUICK, *SLOW})
 
 

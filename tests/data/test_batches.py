@@ -161,6 +161,7 @@ def test_damage_found_inside_tf_data_keeps_its_message(tmp_path):
         list(itertools.islice(batches, 1000))
 
 
+@pytest.mark.slow
 def test_python_can_exit_while_tf_data_is_making_a_batch(story_corpus):
     script = """
 import sys, numpy as np

@@ -79,6 +79,7 @@ def test_a_run_resumes_in_mid_epoch_bit_for_bit_without_its_first_model(classifi
         bert_jax.pretrain(out=out)
 
 
+@pytest.mark.slow
 def test_the_mesh_and_microbatches_change_only_rounding(small_bert, tmp_path):
     same = {"model.dropout": 0, "model.attention_dropout": 0}
     first = finetune("classify", small_bert, tmp_path / "first", same, epochs=1)
@@ -87,6 +88,7 @@ def test_the_mesh_and_microbatches_change_only_rounding(small_bert, tmp_path):
     assert losses(second) == pytest.approx(losses(first), abs=1e-5)
 
 
+@pytest.mark.slow
 def test_the_commands_give_the_mean_and_spread_of_seeds_and_then_predict(small_bert, tmp_path, capsys):
     for name, verb in (("train", "sold"), ("dev", "found")):
         rows = "".join(f"{record['text']},{record['label']}\n" for record in records("classify", verb))

@@ -34,6 +34,7 @@ def test_a_student_starts_from_distilberts_choice_of_layers(story_corpus):
     assert np.array_equal(given[POSITIONS], teacher.params[POSITIONS] + teacher.params[TYPES][0])
 
 
+@pytest.mark.slow
 def test_a_narrower_student_learns_from_a_teacher_with_no_head_which_stays_as_it_was(
     story_corpus, tmp_path, caplog
 ):
@@ -56,6 +57,7 @@ def test_a_narrower_student_learns_from_a_teacher_with_no_head_which_stays_as_it
         bert_jax.pretrain(teacher=tmp_path / "export", steps=3, **options)
 
 
+@pytest.mark.slow
 def test_a_phase_stretches_learned_positions_by_repeating_them(small_bert, story_corpus, tmp_path):
     longer = {"train.phases": [{"start": 1, "seq_len": 160}], "model.max_positions": 160}
     options = {"init": small_bert, "data": story_corpus.path, "out": tmp_path, "steps": 2}

@@ -78,6 +78,7 @@ def test_the_same_call_resumes_bit_for_bit(finished, interrupted, stories):
     assert (interrupted / "tokenizer/tokenizer.json").stat().st_mtime_ns == tokenizer_written
 
 
+@pytest.mark.slow
 def test_a_run_resumes_on_another_mesh_with_other_speed_settings(finished, interrupted, stories):
     pretrain(
         stories, interrupted, {"mesh.fsdp": 2, "mesh.tensor": 2, "train.microbatches": 2, "speed.remat": True}
@@ -196,6 +197,7 @@ def test_init_refuses_another_architecture(finished, stories, tmp_path):
         pretrain(stories, tmp_path, {"model.num_layers": 3}, init=finished)
 
 
+@pytest.mark.slow
 def test_a_sampled_softmax_continues_only_a_model_whose_bias_knows_frequencies(finished, stories, tmp_path):
     sampled = {"objective.softmax_samples": 16, "train.unigram_bias": True}
     with pytest.raises(InputError, match="softmax_samples=null"):

@@ -47,24 +47,26 @@ def on_one_device():
     ("devices", "microbatches", "mesh"),
     [
         (1, 2, {}),
-        (1, 8, {}),
-        (4, 1, {}),
+        pytest.param(1, 8, {}, marks=pytest.mark.slow),
+        pytest.param(4, 1, {}, marks=pytest.mark.slow),
         (4, 2, {}),
         (4, 1, {"mesh.fsdp": 4}),
         (4, 2, {"mesh.tensor": 2, "speed.attention": "fused"}),
         (4, 1, {"mesh.fsdp": 2, "mesh.tensor": 2, "speed.scan_layers": True}),
-        (4, 2, {"mesh.fsdp": 2}),
+        pytest.param(4, 2, {"mesh.fsdp": 2}, marks=pytest.mark.slow),
     ],
 )
 def test_an_update_is_the_same_for_any_microbatches_and_mesh(on_one_device, devices, microbatches, mesh):
     assert_close(two_steps(mesh, devices, microbatches), on_one_device, 1e-5)
 
 
+@pytest.mark.slow
 def test_muon_is_the_same_when_sharded():
     sharded = two_steps({"mesh.fsdp": 2, "mesh.tensor": 2}, 4, preset="modern-tiny")
     assert_close(sharded, two_steps({}, preset="modern-tiny"), 2e-5)
 
 
+@pytest.mark.slow
 def test_a_sampled_softmax_draws_the_same_entries_for_any_microbatches_and_mesh():
     sampled = {"objective.softmax_samples": 16, "train.unigram_bias": True}
     whole = two_steps(sampled)
