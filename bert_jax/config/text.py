@@ -21,6 +21,7 @@ class TextConfig(Section):
     decimal: Literal["point", "comma"] | None = None
     sheet: str | None = None
     skip_bad_records: bool = False
+    allow_unknown: bool = False  # Whether to go on with text that the tokenizer loses.
     keep_whitespace: bool | None = None  # By default, only for a decoder.
     deduplicate: bool = False
     heldout_share: Share = 0.02

@@ -15,6 +15,7 @@ from bert_jax.config.embedder import Embedder
 from bert_jax.config.loading import Overrides, parse_overrides
 from bert_jax.data.labelled.examples import Chunks, Example, truncated_chunks
 from bert_jax.errors import InputError
+from bert_jax.inference.screening import Screen
 from bert_jax.inference.session import Vectors, run_over, settings_for
 from bert_jax.pretrained import Pretrained
 from bert_jax.progress import progress_bar
@@ -72,6 +73,10 @@ class Vectorizer:
 
     def prompt_tokens(self, prompt: str) -> int:
         return len(self.model.tokenizer.encode_inputs([self.embedder.cased(prompt)])[0])
+
+    def screened(self, examples: Iterable[Example], what: str) -> Iterator[Example]:
+        """Refuses text that the model cannot read. Callers use it to name the inputs, or refuse early."""
+        return Screen(self.model, self.config, what, vectors=True)(examples)
 
     def __call__(self, examples: Iterable[Example], prompt: str) -> Iterator[Part]:
         """Input of any size streams through."""

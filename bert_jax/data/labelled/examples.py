@@ -1,9 +1,9 @@
 """An example as a file gives it, and the chunks of tokens in which a model reads it."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +12,11 @@ from bert_jax.tokenization import Tokenizer
 
 log = logging.getLogger(__name__)
 
+T = TypeVar("T")
+
 UNLABELLED = -1
+INPUTS_AT_ONCE = 2048  # Enough to pack well.
+_CHARACTERS_AT_ONCE = 2_000_000
 _TOKENS_COMPARED = 8192  # Of each text of a pair, to tell which is the longer.
 
 
@@ -27,6 +31,7 @@ class Example:
     )
     record: Mapping[str, Any] | None = None  # All of its columns, if the reader was asked to keep them.
     file: str = ""  # Or `The table` or `The list`, for data in memory.
+    unknown: float | None = None  # The share of its text that the model cannot read, once that is measured.
 
 
 @dataclass(slots=True)
@@ -48,6 +53,23 @@ class Chunk:
 
 
 Chunks = Sequence[Chunk]
+
+
+def in_groups(examples: Iterable[Example]) -> Iterator[list[Example]]:
+    """As many as are tokenized at once, which is fewer where texts are long."""
+    return groups_up_to(examples, lambda example: sum(map(len, example.parts)), _CHARACTERS_AT_ONCE)
+
+
+def groups_up_to(items: Iterable[T], size: Callable[[T], int], limit: int) -> Iterator[list[T]]:
+    """Each ends at INPUTS_AT_ONCE items, or with the item that brings their sizes to `limit`."""
+    group, total = [], 0
+    for item in items:
+        group.append(item)
+        if (total := total + size(item)) >= limit or len(group) == INPUTS_AT_ONCE:
+            yield group
+            group, total = [], 0
+    if group:
+        yield group
 
 
 def text_capacity(tokenizer: Tokenizer, seq_len: int, parts: int) -> int:
