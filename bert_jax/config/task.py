@@ -18,6 +18,8 @@ else:
 HeadKind = Literal["sequence", "token", "span"]  # What a head labels.
 Activation = Literal["none", "tanh", "relu", "gelu", "gelu_norm", "feed_forward"]
 Pooling = Literal["cls", "mean"]
+# With fewer, an accuracy has a standard error of up to 9 points, and the best of many epochs is mostly luck.
+LEAST_DEV_EXAMPLES = 30
 
 
 class TaskConfig(Section):
@@ -34,6 +36,7 @@ class TaskConfig(Section):
     unlabelled: tuple[str, ...] | None = None  # The labels that mark a row as having none.
     class_weights: Literal["balanced"] | None = None
     patience: Positive | None = None  # The run stops after this many dev scores with no new best.
+    keep_last: bool = False  # The dev set is only scored: it picks no epoch, threshold or seed.
     frozen_layers: Annotated[int, Field(ge=0)] = 0  # The lowest ones, and with them the embeddings.
     hard_negatives: Annotated[int, Field(ge=0, le=100)] | None = None  # Mined for each pair.
     miner: str | None = None  # The embedding model that finds them; otherwise BM25 does.
@@ -64,6 +67,37 @@ class TaskConfig(Section):
         if len(set(labels)) < len(labels) or len(labels) == 1:
             raise ValueError("task.labels should name each class once, as in task.labels=[bad,good]")
         return labels
+
+
+class DevSet(Section):
+    """Which set a fine-tuning run's scores come from, and whether that set chose anything."""
+
+    held_out: bool  # Whether it was taken from --train, and not given as --dev.
+    size: int  # Its examples, or for a ranking its queries.
+    chooses: bool  # Whether it picks the epoch, any thresholds and the best seed, and may stop the run early.
+
+    @property
+    def too_small(self) -> bool:
+        return self.size < LEAST_DEV_EXAMPLES
+
+    @property
+    def name(self) -> str:
+        examples = f"{self.size:,} example{'s' * (self.size != 1)}"
+        return f"{examples} held out from the training data" if self.held_out else f"the dev set's {examples}"
+
+    @property
+    def note(self) -> str:
+        """What goes with its scores, wherever they are shown."""
+        if self.chooses:
+            role = "That set picked the epoch and any thresholds, so the scores flatter the model."
+        else:
+            role = "That set chose nothing: the model is the last step."
+        caveat = f" With fewer than {LEAST_DEV_EXAMPLES} examples, a score means little." * self.too_small
+        return f"The scores come from {self.name}. {role}{caveat}"
+
+    def summary(self) -> dict[str, Any]:
+        """For JSON output."""
+        return self.model_dump() | {"too_small": self.too_small, "note": self.note}
 
 
 class Head(Section):
