@@ -1,20 +1,25 @@
 """Opens any model that users can name: a run, an export or a Hub model."""
 
 import dataclasses
+import logging
 import os
 from typing import Any
 
 from bert_jax.checkpoint import Checkpoint, list_steps, read_checkpoint, read_newest
+from bert_jax.checkpoint.reading import DamagedCheckpointError
 from bert_jax.errors import InputError
+from bert_jax.interop.caveats import caveats
 from bert_jax.interop.families import check_supported, family_of
 from bert_jax.interop.formats import FORMATS
 from bert_jax.pretrained import GENERATOR, SHARED, Pretrained
-from bert_jax.run_folder.folder import RunFolder, runs_in
+from bert_jax.run_folder.folder import RunFolder, runs_in, seed_runs
 from bert_jax.run_folder.metrics import read_metrics
 from bert_jax.storage.files import Path, PathLike
 from bert_jax.storage.locate import locate
 from bert_jax.tasks.finetuning import spec_of
 from bert_jax.tokenization import load_tokenizer
+
+log = logging.getLogger(__name__)
 
 _ONLY_FOR_TRAINING = GENERATOR, "teacher.", "to_teacher."
 
@@ -31,16 +36,110 @@ def load_model(model: Pretrained | PathLike, *, step: int | None = None) -> Pret
 
 def load_to_run(model: Pretrained | PathLike, *, step: int | None = None) -> Pretrained:
     """As `load_model`, but it may be an ONNX export, which has no weights to read."""
-    if not isinstance(model, Pretrained) and (
-        runs := runs_in(path := locate(model, weights=True, check=check_supported))
-    ):
-        model = _read_run(runs[0], step)
-    elif step is not None:
+    if isinstance(model, Pretrained):
+        _refuse_step(step)
+        return _with_separators(model)
+    name, path = os.fspath(model), locate(model, weights=True, check=check_supported)
+    runs = runs_in(path)
+    _check_seeds(name, path, runs)
+    if runs:
+        loaded = read_run(runs[0], step)
+    else:
+        _refuse_step(step)
+        loaded = _with_separators(_read_export(path, name))
+    for kind, caveat in caveats(loaded.history).items():
+        advice = " Its own command finishes it." if runs and kind == "unfinished" else ""
+        log.warning("%s: %s%s", name, caveat, advice)
+    return loaded
+
+
+def read_run(folder: RunFolder, step: int | None = None) -> Pretrained:
+    """The model in one run folder. Its history has what `load_model` would warn of."""
+    metadata, (checkpoint, best_is_damaged) = folder.metadata(), _choose_checkpoint(folder, step)
+    config, tokenizer, scores = folder.config(), load_tokenizer(folder.tokenizer), _scores(folder, checkpoint)
+    if tokenizer.fingerprint != checkpoint.tokenizer_fingerprint:
+        raise InputError(
+            f"{folder.tokenizer} is not the tokenizer that this run used. Put the original back."
+        )
+    head = metadata.head and metadata.head.tuned(scores, folder.tuned(checkpoint.step))
+    history: dict[str, Any] = {
+        "step": checkpoint.step,
+        "config": config.model_dump(mode="json"),
+        "corpora": [corpus.model_dump() for corpus in metadata.corpora],
+        "scores": scores,
+        "hub_names": metadata.hub_names,
+        # A pretraining run whose last checkpoint is damaged has to take those steps again.
+        "unfinished_at": _unfinished_at(folder, None if head or step is not None else checkpoint.step),
+    }
+    if head:
+        is_best, is_unscored = "scores" in checkpoint.groups, history["unfinished_at"] and not scores
+        chose = {"epoch": is_best and metadata.dev_picks, "thresholds": head != metadata.head}
+        history |= {"dev_picks": metadata.dev_picks, "dev_chose": [what for what in chose if chose[what]]}
+        if step is None and metadata.dev_picks and not is_best and not is_unscored:
+            history["best_lost"] = "damaged" if best_is_damaged else "gone"
+    else:
+        history["init_unscored"] = metadata.init_unscored
+    name, stored, generator = folder.path.name, checkpoint.groups["params"], None
+    params = {n: x for n, x in stored.items() if not n.startswith(_ONLY_FOR_TRAINING)}
+    if config.generator:
+        own = {n.removeprefix(GENERATOR): x for n, x in stored.items() if n.startswith((GENERATOR, SHARED))}
+        generator = Pretrained(f"{name}-generator", config.generator, own, tokenizer, ("mlm",), history)
+    heads = () if head else metadata.heads or config.objective.heads  # A run.json may have none.
+    model = Pretrained(name, config.model, params, tokenizer, heads, history, head, generator)
+    return _with_separators(spec_of(head).as_model(model) if head else _with_modules(model, folder))
+
+
+def _refuse_step(step: int | None) -> None:
+    if step is not None:
         raise InputError("Only a run folder has steps to choose from. Leave --step out.")
-    elif not isinstance(model, Pretrained):
-        model = _read_export(path, os.fspath(model))
+
+
+def _with_separators(model: Pretrained) -> Pretrained:
     tokenizer = model.tokenizer.with_separators(family_of(model.config).separators)
     return model if tokenizer is model.tokenizer else dataclasses.replace(model, tokenizer=tokenizer)
+
+
+def _with_modules(model: Pretrained, folder: RunFolder) -> Pretrained:
+    """With the pooling and the dense layers of the embedding model that this pretraining run began from."""
+    metadata = folder.metadata()
+    dense = folder.embedder_weights() if metadata.embedder and metadata.embedder.dense else {}
+    return dataclasses.replace(
+        model,
+        params=model.params | dense,
+        embedder=metadata.embedder,
+        unsupported=metadata.unsupported_modules,
+    )
+
+
+def _unfinished_at(folder: RunFolder, reached: int | None = None) -> int | None:
+    """The step that a run has reached, if that is short of its end. An early stop is an end."""
+    metadata = folder.metadata()
+    if not metadata.started:
+        return 0
+    if reached is None:
+        # The log counts too, since a finished run's checkpoints may have been deleted to save space.
+        steps = list_steps(folder.checkpoints) + [line["step"] for line in read_metrics(folder.path)[-1:]]
+        if not steps and list_steps(folder.best):  # Only the best epoch was kept, so nothing tells.
+            return None
+        reached = max(steps, default=0)
+    return reached if reached < (metadata.stopped_at or folder.config().train.steps) else None
+
+
+def _check_seeds(name: str, path: Path, ranked: list[RunFolder]) -> None:
+    """A folder of several seeds stands for the best of those that seeds.json ranks."""
+    if [run.path for run in ranked] == [path] or not (seeds := seed_runs(path)):
+        return
+    unfinished = [run.path.name for run in seeds if _unfinished_at(run) is not None]
+    if not ranked and not (path / "config.json").exists():
+        raise InputError(
+            f"{name} is an unfinished run of several seeds, so none is the best yet. Its own command "
+            f"finishes it. Or give the folder of one seed, such as {seeds[0].path}."
+        )
+    if ranked and (others := [seed for seed in unfinished if seed != ranked[0].path.name]):
+        log.warning(
+            f"{name}: The run of {', '.join(others)} is unfinished, so {ranked[0].path.name} is only the "
+            "best so far. Its own command finishes it."
+        )
 
 
 def _read_export(folder: Path, name: str) -> Pretrained:
@@ -55,30 +154,6 @@ def _read_export(folder: Path, name: str) -> Pretrained:
     )
 
 
-def _read_run(folder: RunFolder, step: int | None) -> Pretrained:
-    metadata, checkpoint = folder.metadata(), _choose_checkpoint(folder, step)
-    config, tokenizer, scores = folder.config(), load_tokenizer(folder.tokenizer), _scores(folder, checkpoint)
-    if tokenizer.fingerprint != checkpoint.tokenizer_fingerprint:
-        raise InputError(
-            f"{folder.tokenizer} is not the tokenizer that this run used. Put the original back."
-        )
-    history = {
-        "step": checkpoint.step,
-        "config": config.model_dump(mode="json"),
-        "corpora": [corpus.model_dump() for corpus in metadata.corpora],
-        "scores": scores,
-    }
-    name, stored, generator = folder.path.name, checkpoint.groups["params"], None
-    params = {n: x for n, x in stored.items() if not n.startswith(_ONLY_FOR_TRAINING)}
-    if config.generator:
-        own = {n.removeprefix(GENERATOR): x for n, x in stored.items() if n.startswith((GENERATOR, SHARED))}
-        generator = Pretrained(f"{name}-generator", config.generator, own, tokenizer, ("mlm",), history)
-    head = metadata.head and metadata.head.tuned(scores, folder.tuned(checkpoint.step))
-    heads = () if head else metadata.heads or config.objective.heads  # A run.json may have none.
-    model = Pretrained(name, config.model, params, tokenizer, heads, history, head, generator)
-    return spec_of(head).as_model(model) if head else model
-
-
 def _scores(folder: RunFolder, checkpoint: Checkpoint) -> dict[str, Any]:
     """The last held-out scores. The best epoch keeps its own, since a resumed run may drop their line."""
     if scores := checkpoint.groups.get("scores"):
@@ -87,17 +162,23 @@ def _scores(folder: RunFolder, checkpoint: Checkpoint) -> dict[str, Any]:
     return {key: x for key, x in lines[-1].items() if key.startswith(("step", "eval_"))} if lines else {}
 
 
-def _choose_checkpoint(folder: RunFolder, step: int | None) -> Checkpoint:
+def _choose_checkpoint(folder: RunFolder, step: int | None) -> tuple[Checkpoint, bool]:
+    """With whether the best epoch was passed over as damaged."""
     best, steps = list_steps(folder.best), list_steps(folder.checkpoints)
     if step in best:
-        return read_checkpoint(folder.best, step)
+        return read_checkpoint(folder.best, step), False
     if step in steps:
-        return read_checkpoint(folder.checkpoints, step, ["params"])
+        return read_checkpoint(folder.checkpoints, step, ["params"]), False
     if step is not None and (kept := sorted({*best, *steps})):
         raise InputError(
             f"{folder.path} has no checkpoint at step {step}. It has: {', '.join(map(str, kept))}."
         )
-    checkpoint = read_newest(folder.best) or read_newest(folder.checkpoints, ["params"])
-    if checkpoint is None:
+    if best:
+        try:
+            return read_checkpoint(folder.best, best[-1]), False
+        except DamagedCheckpointError:
+            if not steps:
+                raise
+    if (checkpoint := read_newest(folder.checkpoints, ["params"])) is None:
         raise InputError(f"{folder.path} has no checkpoint yet. Let its run go on until it has saved one.")
-    return checkpoint
+    return checkpoint, bool(best)

@@ -9,6 +9,7 @@ import yaml
 
 from bert_jax.config import Config, Head
 from bert_jax.config.stages import stages
+from bert_jax.interop.privacy import public_history as public_history
 from bert_jax.pretrained import Pretrained
 from bert_jax.run_folder.metrics import repeated_scores
 from bert_jax.tasks.finetuning import spec_of
@@ -31,27 +32,6 @@ _SCORES = {
     "eval_rtd_loss": "Discriminator loss",
     "eval_baseline_rtd_loss": "Loss from always answering original",
 }
-
-
-def public_history(history: dict[str, Any]) -> dict[str, Any]:
-    """An export is for sharing, so its paths lose the folders and buckets that they were in."""
-    if not history:
-        return history
-
-    def shorten(path: str | None) -> str | None:
-        is_hub_name = path and re.fullmatch(r"\w[\w.-]*/[\w.-]+", path)
-        return path if not path or is_hub_name else path.rstrip("/").rpartition("/")[2]
-
-    config = history["config"]
-    paths = {key: [shorten(path) for path in config["data"][key]] for key in ("paths", "eval_paths")}
-    tokenizer = config["tokenizer"] | {"source": shorten(config["tokenizer"]["source"])}
-    changes = {"init": shorten(config["init"]), "data": config["data"] | paths, "tokenizer": tokenizer}
-    objective = config["objective"] | {"teacher": shorten(config["objective"]["teacher"])}
-    if probe := config["eval"].get("probe"):
-        changes["eval"] = config["eval"] | {"probe": shorten(probe)}
-    if miner := config.get("task", {}).get("miner"):
-        changes["task"] = config["task"] | {"miner": shorten(miner)}
-    return history | {"config": config | changes | {"objective": objective}}
 
 
 def model_card(

@@ -2,12 +2,24 @@
 
 from typing import Any
 
+import numpy as np
+import safetensors.numpy
 from pydantic import BaseModel, ValidationError
 
 from bert_jax.config import Config, Head, Teacher, load_config
+from bert_jax.config.embedder import Embedder
 from bert_jax.config.loading import to_yaml
 from bert_jax.errors import InputError
-from bert_jax.storage.files import Path, PathLike, as_path, check_format, read_json, write_json, write_text
+from bert_jax.storage.files import (
+    Path,
+    PathLike,
+    as_path,
+    check_format,
+    read_json,
+    write_bytes,
+    write_json,
+    write_text,
+)
 from bert_jax.version import __version__
 
 FORMAT_VERSION = 1
@@ -40,6 +52,12 @@ class RunMetadata(BaseModel):
     model_fingerprints: dict[str, str] = {}  # Of the folders of `init` and `objective.teacher`, as they were.
     bag_of_words: dict[str, float] = {}  # The dev scores that word counts alone get.
     stopped_at: int | None = None  # The step at which early stopping finished the run.
+    dev_picks: bool = True  # False if the dev set is too small to pick anything, so `best` is the last step.
+    hub_names: list[str] = []  # The settings' values that named a Hub repository, and not a local path.
+    # The rest is about the `init` of a pretraining run.
+    embedder: Embedder | None = None  # How it made vectors. Its dense layers are in `embedder_file`.
+    unsupported_modules: str = ""  # Why its sentence-transformers modules could not be followed.
+    init_unscored: str = ""  # Why the held-out loss at step 0 is not the loss of that model.
 
     @property
     def started(self) -> bool:
@@ -58,6 +76,7 @@ class RunFolder:
         self.samples_file = self.path / "samples.json"
         self.tuned_file = self.path / "tuned.json"
         self.negatives_file = self.path / "negatives.json"
+        self.embedder_file = self.path / "embedder.safetensors"
         self.breakdown_file = self.best / "breakdown.json"
 
     def exists(self) -> bool:
@@ -82,6 +101,18 @@ class RunFolder:
     def mined(self) -> list[list[int]]:
         """For each training pair, the indices of the passages that were mined as its negatives."""
         return list(read_json(self.negatives_file)["mined"]) if self.negatives_file.exists() else []
+
+    def embedder_weights(self) -> dict[str, np.ndarray]:
+        try:
+            return safetensors.numpy.load(self.embedder_file.read_bytes())
+        except (FileNotFoundError, safetensors.SafetensorError) as error:
+            raise InputError(
+                f"{self.embedder_file} is missing or damaged. Restore it from a good copy."
+            ) from error
+
+    def write_embedder_weights(self, weights: dict[str, np.ndarray]) -> None:
+        contiguous = {name: np.ascontiguousarray(x) for name, x in weights.items()}  # Or they are scrambled.
+        write_bytes(self.embedder_file, safetensors.numpy.save(contiguous))
 
     def write_tuned(self, step: int, fields: dict[str, Any]) -> None:
         stored = read_json(self.tuned_file) if self.tuned_file.exists() else {}
@@ -111,3 +142,9 @@ def runs_in(path: Path) -> list[RunFolder]:
         check_format(path, seeds.get("format_version"), FORMAT_VERSION)
         return [RunFolder(path / name) for name in seeds["runs"]]
     return [RunFolder(path)] if RunFolder(path).exists() else []
+
+
+def seed_runs(path: Path) -> list[RunFolder]:
+    """Every run that `finetune --seeds` has begun at `path`. seeds.json lists them only once all are done."""
+    runs = (RunFolder(folder) for folder in sorted(path.glob("seed-*"))) if path.is_dir() else ()
+    return [run for run in runs if run.path.is_dir() and run.exists()]
