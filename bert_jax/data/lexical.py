@@ -41,9 +41,15 @@ class BM25:
     def scores(self, query: str) -> np.ndarray:
         return np.asarray(self._index.get_scores_from_ids(self._index.get_tokens_ids(words(query))))
 
-    def top(self, query: str, count: int, *, unmatched: bool = False) -> np.ndarray:
-        """The best documents' indices, the earlier first. Only with `unmatched` may one share no word."""
+    def top(self, query: str, count: int) -> np.ndarray:
+        """The indices of the best documents that share a word with the query."""
         scores = self.scores(query)
-        least = np.partition(scores, -count)[-count] if count < len(scores) else 0
-        found = np.flatnonzero((scores >= least) & ((scores > 0) | unmatched))
-        return found[np.argsort(-scores[found], kind="stable")[:count]]
+        found = highest(scores, count)
+        return found[scores[found] > 0]
+
+
+def highest(scores: np.ndarray, count: int) -> np.ndarray:
+    """The indices of the `count` highest scores, the highest first, and of equal ones the earlier."""
+    least = -np.partition(-scores, count - 1)[count - 1] if count < len(scores) else -np.inf
+    found = np.concatenate([np.flatnonzero(scores > least), np.flatnonzero(scores == least)[:count]])
+    return found[np.argsort(-scores[found], kind="stable")[:count]]

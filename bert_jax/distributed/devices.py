@@ -5,6 +5,7 @@ import ctypes
 import functools
 import importlib.util
 import logging
+import os
 import pathlib
 import platform as system
 from collections.abc import Sequence
@@ -92,11 +93,17 @@ def open_devices(wanted: str = "auto") -> list[Any]:
     if devices[0].platform == "cpu" and jax.process_count() > 1:
         # With JAX 0.12, CPU processes that load their program from the cache deadlock in its collectives.
         jax.config.update("jax_enable_compilation_cache", False)
-    elif jax.config.values["jax_compilation_cache_dir"] is None:
+    elif jax.config.values["jax_compilation_cache_dir"] is None and _is_writable(cache_dir("compiled")):
         jax.config.update("jax_compilation_cache_dir", str(cache_dir("compiled")))
         jax.config.update("jax_compilation_cache_max_size", _CACHE_BYTES)
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
     return devices
+
+
+def _is_writable(folder: pathlib.Path) -> bool:
+    with contextlib.suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+    return os.access(folder, os.W_OK)
 
 
 def _start_failure(reason: str) -> BertJaxError:

@@ -67,7 +67,7 @@ def evaluate(
         return _score_search(model, read, overrides, query_prompt, document_prompt)
     if model.embedder and "mlm" not in model.heads and split is None:
         config = settings_for(model, overrides, "evaluate")
-        matches = read_matches(config, data, "--data", (), binary_scores=True)
+        matches = read_matches(config, data, "--data", "test", binary_scores=True)
         if matches.kind == "corpus":
             raise InputError(
                 f"{model.name} has no masked-language head, so it is scored only on a BEIR folder or on "

@@ -26,6 +26,7 @@ class SearchSpec(TaskSpec):
     baseline_method = "matching words"
     lexical_baseline = True
     most_dev_queries = 1000  # When they are held out.
+    learns_from_mismatches = False  # Whether it can train on a query that has only negatives.
 
     @staticmethod
     def head_fields(examples: Examples, tokenizer: Tokenizer) -> dict[str, Any]:
@@ -45,8 +46,8 @@ class SearchSpec(TaskSpec):
     def training_examples(self, training: Matches) -> list[Example]: ...
 
     @abstractmethod
-    def dev_examples(self, dev: Matches, others: Sequence[str]) -> list[Example]:
-        """`others` are more passages, of which it may take some as negatives."""
+    def dev_examples(self, dev: Matches, others: Sequence[str], data_version: int) -> list[Example]:
+        """`others` are more passages, of which it may take some as negatives. `data_version` is the run's."""
 
     @abstractmethod
     def baseline(self, examples: Examples) -> Metrics:

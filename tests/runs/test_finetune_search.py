@@ -71,7 +71,7 @@ def test_an_embedding_model_learns_what_bm25_cannot_and_searches(embedder):
 def test_a_stopped_run_resumes_exactly_and_mines_nothing_again(embedder, small_bert, tmp_path, monkeypatch):
     out = shutil.copytree(embedder.path, tmp_path / "run")
     shutil.rmtree(max((out / "checkpoints").glob("*40")))
-    monkeypatch.delattr(search_data, "_mine")
+    monkeypatch.delattr(search_data, "mine")
     finetune("embed", small_bert, out, EMBEDDER)
     assert [start["step"] for start in json.loads((out / "run.json").read_text())["starts"]] == [0, 20]
     assert losses(out) == losses(embedder)

@@ -39,6 +39,7 @@ class Matches:
     examples: list[Example]
     others: Sequence[str] = ()  # More passages, such as the rest of a collection.
     grades: dict[tuple[str, ...], int] = field(default_factory=dict)  # Of a query and its positive; else 1.
+    mismatches: Sequence[Example] = ()  # Each is a query that has no positive, and one of its negatives.
 
     @cached_property
     def passages(self) -> list[str]:
@@ -86,12 +87,12 @@ def distinct(texts: Iterable[str]) -> list[str]:
 
 
 def read_matches(
-    config: Config, data: Data, what: str, splits: Sequence[str], *, binary_scores: bool = False
+    config: Config, data: Data, what: str, split: str, *, binary_scores: bool = False
 ) -> Matches:
-    """Of a BEIR folder, the first of `splits` that it has. With `binary_scores`, 0 and 1 are scores."""
+    """`split` names the qrels of a BEIR folder. With `binary_scores`, 0 and 1 are scores."""
     paths, data = paths_in(data, strings_are_paths=True)
     if collection := find_collection(paths):
-        return _of_collection(collection, config, next(filter(collection.has, splits), splits[0]))
+        return _of_collection(collection, config, split)
     examples = list((reader := MatchReader(config, labelled=True))(data))
     kinds = {x.label if x.label in (DOCUMENT, PAIR) else "labelled pair": x for x in examples}
     if len(kinds) > 1:
@@ -112,17 +113,18 @@ def read_matches(
 
 def _of_collection(collection: Collection, config: Config, split: str) -> Matches:
     documents, queries, qrels = collection.read(config, split)
-    examples, grades = [], dict[tuple[str, ...], int]()
+    examples, mismatches, grades = [], [], dict[tuple[str, ...], int]()
     for id_, query in queries.items():
         judged = [(documents[x].parts[0], grade) for x, grade in qrels[id_].items() if x in documents]
         negatives = [text for text, grade in judged if grade <= 0]
         positives = [(text, grade) for text, grade in judged if grade > 0]
         grades |= {(*query.parts, text): grade for text, grade in positives}
         examples += _pairs(query, [text for text, _ in positives], negatives)
+        mismatches += [] if positives else _pairs(query, negatives, [])
     if not examples:
         raise InputError(f"qrels/{split} of {collection.folder} has no relevant document. Check its scores.")
     log.info(f"{collection.folder}: {len(examples):,} relevant pairs in qrels/{split}.")
-    return Matches("pairs", examples, [x.parts[0] for x in documents.values()], grades)
+    return Matches("pairs", examples, [x.parts[0] for x in documents.values()], grades, mismatches)
 
 
 def _of_labelled(
@@ -171,17 +173,17 @@ def _of_classes(examples: list[Example], meanings: list[bool | None]) -> Matches
     groups: dict[str, list[tuple[Example, bool | None]]] = defaultdict(list)
     for example, meaning in zip(examples, meanings, strict=True):
         groups[folded(example.parts[0])].append((example, meaning))
-    pairs = []
+    pairs, mismatches = [], []
     for group in groups.values():
         positives, negatives = ([x.parts[1] for x, meaning in group if meaning is y] for y in (True, False))
         pairs += _pairs(group[0][0], positives, negatives)
-    counts, used = Counter(meanings), sum(len(x.parts) - 2 for x in pairs)
+        mismatches += [] if positives else _pairs(group[0][0], negatives, [])
+    counts = Counter(meanings)
     log.info(
-        f"Of {len(examples):,} labelled pairs, {counts[True]:,} match and {used:,} are their hard negatives. "
-        f"Left out: {counts[False] - used:,} whose first text has no match, and {counts[None]:,} that are "
-        "neutral or have no label."
+        f"Of {len(examples):,} labelled pairs, {counts[True]:,} match and {counts[False]:,} do not. "
+        f"Left out: {counts[None]:,} that are neutral or have no label."
     )
-    return Matches("pairs", pairs)
+    return Matches("pairs", pairs, mismatches=mismatches)
 
 
 def _pairs(query: Example, positives: list[str], negatives: list[str]) -> list[Example]:

@@ -2,11 +2,11 @@
 
 import hashlib
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
-import numpy as np
+from scipy.cluster.hierarchy import DisjointSet
 
 from bert_jax.config import Config
 from bert_jax.data.labelled.beir import find_collection
@@ -15,23 +15,18 @@ from bert_jax.data.labelled.labels import folded
 from bert_jax.data.labelled.matches import Matches, read_matches
 from bert_jax.data.labelled.passages import passages
 from bert_jax.data.labelled.reading import Data
-from bert_jax.data.lexical import BM25
 from bert_jax.data.readers.memory import paths_in
 from bert_jax.errors import InputError
-from bert_jax.inference.search.nearest import QUERIES_AT_ONCE, nearest
-from bert_jax.inference.vectorizer import Vectorizer
-from bert_jax.interop.loading import load_model
 from bert_jax.pretrained import Pretrained
-from bert_jax.progress import progress_bar
+from bert_jax.runs.finetuning.mining import Mined, mine
 from bert_jax.runs.finetuning.recipe import choose_head
 from bert_jax.tasks.search_spec import CORRELATION, RANKING, SearchSpec
 from bert_jax.tokenization import Tokenizer
 
 log = logging.getLogger(__name__)
 
-Mined = list[list[int]]  # For each training pair, its mined negatives, as indices of passages.
-
 _LEAST_HELD_OUT = 2
+_DEV_SPLITS = "dev", "validation", "valid", "val"
 _MOST_DEV_DOCUMENTS = 200  # These are the documents that will be searched, so few are spared.
 
 
@@ -44,16 +39,28 @@ class SearchData(NamedTuple):
 
 
 def read_search_data(
-    task: type[SearchSpec], config: Config, start: Pretrained, train: Data, dev: Data | None, mined: Mined
+    task: type[SearchSpec],
+    config: Config,
+    start: Pretrained,
+    train: Data,
+    dev: Data | None,
+    mined: Mined,
+    *,
+    data_version: int = 2,
 ) -> SearchData:
     """`mined` are those of a run that is being resumed: on other hardware, a model may rank otherwise."""
-    whole = _in_passages(read_matches(config, train, "--train", ["train"]), start.tokenizer, config)
+    whole = _in_passages(read_matches(config, train, "--train", "train"), start.tokenizer, config)
+    if whole.mismatches and not (task.learns_from_mismatches and data_version > 1):
+        log.info(
+            f"Left out {len(whole.mismatches):,} pairs that do not match, as their query has no positive."
+        )
+        whole = replace(whole, mismatches=())
     head = choose_head(config, start, task.model_fields(config, start, whole), in_order=False)
-    collection = find_collection(paths_in(train, strings_are_paths=True)[0])
-    if dev is None and not (collection and collection.has("dev")):
-        training, held_out = _hold_out(whole, task.most_dev_queries)
+    split = _dev_split(train, dev, data_version)
+    if dev is None and split is None:
+        training, held_out = _hold_out(whole, task.most_dev_queries, data_version)
     else:
-        held_out = read_matches(config, train if dev is None else dev, "--dev", ["dev", "test"])
+        held_out = read_matches(config, train if dev is None else dev, "--dev", split or "dev")
         training, held_out = whole, _in_passages(held_out, start.tokenizer, config)
         _warn_of_leaks(training, held_out)
     count = config.task.hard_negatives
@@ -61,14 +68,30 @@ def read_search_data(
     if config.task.miner and not count:
         raise InputError("task.miner has nothing to mine. Set task.hard_negatives to a number for each pair.")
     if count:
-        mined = mined if _fit(mined, training) else _mine(training, count, config)
+        mined = mined if _fit(mined, training) else mine(training, count, config)
         training = _with_negatives(training, mined)
     spec = task(head)
     examples = spec.training_examples(training)
     spec = spec.adapted(config.task, examples)
     spec.metrics = CORRELATION if held_out.kind == "scored" else RANKING
-    dev_examples = spec.dev_examples(held_out, training.passages)
+    dev_examples = spec.dev_examples(held_out, training.passages, data_version)
     return SearchData(spec, examples, dev_examples, mined if count else [], training.kind == "corpus")
+
+
+def _dev_split(train: Data, dev: Data | None, data_version: int) -> str | None:
+    """The qrels that choose the epoch, if a BEIR folder has them. They are never its test split."""
+    if not (
+        collection := find_collection(paths_in(train if dev is None else dev, strings_are_paths=True)[0])
+    ):
+        return None
+    names = _DEV_SPLITS if data_version > 1 else ("dev",) if dev is None else ("dev", "test")
+    if (split := next(filter(collection.has, names), None)) is None and dev is not None:
+        raise InputError(
+            f"--dev is {collection.folder}, which has no qrels/dev.tsv, and a test split that chose the "
+            "epoch would flatter the model. Leave --dev out, so that a tenth of the training queries is "
+            "held out, and score the test split afterwards with `bert-jax evaluate`."
+        )
+    return split
 
 
 def _in_passages(matches: Matches, tokenizer: Tokenizer, config: Config) -> Matches:
@@ -91,32 +114,63 @@ def _in_passages(matches: Matches, tokenizer: Tokenizer, config: Config) -> Matc
 def _key(matches: Matches, example: Example) -> str:
     """Examples that share it stay on one side."""
     texts = {"pairs": example.parts[:1], "scored": example.parts, "corpus": example.parts[1:]}[matches.kind]
-    return hashlib.sha256(ascii(sorted(map(folded, texts))).encode()).hexdigest()
+    return _digest(map(folded, texts))
 
 
-def _hold_out(whole: Matches, most: int) -> tuple[Matches, Matches]:
-    keys = [_key(whole, example) for example in whole.examples]
+def _digest(texts: Iterable[str]) -> str:
+    return hashlib.sha256(ascii(sorted(texts)).encode()).hexdigest()
+
+
+def _links(matches: Matches) -> set[tuple[str, str]]:
+    """Each query with each passage that it is labelled with, folded."""
+    examples = (*matches.examples, *matches.mismatches) if matches.kind == "pairs" else ()
+    return {(folded(x.parts[0]), folded(text)) for x in examples for text in x.parts[1:]}
+
+
+def _groups(keys: set[str], links: set[tuple[str, str]]) -> list[list[str]]:
+    """The keys, in sorted groups. `(a, b)` and `(b, a)` are one pair, so their queries are in one group."""
+    mirrored = [(_digest([a]), _digest([b])) for a, b in links if (b, a) in links]
+    joined = DisjointSet(keys.union(*mirrored))
+    for one, other in mirrored:
+        joined.merge(one, other)
+    return sorted(sorted(group) for group in joined.subsets() if not group.isdisjoint(keys))
+
+
+def _hold_out(whole: Matches, most: int, data_version: int) -> tuple[Matches, Matches]:
+    keys = {_key(whole, example) for example in whole.examples}
     what = {"pairs": "queries", "scored": "pairs", "corpus": "passages"}[whole.kind]
-    count = min((total := len(set(keys))) // 10, _MOST_DEV_DOCUMENTS if whole.kind == "corpus" else most)
-    if count < _LEAST_HELD_OUT:
-        raise InputError(f"--train has too few {what} to hold out a tenth: {total}. Add more, or give --dev.")
-    log.info(f"There is no --dev, so {count:,} of the {total:,} {what} are held out.")
-    held = set(sorted(set(keys))[:count])
-    training, held_out = (
-        replace(
-            whole, examples=[x for x, key in zip(whole.examples, keys, strict=True) if (key in held) is side]
+    wanted, held = min(len(keys) // 10, _MOST_DEV_DOCUMENTS if whole.kind == "corpus" else most), set[str]()
+    for group in _groups(keys, _links(whole) if data_version > 1 else set()):
+        # A group may overshoot, so that a small file with every pair in both orders has a dev set too.
+        if len(held) < wanted and len(held) + len(group) <= 2 * wanted:
+            held.update(group)
+    if (count := len(held & keys)) < _LEAST_HELD_OUT:
+        raise InputError(
+            f"--train has too few {what} to hold out a tenth: {len(keys):,}, of which those that are paired "
+            "in both orders stay together. Add more, or give --dev."
         )
-        for side in (False, True)
-    )
-    return training, held_out
+    log.info(f"There is no --dev, so {count:,} of the {len(keys):,} {what} are held out.")
+
+    def side(is_held: bool) -> Matches:
+        examples, mismatches = (
+            [x for x in some if (_key(whole, x) in held) is is_held]
+            for some in (whole.examples, whole.mismatches)
+        )
+        return replace(whole, examples=examples, mismatches=mismatches)
+
+    return side(False), side(True)
 
 
 def _warn_of_leaks(training: Matches, held_out: Matches) -> None:
-    seen = {_key(training, example) for example in training.examples}
-    if 20 * (leaked := sum(_key(held_out, x) in seen for x in held_out.examples)) > len(held_out.examples):
+    seen, links = {_key(training, example) for example in training.examples}, _links(training)
+    leaked = sum(
+        _key(held_out, x) in seen or (folded(x.parts[1]), folded(x.parts[0])) in links
+        for x in held_out.examples
+    )
+    if 20 * leaked > len(held_out.examples):
         log.warning(
-            f"{leaked:,} of the {len(held_out.examples):,} dev examples have a query that is in the training "
-            "data too, so the scores will flatter the model."
+            f"{leaked:,} of the {len(held_out.examples):,} dev examples have a query or a pair that is in "
+            "the training data too, so the scores will flatter the model."
         )
 
 
@@ -133,35 +187,3 @@ def _with_negatives(training: Matches, mined: Mined) -> Matches:
         for example, own in zip(training.examples, mined, strict=True)
     ]
     return replace(training, examples=examples)
-
-
-def _mine(training: Matches, count: int, config: Config) -> Mined:
-    """The best hits of each query that are not known to match it, and that its pair does not have yet."""
-    if training.kind != "pairs":
-        what = "documents" if training.kind == "corpus" else "scored pairs"
-        raise InputError(
-            f"Negatives are mined for queries, and --train has {what}. Unset task.hard_negatives."
-        )
-    keys, examples, mined = [folded(text) for text in training.passages], training.examples, []
-    taken = [training.known[folded(x.parts[0])] | set(map(folded, x.parts[2:])) for x in examples]
-    hits = _hits([x.parts[0] for x in examples], training.passages, count + max(map(len, taken)), config)
-    with progress_bar("mining", len(examples), unit=" queries", iterable=hits) as bar:
-        for found, own in zip(bar, taken, strict=True):
-            mined.append([row for row in found.tolist() if keys[row] not in own][:count])
-    miner = config.task.miner or "BM25"
-    log.info(f"Mined {sum(map(len, mined)):,} negatives from {len(keys):,} passages with {miner}.")
-    return mined
-
-
-def _hits(queries: Sequence[str], pool: Sequence[str], depth: int, config: Config) -> Iterator[np.ndarray]:
-    if config.task.miner is None:
-        bm25 = BM25(pool)
-        yield from (bm25.top(query, depth, unmatched=True) for query in queries)
-        return
-    speed = {f"speed.{key}": x for key, x in config.speed.model_dump(exclude_defaults=True).items()}
-    vectorizer = Vectorizer.of(load_model(config.task.miner), speed, "finetune")
-    embedder = vectorizer.embedder
-    stored = vectorizer.array((Example("", (text,)) for text in pool), embedder.document_prompt)
-    asked = vectorizer.array((Example("", (text,)) for text in queries), embedder.query_prompt)
-    for start in range(0, len(asked), QUERIES_AT_ONCE):
-        yield from nearest(asked[start : start + QUERIES_AT_ONCE], stored, depth, embedder.similarity).rows

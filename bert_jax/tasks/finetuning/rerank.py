@@ -3,7 +3,6 @@
 import copy
 import dataclasses
 import logging
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
@@ -19,18 +18,17 @@ from bert_jax.data.labelled.examples import Chunks, Example
 from bert_jax.data.labelled.labels import folded
 from bert_jax.data.labelled.matches import Matches, distinct, read_matches
 from bert_jax.data.labelled.reading import Data, Reader
-from bert_jax.data.lexical import BM25
 from bert_jax.data.shuffle import key_of, shuffled
 from bert_jax.errors import InputError
 from bert_jax.pretrained import Pretrained
-from bert_jax.tasks.ranking import correlations, ranking_scores
-from bert_jax.tasks.search_spec import RANKING, SearchSpec, are_scored, overlap_correlations
+from bert_jax.tasks.candidates import candidate_scores, candidates
+from bert_jax.tasks.ranking import correlations
+from bert_jax.tasks.search_spec import SearchSpec, are_scored, overlap_correlations
 from bert_jax.tasks.task_spec import Examples, Metrics, Outputs, Prediction, hf_labels, with_baseline
 
 log = logging.getLogger(__name__)
 
 _USUAL_NEGATIVES = 3
-_DEV_CANDIDATES = 10
 _NEEDS_QUERIES = (
     "A cross-encoder needs queries, and these are only documents. Give pairs, or use --task embed."
 )
@@ -40,7 +38,7 @@ class CandidateReader(Reader):
     def __call__(self, data: Data) -> Iterator[Example]:
         if not self.labelled:
             return super().__call__(data)
-        return iter(_candidates(read_matches(self.config, data, "--data", ["test"]), ()))
+        return iter(_examples_to_score(read_matches(self.config, data, "--data", "test"), ()))
 
 
 class Reranking(SearchSpec):
@@ -51,6 +49,7 @@ class Reranking(SearchSpec):
     fixed_outputs = 1
     pipeline_tag = "text-ranking"
     most_dev_queries = 200  # Each is read with every one of its candidates.
+    learns_from_mismatches = True
 
     _range = 0.0, 1.0  # Of the scores, which are trained on as shares of it.
 
@@ -65,7 +64,8 @@ class Reranking(SearchSpec):
 
     @staticmethod
     def usual_negatives(training: Matches) -> int:
-        return _USUAL_NEGATIVES if training.kind == "pairs" and not _has_negatives(training) else 0
+        has_negatives = training.mismatches or any(len(example.parts) > 2 for example in training.examples)
+        return _USUAL_NEGATIVES if training.kind == "pairs" and not has_negatives else 0
 
     @classmethod
     def accepts(cls, problem_type: str | None, labels: int) -> bool:
@@ -96,12 +96,14 @@ class Reranking(SearchSpec):
             ]
             labelled = (positive, 1), *((text, 0) for text in negatives)
             examples += [dataclasses.replace(example, parts=(query, x), label=y) for x, y in labelled]
+        examples += [dataclasses.replace(example, label=0) for example in training.mismatches]
         if all(example.label for example in examples):
             raise InputError("Every query matches every passage, so none has a negative. Check the columns.")
         return examples
 
-    def dev_examples(self, dev: Matches, others: Sequence[str]) -> list[Example]:
-        return _candidates(dev, others)
+    def dev_examples(self, dev: Matches, others: Sequence[str], data_version: int) -> list[Example]:
+        # A run's epochs can be compared only on the candidates that it began with.
+        return _examples_to_score(dev, others, add_positives=data_version == 1)
 
     def target(self, example: Example) -> float:
         low, high = self._range if isinstance(example.label, float) else (0, 1)
@@ -122,17 +124,11 @@ class Reranking(SearchSpec):
         if are_scored(examples):
             scores = correlations(np.array([example.label for example in examples]), predicted)
         else:
-            scores = _ranked(examples, predicted)
+            scores = candidate_scores(examples, predicted)
         return with_baseline(scores, self.baseline(examples))
 
     def baseline(self, examples: Examples) -> Metrics:
-        if are_scored(examples):
-            return overlap_correlations(examples)
-        rows = {text: row for row, text in enumerate(dict.fromkeys(x.parts[1] for x in examples))}
-        bm25, scores = BM25(rows), np.zeros(len(examples))
-        for query, members in _by_query(examples).items():
-            scores[members] = bm25.scores(query)[[rows[examples[n].parts[1]] for n in members]]
-        return _ranked(examples, scores)
+        return overlap_correlations(examples) if are_scored(examples) else candidate_scores(examples)
 
     def error(self, example: Example, prediction: Prediction) -> float | None:
         return miss if (miss := abs(prediction["relevance"] - self.target(example))) > 0.5 else None
@@ -144,46 +140,12 @@ class Reranking(SearchSpec):
         return hf_labels(["relevance"])
 
 
-def _has_negatives(matches: Matches) -> bool:
-    return any(len(example.parts) > 2 for example in matches.examples)
-
-
-def _candidates(dev: Matches, others: Sequence[str]) -> list[Example]:
-    """Each query with its positives and its negatives. One that has none gets BM25's best hits."""
+def _examples_to_score(dev: Matches, others: Sequence[str], *, add_positives: bool = False) -> list[Example]:
     if dev.kind == "corpus":
         raise InputError(_NEEDS_QUERIES)
-    if dev.kind == "scored":
-        return dev.examples
-    pool, examples = distinct([*dev.passages, *others]), []
-    bm25 = BM25(pool)
-    for query, members in _by_query(dev.examples).items():
-        own, known = [dev.examples[n] for n in members], dev.known[folded(query)]
-        negatives = [text for x in own for text in x.parts[2:]]
-        if not negatives:
-            hits = (pool[n] for n in bm25.top(query, _DEV_CANDIDATES + len(known), unmatched=True))
-            negatives = [text for text in hits if folded(text) not in known][:_DEV_CANDIDATES]
-        grades = {x.parts[1]: dev.grades.get(x.parts[:2], 1) for x in own}
-        grades |= {text: 0 for text in negatives if folded(text) not in known}
-        examples += [dataclasses.replace(own[0], parts=(query, text), label=x) for text, x in grades.items()]
-    return examples
-
-
-def _by_query(examples: Examples) -> dict[str, list[int]]:
-    members = defaultdict(list)
-    for index, example in enumerate(examples):
-        members[example.parts[0]].append(index)
-    return members
-
-
-def _ranked(examples: Examples, scores: np.ndarray) -> Metrics:
-    """A tie goes against the relevant passage, so that one score for everything earns nothing."""
-    groups = _by_query(examples)
-    rankings = {
-        query: [str(n) for n in sorted(members, key=lambda n: (-scores[n], examples[n].label))]
-        for query, members in groups.items()
-    }
-    qrels = {query: {str(n): examples[n].label for n in members} for query, members in groups.items()}
-    return {name: x for name, x in ranking_scores(rankings, qrels).items() if name in RANKING}
+    if dev.mismatches:
+        log.info(f"{len(dev.mismatches):,} pairs are not scored, as their query has no positive to rank.")
+    return dev.examples if dev.kind == "scored" else [*candidates(dev, others, add_positives=add_positives)]
 
 
 SPEC = Reranking

@@ -23,7 +23,7 @@ PAIRS, TOKENIZER = [row[:2] for row in ROWS], numbered_tokenizer(200)
 
 
 def read(data, *settings):
-    return read_matches(load_config(Config(), settings), data, "--train", ["train"])
+    return read_matches(load_config(Config(), settings), data, "--train", "train")
 
 
 def named(names, rows):
