@@ -4,13 +4,13 @@ import os
 import pathlib
 import re
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
 from fnmatch import fnmatch
 
-from bert_jax.errors import InputError, disk_full, is_disk_full
+from bert_jax.errors import InputError
 from bert_jax.storage.files import Path, PathLike, as_path, read_json
+from bert_jax.storage.hub_download import Snapshot, download, split_revision
 
-_HUB_NAME = re.compile(r"[A-Za-z0-9][\w.-]*(/[\w.-]+)?")
+_HUB_NAME = re.compile(r"[A-Za-z0-9][\w.-]*(/[\w.-]+)?(@\w[\w.-]*(/\w[\w.-]*)*)?")
 _FILE_ENDINGS = (".txt", ".json", ".model", ".safetensors")
 TOKENIZER_FILES = (
     "config.json",
@@ -19,7 +19,16 @@ TOKENIZER_FILES = (
     "special_tokens_map.json",
     "added_tokens.json",
     "vocab.txt",
+    "vocab.json",
+    "merges.txt",
     "spiece.model",
+    "spm.model",
+    "tokenizer.model",
+    "sentencepiece.model",
+    "sentencepiece.bpe.model",
+    "source.spm",
+    "target.spm",
+    "target_vocab.json",
 )
 _MODULES_FILE = "modules.json"  # Of sentence-transformers. It names the folders of pooling and dense layers.
 _MODULE_FILES = (_MODULES_FILE, "sentence_*_config.json", "config_sentence_transformers.json")
@@ -30,6 +39,7 @@ WEIGHT_FILES = (
     "pytorch_model.bin",
     "pytorch_model.bin.index.json",
 )
+ONNX_FILE = "model.onnx"
 CARD_FILE = "README.md"
 GENERATION_FILE = "generation_config.json"
 METADATA_FILE = "bert_jax.json"  # Of an export: what other libraries' files have no place for.
@@ -46,19 +56,24 @@ def locate(
     if path.exists():
         return path
     name = os.fspath(source)
-    if not _HUB_NAME.fullmatch(name) or name.endswith(_FILE_ENDINGS) or _is_in_local_folder(name):
+    if not is_hub_name(name):
         raise InputError(f"{name} does not exist. Give a run folder, an exported folder or a Hub name.")
-    from huggingface_hub import snapshot_download
 
-    with _explain_hub_errors(name):
-        patterns = TOKENIZER_FILES + (_MODULE_FILES if weights else ())
-        snapshot = as_path(snapshot_download(name, allow_patterns=list(patterns)))
-    if weights:
-        if check:
-            check(snapshot, name)
-        with _explain_hub_errors(name):
-            _download_weights(name, snapshot)
-    return snapshot
+    def fetch(snapshot: Snapshot) -> None:
+        snapshot.fetch(file for file in TOKENIZER_FILES if file in snapshot.files)
+        if weights:
+            if check:
+                check(snapshot.folder, name)
+            snapshot.fetch(_needed(snapshot.folder, snapshot.files))
+
+    return download(name, fetch, _has_weights if weights else lambda folder: True)
+
+
+def is_hub_name(name: str) -> bool:
+    """Whether a name that is no local path may be asked of the Hub, as `NAME` or `NAME@REVISION`."""
+    repository, _ = split_revision(name)
+    is_local = repository.endswith(_FILE_ENDINGS) or _is_in_local_folder(repository)
+    return bool(_HUB_NAME.fullmatch(name)) and not is_local and not as_path(repository).exists()
 
 
 def weight_files(folder: Path) -> list[Path]:
@@ -76,10 +91,13 @@ def model_files(folder: Path) -> list[str]:
 
 
 def _needed(folder: Path, available: Collection[str]) -> Iterator[str]:
-    """Yields an index before reading it, so the caller may download each file as it comes."""
+    """Yields an index before reading it, so the caller may download each file as it comes.
+
+    The model's weights come last, so a download that has them has everything else too.
+    """
     patterns = (*TOKENIZER_FILES, *_MODULE_FILES, CARD_FILE, GENERATION_FILE, METADATA_FILE)
     yield from (name for name in available if "/" not in name and any(fnmatch(name, x) for x in patterns))
-    for prefix in ("", *_module_prefixes(folder)):
+    for prefix in (*reversed(_module_prefixes(folder)), ""):
         if prefix:
             inside = (
                 name for name in available if name.startswith(prefix) and name not in _weights_in(prefix)
@@ -89,6 +107,14 @@ def _needed(folder: Path, available: Collection[str]) -> Iterator[str]:
             yield entry
             shards = (prefix + name for name in _shards(folder / prefix, entry.removeprefix(prefix)))
             yield from (name for name in shards if name != entry and name in available)
+        elif not prefix and ONNX_FILE in available and METADATA_FILE in available:
+            yield ONNX_FILE  # Only an ONNX file of ours can be run here.
+
+
+def _has_weights(folder: Path) -> bool:
+    # Early sentence-transformers models keep their encoder in a subfolder, such as 0_Transformer.
+    files = [file for place in (folder, *folder.glob("0_*")) for file in weight_files(place)]
+    return all(file.exists() for file in files or [folder / ONNX_FILE])
 
 
 def _weights_in(prefix: str) -> list[str]:
@@ -115,34 +141,3 @@ def _module_prefixes(folder: Path) -> list[str]:
 def _is_in_local_folder(name: str) -> bool:
     """`runs/typo` beside a real `runs` folder is a slip, and should not be sent to the Hub."""
     return "/" in name and as_path(name).parent.is_dir()
-
-
-def _download_weights(name: str, snapshot: Path) -> None:
-    from huggingface_hub import HfApi, hf_hub_download
-
-    commit = snapshot.name  # The Hub's cache names a snapshot by its commit.
-    try:
-        # Unlike `list_repo_files`, this does not keep trying for 20 s on a machine that is offline.
-        available = [file.rfilename for file in HfApi().model_info(name, revision=commit).siblings or ()]
-    except Exception:
-        if weight_files(snapshot):  # The Hub is out of reach, and the cache has the model.
-            return
-        raise
-    for file in _needed(snapshot, available):
-        hf_hub_download(name, file, revision=commit)
-
-
-@contextmanager
-def _explain_hub_errors(name: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError:
-        raise
-    except Exception as error:  # The Hub client raises its own, httpx's and the system's errors.
-        if is_disk_full(error):
-            raise disk_full(f"the download of {name}") from error
-        reason = (str(error).strip().splitlines() or [type(error).__name__])[0]
-        raise InputError(
-            f"{name} is not a folder here, and the Hugging Face Hub did not give it: {reason} "
-            "Check the name and the connection, or download the model and pass its folder."
-        ) from error

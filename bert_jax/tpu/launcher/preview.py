@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from bert_jax.config import load_config
 from bert_jax.config.stages import stages
 from bert_jax.data.corpus import Corpus
-from bert_jax.errors import BertJaxError
+from bert_jax.errors import ResumableError
 from bert_jax.storage.files import is_remote
 from bert_jax.storage.locate import locate
 from bert_jax.tpu.catalogue import parse_slice
@@ -57,9 +57,7 @@ def dry_run_script(workload: Workload, machines: Machines, out: str, price: floa
             continue
         try:
             folders[name] = str(locate(name))
-        except BertJaxError as error:
-            if not _is_hub_unreachable(error):
-                raise
+        except ResumableError:
             unchecked.append(f"The Hub could not be reached, so {name} was not checked.")
     route = route_for(machines, f"{pod_name(out)}-id", out)
     sections = {
@@ -83,12 +81,6 @@ def _hourly_rate(machines: Machines, price: float | None, note: str) -> str:
     chips = rental.tpu.chips * rental.slices
     cost = "" if price is None else f", at ${price * chips:,.2f} an hour"
     return f"{machines.tpu}: {chips} chip(s) on {machines.hosts} host(s){cost}. {note}"
-
-
-def _is_hub_unreachable(error: BertJaxError) -> bool:
-    from huggingface_hub.errors import LocalEntryNotFoundError
-
-    return isinstance(error.__cause__, LocalEntryNotFoundError)
 
 
 def _comment(text: str) -> str:

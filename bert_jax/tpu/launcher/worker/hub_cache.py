@@ -18,11 +18,12 @@ def fill_cache(cache: Path, out: Folder, models: dict[str, str]) -> dict[str, st
     for name, commit in models.items():
         source, repository = staged_model(out, name, commit), cache / _repository(name)
         files = {f"snapshots/{commit}/{file}": source.read(file) for file in source.versions()}
-        for file, content in {**files, "refs/main": commit.encode()}.items():
+        revision = name.partition("@")[2] or "main"
+        for file, content in {**files, f"refs/{revision}": commit.encode()}.items():
             (repository / file).parent.mkdir(parents=True, exist_ok=True)
             (repository / file).write_bytes(content)
     return {"HF_HUB_CACHE": str(cache), "HF_HUB_OFFLINE": "1"} if models else {}
 
 
 def _repository(name: str) -> str:
-    return "models--" + name.replace("/", "--")
+    return "models--" + name.partition("@")[0].replace("/", "--")
