@@ -1,6 +1,7 @@
 """Prepares a run folder, new or used, for training to start or resume."""
 
 import logging
+import re
 import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -23,8 +24,11 @@ from bert_jax.runs.inputs import Inputs, check_pairs, metadata_of, open_inputs, 
 from bert_jax.runs.memory_check import check_memory
 from bert_jax.runs.resolve import ModelFacts, resolve_config, with_whitespace
 from bert_jax.runs.resume_check import check_continues, different_run, model_fingerprints
-from bert_jax.storage.files import as_path, write_text
+from bert_jax.storage.files import Path, as_path, write_text
 from bert_jax.storage.lock import exclusive
+from bert_jax.storage.own_files import IN_A_PRETRAINING_RUN
+from bert_jax.storage.ownership import check_output, check_run_folder
+from bert_jax.storage.privacy import as_private_as
 from bert_jax.tasks.pretraining import objective_class
 
 log = logging.getLogger(__name__)
@@ -45,8 +49,9 @@ class OpenRun:
         return self.checkpoint.step if self.checkpoint else 0
 
 
-def lock_folder(folder: RunFolder, locks: ExitStack) -> None:
-    """Process 0 locks the run folder. The others log only errors."""
+def lock_folder(folder: RunFolder, locks: ExitStack, data: Sequence[str] = ()) -> None:
+    """Process 0 locks the run folder, and the others log only errors. The run is as private as `data`."""
+    locks.enter_context(as_private_as(data, folder.path))
     if hosts.is_leader():
         locks.enter_context(exclusive(folder.path, hosts.abort))
         locks.enter_context(_undone_if_refused(folder))
@@ -101,6 +106,7 @@ def open_run(
 
     `settle` fills in the settings that follow from the prepared text.
     """
+    check_run_folder(folder.path, finetuning=False, given=_given_inputs(request))
     request = check_continues(folder, request, overrides)
     if request.inherits_architecture and folder.exists() and list_steps(folder.checkpoints):
         models = InitialModels(ModelFacts(teacher=folder.metadata().teacher))  # Checkpoints have the weights.
@@ -185,11 +191,30 @@ def _initialize_folder(folder: RunFolder, config: Config) -> None:
         metadata = folder.metadata()
         if metadata.started or metadata.setup == setup:
             return
-        given = (*config.data.paths, *config.data.eval_paths, config.tokenizer.source or "")
-        for made in (folder.tokenizer, folder.data):
-            if made.exists() and not any(as_path(path).is_relative_to(made) for path in given if path):
-                made.rmtree()
+        before = [*metadata.setup.get("data.paths", ()), *metadata.setup.get("data.eval_paths", ())]
+        before += filter(None, [metadata.setup.get("tokenizer.source")])
+        made = [path for path in (folder.tokenizer, *_corpora_in(folder)) if path.exists()]
+        made = [path for path in made if not _holds_any(path, _given_inputs(config))]
+        for path in made:
+            if _holds_any(path, before):  # The failed start was given it, and so did not make it.
+                check_output(path)
+        for path in made:
+            path.rmtree()
     folder.write_metadata(RunMetadata(setup=setup))
+
+
+def _given_inputs(config: Config) -> list[str]:
+    return [*config.data.paths, *config.data.eval_paths, *filter(None, [config.tokenizer.source])]
+
+
+def _corpora_in(folder: RunFolder) -> list[Path]:
+    """Users may keep their own files in data/ too."""
+    found = folder.data.iterdir() if folder.data.is_dir() else ()
+    return [x for x in found if re.fullmatch(IN_A_PRETRAINING_RUN, f"data/{x.name}") and x.is_dir()]
+
+
+def _holds_any(folder: Path, paths: Sequence[str]) -> bool:
+    return any(as_path(path).resolve().is_relative_to(folder.resolve()) for path in paths)
 
 
 def _check_same_inputs(folder: RunFolder, stored: RunMetadata, current: RunMetadata) -> None:

@@ -1,0 +1,135 @@
+"""Recognises what bert-jax wrote, by its content, so that it is told from a user's file of the same name."""
+
+import codecs
+import csv
+import json
+import os
+import re
+import zlib
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from typing import IO, Any
+
+from bert_jax.storage.files import Path
+
+RUN_FILE, CORPUS_FILE, MODEL_FILE = "run.json", "corpus.json", "bert_jax.json"
+SEEDS_FILE, COMPARISON_FILE = "seeds.json", "comparison.json"
+VECTOR_SUFFIXES = ".npy", ".ids.jsonl", ".meta.json"
+
+# What a run writes beside run.json, as patterns. Its event files in tensorboard/ have unique names.
+_IN_EVERY_RUN = r"config\.yaml|samples\.json|metrics\.jsonl|tokenizer|checkpoints|best"
+IN_A_PRETRAINING_RUN = rf"{_IN_EVERY_RUN}|data/(train-\d+|eval|python-reference\.jsonl)"
+IN_A_FINETUNING_RUN = rf"{_IN_EVERY_RUN}|tuned\.json|negatives\.json"
+
+_LARGEST_RECORD = 64 << 20
+_REPORT_SIGNATURE = b'<p class="muted">Made by bert-jax '
+_ROW_COLUMN = re.compile(r"(source_)*row")
+# The keys of each task's prediction. A user's table may well have the plain ones, such as `value`, so
+# those count only with a number of more digits than anyone types.
+_DISTINCTIVE_KEYS = (
+    {"label", "score", "scores"},
+    {"labels", "scores"},
+    {"answer", "no_answer_margin"},
+    {"words", "tags", "scores", "entities"},
+    {"text", "finished"},
+    {"masks"},
+)
+_PLAIN_KEYS = "value", "relevance", "score"
+_LONG_NUMBER = re.compile(r"-?\d+\.\d{10,}(e-?\d+)?")
+
+
+def _record(path: Path, keys: Collection[str]) -> dict[str, Any]:
+    """The file's JSON object if it has a format version and all these keys, and otherwise nothing."""
+    with suppress(FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError, ValueError):
+        with path.open("rb") as file:
+            start = file.read(1024)
+            stored = json.loads(start + file.read(_LARGEST_RECORD)) if b'"format_version"' in start else None
+        if isinstance(stored, dict) and {"format_version", *keys} <= stored.keys():
+            return stored
+    return {}
+
+
+def _has_keys(*keys: str) -> Callable[[Path], bool]:
+    return lambda path: bool(_record(path, keys))
+
+
+is_run_metadata = _has_keys("bert_jax_version")
+is_corpus_manifest = _has_keys("tokenizer_fingerprint")
+is_model_metadata = _has_keys("tokenizer_fingerprint")
+is_seeds_summary = _has_keys("runs")
+is_comparison = _has_keys("metrics", "rows")
+is_vector_metadata = _has_keys("checksums", "model_fingerprint")
+
+
+def is_report(path: Path) -> bool:
+    return _REPORT_SIGNATURE in path.read_bytes()
+
+
+def vector_paths(path: Path) -> list[Path]:
+    """The vectors, ids and metadata of the set that `path` belongs to."""
+    name = os.fspath(path)
+    stem = next(name.removesuffix(suffix) for suffix in VECTOR_SUFFIXES if name.endswith(suffix))
+    return [Path(stem + suffix) for suffix in VECTOR_SUFFIXES]
+
+
+def vector_checksum(path: Path) -> int:
+    """Of a file of ids, or of the values in a .npy file."""
+    checksum = 0
+    with path.open("rb") as file:
+        if path.suffix == ".npy":
+            file.read(int.from_bytes(file.read(10)[8:], "little"))  # The header states its length.
+        while content := file.read(1 << 20):
+            checksum = zlib.crc32(content, checksum)
+    return checksum
+
+
+def listed_checksums(metadata: Path) -> list[int]:
+    """Those of the vectors and ids, and of the ones before them, which a killed writer leaves in place."""
+    stored = _record(metadata, ("checksums", "model_fingerprint"))
+    return [*stored.get("checksums", []), *stored.get("replaces", [])]
+
+
+def is_vector_file(path: Path) -> bool:
+    listed = listed_checksums(metadata := vector_paths(path)[-1])
+    return bool(listed) and (path == metadata or vector_checksum(path) in listed)
+
+
+def first_row_of_results(path: Path) -> dict[str, Any]:
+    """The first row of a table that starts with `row`, as those of `predict` do. Otherwise nothing."""
+    with suppress(OSError, ValueError, csv.Error), path.open("rb") as file:
+        row = _first_row(path.suffix.lower(), file)
+        if isinstance(row, dict) and _ROW_COLUMN.fullmatch(str(next(iter(row), ""))):
+            return row
+    return {}
+
+
+def _first_row(suffix: str, file: IO[bytes]) -> Any:
+    if suffix == ".parquet":
+        import pyarrow.parquet
+
+        table = pyarrow.parquet.ParquetFile(file)
+        if not _ROW_COLUMN.fullmatch((columns := table.schema_arrow.names or [""])[0]):
+            return None
+        return next((batch.to_pylist()[0] for batch in table.iter_batches(1)), dict.fromkeys(columns))
+    start = file.read(2)
+    if suffix == ".jsonl" and start == b'{"':
+        return json.loads(start + file.readline(_LARGEST_RECORD))
+    if suffix in (".csv", ".tsv") and start + file.read(1) == codecs.BOM_UTF8:
+        rows = csv.reader((line.decode() for line in file), delimiter="," if suffix == ".csv" else "\t")
+        first: dict[str, Any] = dict.fromkeys(next(rows, []))
+        with suppress(csv.Error):  # A very long cell is past the module's limit, and the names may do.
+            first |= zip(list(first), next(rows, []), strict=False)
+        return first
+    return None
+
+
+def is_predictions(path: Path) -> bool:
+    if not (row := first_row_of_results(path)):
+        return False
+    values = {re.sub(r"^(predicted_)+|\..*", "", name): value for name, value in row.items()}
+    return (
+        list(row.items()) == [("row", None)]  # There were no inputs.
+        or "predicted_text" in list(row)[-2:]
+        or any(keys <= values.keys() for keys in _DISTINCTIVE_KEYS)
+        or any(_LONG_NUMBER.fullmatch(str(values[key])) for key in list(values)[-2:] if key in _PLAIN_KEYS)
+    )
