@@ -7,13 +7,16 @@ import logging
 import pickle
 import tempfile
 import weakref
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import IO, Any
 
 from bert_jax.errors import InputError
 from bert_jax.progress import progress_bar
-from bert_jax.storage.files import PathLike, as_path, explain_write_errors, is_remote, replacing
+from bert_jax.storage.files import Path, PathLike, as_path, explain_write_errors, is_remote, replacing
+from bert_jax.storage.own_files import first_row_of_results, is_predictions
+from bert_jax.storage.ownership import check_output
+from bert_jax.storage.privacy import as_private_as
 from bert_jax.storage.table_files import TABLE_FORMATS, Row, storable
 from bert_jax.tasks.task_spec import Prediction
 
@@ -24,14 +27,15 @@ _BYTES_AT_ONCE = 1 << 20
 
 
 class PredictionFile:
-    def __init__(self, out: PathLike) -> None:
-        """Refuses a path that cannot be written, before any work is done."""
+    def __init__(self, out: PathLike, inputs: Sequence[str] = ()) -> None:
+        """Refuses a path that cannot or must not be written, before any work is done."""
         self.path = as_path(out)
         if (suffix := self.path.suffix.lower()) not in TABLE_FORMATS or self.path.is_dir():
             raise InputError(
                 f"--out is {out}, but it should be a file that ends in {', '.join(TABLE_FORMATS)}."
             )
-        self._format = TABLE_FORMATS[suffix]
+        self._format, self._inputs = TABLE_FORMATS[suffix], inputs
+        check_output(self.path, lambda path: bool(first_row_of_results(path)), inputs=inputs)
         with explain_write_errors(out):
             if folder := None if is_remote(out) else self.path.parent:
                 folder.mkdir(parents=True, exist_ok=True)
@@ -46,8 +50,11 @@ class PredictionFile:
             for record, prediction in bar:
                 own |= dict.fromkeys(record := storable(record))
                 added |= dict.fromkeys(self._cells(prediction := self._narrowed(prediction)))
+                if not self._spool.tell():
+                    self._check_earlier(own, added)
                 with explain_write_errors(self.path):
                     pickle.dump((record, prediction), self._spool)
+        self._check_earlier(own, added)
         names = _free_names(added, own)
         columns = list(dict.fromkeys([names["row"], *own, *names.values()]))
 
@@ -55,11 +62,21 @@ class PredictionFile:
             cells = {names[key]: value for key, value in self._cells(prediction).items()}
             return {columns[0]: None, **record, **cells}
 
-        with replacing(self.path) as file:
+        with as_private_as(self._inputs, self.path), replacing(self.path) as file:
             self._format.write(
                 file, columns, lambda: ([joined(*x) for x in some] for some in self._batches())
             )
         return (prediction for batch in self._batches() for _, prediction in batch)
+
+    def _check_earlier(self, own: Collection[str], added: Collection[str]) -> None:
+        """A table of plain columns, such as `text`, is ours if they are the ones about to be written."""
+
+        def is_ours(path: Path) -> bool:
+            columns = first_row_of_results(path).keys()
+            is_alike = bool(own) and {"row", "file", *own} < {"file", *columns} <= {"file", *own, *added}
+            return is_alike or is_predictions(path)
+
+        check_output(self.path, is_ours)
 
     def _narrowed(self, prediction: Prediction) -> Prediction:
         wide = [key for key, x in prediction.items() if isinstance(x, dict) and len(x) > MOST_SCORE_COLUMNS]
