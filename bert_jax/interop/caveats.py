@@ -4,6 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from bert_jax.config import Config
+from bert_jax.config.task import DevSet
+
+HELD_OUT_NOTE = "The scores come from text that was held out from training, and that chose nothing."
 
 
 def caveats(history: Mapping[str, Any]) -> dict[str, str]:
@@ -22,20 +25,26 @@ def caveats(history: Mapping[str, Any]) -> dict[str, str]:
     return found
 
 
-def role_of_scored_set(history: Mapping[str, Any]) -> str:
-    """Whether the set behind a run's scores chose anything, and so flatters them."""
-    if not history["config"].get("task", {}).get("name"):
-        return "This text was held out from training and chose nothing."
-    if chosen := chosen_by_dev(history):
-        return f"This dev set picked {chosen}, so expect lower scores on new data."
-    if history.get("dev_picks", True):
-        return "This dev set did not pick these weights."
-    return "This dev set is too small to pick anything, and its scores mean little."
+def dev_note(history: Mapping[str, Any]) -> str:
+    """Which set a fine-tuned model's scores come from, and whether that set chose anything."""
+    if not (stored := history.get("dev_set")):  # An export of a release that did not record it.
+        return "The scores come from the dev set, which picked the epoch, so they flatter the model."
+    dev_set = DevSet.model_validate(stored)
+    if history["is_best"]:
+        return dev_set.note
+    role = (
+        "did not pick this step, but any thresholds were fitted to it" if dev_set.chooses else "chose nothing"
+    )
+    return f"The scores come from {dev_set.name}. That set {role}." + (
+        " With so few examples, a score means little." * dev_set.too_small
+    )
 
 
-def chosen_by_dev(history: Mapping[str, Any]) -> str:
-    """Such as "the epoch and the thresholds". An export that does not record it is of the best epoch."""
-    return " and ".join(f"the {what}" for what in history.get("dev_chose", ["epoch"]))
+def dev_role(history: Mapping[str, Any]) -> str:
+    """The gist of `dev_note`, for a heading or a label."""
+    if not (history.get("dev_set") or {}).get("chooses", True):
+        return "chose nothing"
+    return "picked the epoch" if history.get("is_best", True) else "did not pick this step"
 
 
 def against_init(config: Config, scores: Mapping[str, Any], unscored: str) -> str | None:

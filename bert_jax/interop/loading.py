@@ -71,11 +71,11 @@ def read_run(folder: RunFolder, step: int | None = None) -> Pretrained:
         # A pretraining run whose last checkpoint is damaged has to take those steps again.
         "unfinished_at": _unfinished_at(folder, None if head or step is not None else checkpoint.step),
     }
-    if head:
-        is_best, is_unscored = "scores" in checkpoint.groups, history["unfinished_at"] and not scores
-        chose = {"epoch": is_best and metadata.dev_picks, "thresholds": head != metadata.head}
-        history |= {"dev_picks": metadata.dev_picks, "dev_chose": [what for what in chose if chose[what]]}
-        if step is None and metadata.dev_picks and not is_best and not is_unscored:
+    if dev_set := folder.dev_set():
+        is_best = "scores" in checkpoint.groups
+        history |= {"dev_set": dev_set.model_dump(), "is_best": is_best}
+        has_had_best = dev_set.chooses and (scores or history["unfinished_at"] is None)
+        if step is None and has_had_best and not is_best:
             history["best_lost"] = "damaged" if best_is_damaged else "gone"
     else:
         history["init_unscored"] = metadata.init_unscored

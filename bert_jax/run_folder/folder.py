@@ -9,6 +9,7 @@ from pydantic import BaseModel, ValidationError
 from bert_jax.config import Config, Head, Teacher, load_config
 from bert_jax.config.embedder import Embedder
 from bert_jax.config.loading import to_yaml
+from bert_jax.config.task import DevSet
 from bert_jax.errors import InputError
 from bert_jax.storage.files import (
     Path,
@@ -23,6 +24,7 @@ from bert_jax.storage.files import (
 from bert_jax.version import __version__
 
 FORMAT_VERSION = 1
+DATA_VERSION = 2
 SEEDS_FILE = "seeds.json"
 
 
@@ -52,7 +54,11 @@ class RunMetadata(BaseModel):
     model_fingerprints: dict[str, str] = {}  # Of the folders of `init` and `objective.teacher`, as they were.
     bag_of_words: dict[str, float] = {}  # The dev scores that word counts alone get.
     stopped_at: int | None = None  # The step at which early stopping finished the run.
-    dev_picks: bool = True  # False if the dev set is too small to pick anything, so `best` is the last step.
+    data_version: int = 1  # Of the rules by which a fine-tuning run read and split its examples.
+    dev_set: DevSet | None = None  # Of a fine-tuning run. Releases up to 0.2.0 stored none.
+    model_defaults: dict[str, Any] = {}  # The default settings that followed from a fine-tuning run's `init`.
+    loaded_fingerprints: dict[str, str] = {}  # Of its `init` and `task.miner`, with all that they declare.
+    probe_fingerprint: str | None = None  # Of the examples and settings behind the probe's latest scores.
     hub_names: list[str] = []  # The settings' values that named a Hub repository, and not a local path.
     # The rest is about the `init` of a pretraining run.
     embedder: Embedder | None = None  # How it made vectors. Its dense layers are in `embedder_file`.
@@ -92,6 +98,14 @@ class RunFolder:
 
     def config(self) -> Config:
         return load_config(self.config_file)
+
+    def dev_set(self) -> DevSet | None:
+        """That of a fine-tuning run. In a run that stored none, it picked the epoch."""
+        metadata = self.metadata()
+        if metadata.dev_set or not metadata.head or not metadata.eval_corpora:
+            return metadata.dev_set
+        is_held_out = not self.config().data.eval_paths
+        return DevSet(held_out=is_held_out, size=metadata.eval_corpora[0].documents, chooses=True)
 
     def tuned(self, step: int) -> dict[str, Any]:
         """The fields of the head that were last fitted to the dev set at or before `step`."""
