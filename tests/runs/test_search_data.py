@@ -79,7 +79,7 @@ def test_a_reranker_trains_on_mismatches_whose_query_has_no_positive(read):
 @given(st.sets(st.tuples(st.integers(0, 299), st.integers(0, 299)), max_size=40))
 def test_a_pair_and_its_mirror_image_stay_on_one_side(read, task, more):
     pairs = sorted({(n, n + 1) for n in range(0, 300, 2)} | {(a, b) for a, b in more if a != b})
-    rows = [(f"boat {a}", f"Boat  {b}") for pair in pairs for a, b in (pair, pair[::-1])]
+    rows = [(f"lot{a // 2} {a}", f"Lot{b // 2}  {b}") for pair in pairs for a, b in (pair, pair[::-1])]
     data = read(task, [{"anchor": a, "positive": b} for a, b in rows])
     trained, scored = (
         {frozenset(text.split()[-1] for text in x.parts[:2]) for x in side if x.label}
