@@ -13,7 +13,7 @@ from bert_jax.storage.files import Path, PathLike, read_json
 from bert_jax.storage.locate import locate
 from bert_jax.tokenization.sentencepiece_file import parse_model
 from bert_jax.tokenization.sentencepiece_model import from_sentencepiece, special_token
-from bert_jax.tokenization.tokenizer import ANGLE_SPECIALS, BERT_SPECIALS, Tokenizer
+from bert_jax.tokenization.tokenizer import ANGLE_SPECIALS, BERT_SPECIALS, Conventions, Tokenizer
 from bert_jax.tokenization.vocab_txt import bert_normalizer, from_vocab_txt
 
 log = logging.getLogger(__name__)
@@ -45,7 +45,9 @@ def load_tokenizer(source: PathLike) -> Tokenizer:
         _add_listed_tokens(path, backend, settings)
     _check_unknown_text(path, backend)
     specials = _check_specials(path, _find_specials(backend, settings))
-    return Tokenizer(backend, specials, listed=_listed_specials(backend, settings, specials.values()))
+    return Tokenizer(
+        backend, specials, Conventions(listed=tuple(_listed_specials(backend, settings, specials.values())))
+    )
 
 
 def _find_file(path: Path, source: PathLike) -> Path:

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import deepcopy
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -28,6 +29,19 @@ LONGEST_INPUT = 2_000_000  # Characters. Encoding takes a few hundred bytes for 
 _PIECES_NEAR_A_CUT = 512  # Cutting a text changes no more than these, which are its last word's.
 
 
+@dataclass(frozen=True)
+class Conventions:
+    """How a model's inputs and outputs use special tokens. No corpus depends on it, nor the fingerprint."""
+
+    separators: int = 1  # Between the two texts of a pair.
+    listed: tuple[str, ...] = ()  # Pieces that only the config makes special tokens.
+    spells_specials: bool = False  # Whether every special token in an input is plain text.
+    bos: str | None = None  # The tokens that start and end a text, where they are not `cls` and `sep`.
+    eos: str | None = None
+    adds_bos: bool = False  # Whether a decoder's prompt starts with `bos`.
+    roles_in_inputs: tuple[str, ...] = ()  # The roles whose tokens an input may name.
+
+
 class Tokenizer:
     """Text to ids and back. Get one from `load_tokenizer` or `train_tokenizer`."""
 
@@ -40,13 +54,10 @@ class Tokenizer:
         self,
         backend: tokenizers.Tokenizer,
         specials: Mapping[str, str],
-        separators: int = 1,
-        listed: Sequence[str] = (),
+        conventions: Conventions = Conventions(),
     ) -> None:
-        """Modifies `backend`. `specials` maps any of the roles pad, unk, cls, sep and mask to a token.
-
-        `listed` pieces are special only in inputs. They stay out of `backend`, and so of the fingerprint.
-        """
+        """Modifies `backend`. `specials` maps any of the roles pad, unk, cls, sep and mask to a token."""
+        self.conventions, self.separators = conventions, conventions.separators
         marked = {token.content for token in backend.get_added_tokens_decoder().values() if token.special}
         backend.add_special_tokens([token for token in specials.values() if token not in marked])
         backend.no_padding()
@@ -58,12 +69,10 @@ class Tokenizer:
         if "cls" in ids and "sep" in ids:  # Any other tokenizer keeps its own template.
             backend.post_processor = TemplateProcessing(
                 single="cls $A sep",
-                pair="cls $A sep $B:1 sep:1" if separators == 1 else "cls $A sep sep $B sep",
+                pair="cls $A sep $B:1 sep:1" if self.separators == 1 else "cls $A sep sep $B sep",
                 special_tokens=[{"id": r, "ids": [ids[r]], "tokens": [specials[r]]} for r in ("cls", "sep")],
             )
         self._backend, self._specials, self.roles = backend, dict(specials), ids
-        self._listed = list(listed)
-        self.separators = separators  # Between the two texts of a pair.
         self.vocab_size: int = max(vocab.values()) + 1
         self.unk_id: int | None = ids.get("unk")
         self.special_ids: frozenset[int] = frozenset(
@@ -71,7 +80,7 @@ class Tokenizer:
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Tokenizer, (self._backend, self._specials, self.separators, self._listed)
+        return Tokenizer, (self._backend, self._specials, self.conventions)
 
     def __repr__(self) -> str:
         return f"Tokenizer({type(self._backend.model).__name__}, vocab_size={self.vocab_size})"
@@ -115,7 +124,7 @@ class Tokenizer:
         backend = deepcopy(self._backend)
         names = (SENTINEL.format(n) for n in range(count))
         backend.add_special_tokens([tokenizers.AddedToken(x, lstrip=True, special=True) for x in names])
-        return Tokenizer(backend, self._specials, self.separators, self._listed)
+        return self._changed(backend)
 
     @cached_property
     def fingerprint(self) -> str:
@@ -132,12 +141,22 @@ class Tokenizer:
     def with_separators(self, count: int) -> "Tokenizer":
         if count == self.separators:
             return self
-        return Tokenizer(deepcopy(self._backend), self._specials, count, self._listed)
+        return self._changed(deepcopy(self._backend), separators=count)
 
     def with_spec(self, spec: specs.Spec) -> "Tokenizer":
         backend = tokenizers.Tokenizer.from_str(json.dumps(spec))
-        listed = [piece for piece in self._listed if backend.token_to_id(piece) is not None]
-        return Tokenizer(backend, self._specials, self.separators, listed)
+        listed = tuple(piece for piece in self.conventions.listed if backend.token_to_id(piece) is not None)
+        return self._changed(backend, listed=listed)
+
+    @cached_property
+    def for_prompts(self) -> "Tokenizer":
+        """For a generative model's inputs, where `<|endoftext|>` or `</s>` is its id, as in transformers."""
+        return self._changed(self._backend, roles_in_inputs=("cls", "sep", "pad", "unk"))
+
+    @property
+    def for_targets(self) -> "Tokenizer":
+        """For the texts that an encoder-decoder learns to write. Only Marian splits those differently."""
+        return self
 
     def encode(self, text: str) -> list[int]:
         """Plain text: no special token is added, and `[SEP]` in the text is just five characters."""
@@ -196,8 +215,9 @@ class Tokenizer:
         return self._backend.decode([int(id_) for id_ in ids], skip_special_tokens=False)
 
     def text(self, ids: Iterable[int]) -> str:
-        """Like `decode`, without the special tokens."""
-        return self._backend.decode([int(id_) for id_ in ids], skip_special_tokens=True)
+        """What a model wrote, without start, end and padding. Markers and `<unk>` stay visible."""
+        text = self.decode(id_ for id_ in ids if id_ not in self._frame_ids)
+        return self._before_markers.sub(" ", text) if self._before_markers else text
 
     def token(self, id: int) -> str:
         """The piece as the vocabulary spells it; empty for an id that has none."""
@@ -229,8 +249,8 @@ class Tokenizer:
             backend = deepcopy(backend)
             backend.post_processor = TemplateProcessing(single=template, special_tokens=named)
             config["eos_token"] = self._specials["sep"]
-        if self._listed:
-            config["additional_special_tokens"] = self._listed
+        if self.conventions.listed:
+            config["additional_special_tokens"] = self.conventions.listed
         if max_length is not None:
             config["model_max_length"] = max_length
         if isinstance(self._backend.model, tokenizers.models.WordPiece):
@@ -244,6 +264,25 @@ class Tokenizer:
     def spec(self) -> specs.Spec:
         return json.loads(self._backend.to_str())
 
+    def _changed(self, backend: tokenizers.Tokenizer, **conventions: Any) -> "Tokenizer":
+        return Tokenizer(backend, self._specials, replace(self.conventions, **conventions))
+
+    @cached_property
+    def _frame_ids(self) -> frozenset[int]:
+        named, roles = self.conventions, self._specials
+        tokens = named.bos or roles.get("cls"), named.eos or roles.get("sep"), roles.get("pad")
+        return frozenset(self._backend.token_to_id(token) for token in tokens if token)
+
+    @cached_property
+    def _before_markers(self) -> re.Pattern[str] | None:
+        """Finds where a marker has absorbed the space before it, which no id then records."""
+        markers = [self.token(id_) for id_ in self._markers]
+        spaced, joined = (self._encode_input([f"a{gap}{x}" for x in markers]) for gap in (" ", ""))
+        absorbing = [
+            re.escape(x) for x, one, other in zip(markers, spaced, joined, strict=True) if one == other
+        ]
+        return re.compile(rf"(?<=\S)(?={'|'.join(absorbing)})") if absorbing else None
+
     @cached_property
     def _encode_plain(self) -> Callable[[Sequence[str]], list[list[int]]]:
         encode = partial(_encode, self._plain)
@@ -255,8 +294,9 @@ class Tokenizer:
 
     @cached_property
     def _markers(self) -> frozenset[int]:
-        """The special tokens that have no role here, so that an input may use them."""
-        return self.special_ids - set(self.roles.values())
+        """The special tokens that an input may use."""
+        reserved = {id_ for role, id_ in self.roles.items() if role not in self.conventions.roles_in_inputs}
+        return self.special_ids - reserved
 
     @cached_property
     def _encode_input(self) -> Callable[[Sequence[str]], list[list[int]]]:
@@ -264,10 +304,10 @@ class Tokenizer:
 
     @cached_property
     def _input(self) -> tokenizers.Tokenizer:
-        if not self._markers and not self._listed:
+        if self.conventions.spells_specials or not (self._markers or self.conventions.listed):
             return self._plain
         backend = build_backend(specs.with_specials_hidden(self.spec(), self._markers))
-        backend.add_special_tokens(self._listed)
+        backend.add_special_tokens(list(self.conventions.listed))
         return backend
 
     @cached_property
