@@ -55,6 +55,12 @@ def as_label(value: Any, column: str) -> str:
     return whole if point and not fraction.strip("0") and whole.lstrip("-").isdigit() else label
 
 
+def without_zero_fraction(label: str) -> str:
+    """`1` for `1.0`, as pandas writes the whole numbers of a column with gaps. Other text is unchanged."""
+    whole, point, fraction = label.partition(".")
+    return whole if point and not fraction.strip("0") and whole.lstrip("-").isdigit() else label
+
+
 def as_list(value: Any) -> list[Any] | None:
     """A list, or one that was saved as text by JSON, Python or NumPy (which writes no commas)."""
     if isinstance(value, str) and re.fullmatch(r"\[(['\"\d].*)?\]", value, re.DOTALL):

@@ -43,6 +43,7 @@ class Reader:
     stored_labels: tuple[str, ...] = ()  # The class names that the data stores for its labels, in its order.
     keep_records: bool = False  # Whether each example carries all of its columns.
     one_text: bool = False  # For vectors: a title goes before its text, and a pair has to be asked for.
+    blank: int = field(default=0, init=False)  # Labelled rows that were left out since they have no text.
     _title: str | None = field(default=None, init=False)
 
     def __call__(self, data: Data) -> Iterator[Example]:

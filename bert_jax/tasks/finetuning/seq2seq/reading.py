@@ -26,6 +26,11 @@ _TABLES = names.DATA_SUFFIXES - {"txt", "text"} | {"xlsx", "xlsm", "xls", "xlsb"
 _TWO_FILES = "or two files with a line for each: the sources, then the targets"
 
 
+def references(label: str | tuple[str, ...]) -> tuple[str, ...]:
+    """An example's label is its target, or a tuple if it has several."""
+    return (label,) if isinstance(label, str) else label
+
+
 class ParallelReader(Reader):
     hints = TableHints(names=(*_SOURCES, *_TARGETS))
 
