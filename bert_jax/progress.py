@@ -1,7 +1,10 @@
 """Progress on stderr: a live bar on a terminal, a line now and then in a log."""
 
+import logging
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from tqdm import tqdm
@@ -34,3 +37,15 @@ def progress_bar(description: str, total: int | None, **options: Any) -> tqdm:
         return tqdm(desc=description, total=total, dynamic_ncols=True, **options)
     wait = _SECONDS_BETWEEN_LOG_LINES
     return _LineBar(desc=description, total=total, mininterval=wait, maxinterval=wait, delay=wait, **options)
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """For reading inputs on trial, when their messages would mislead or be repeated."""
+    logger = logging.getLogger("bert_jax")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Sequence
-from functools import partial
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -16,15 +16,17 @@ from bert_jax.data.framing import Framing
 from bert_jax.data.labelled.examples import Chunks, Example
 from bert_jax.data.labelled.reading import Data
 from bert_jax.data.readers import memory
+from bert_jax.data.readers.context import IN_MEMORY
 from bert_jax.data.shuffle import key_of
 from bert_jax.errors import InputError
 from bert_jax.inference.generator import Prompt
+from bert_jax.inference.screening import Screen, has_no_text, marks
 from bert_jax.inference.session import run_over, settings_for
 from bert_jax.interop.loading import load_to_run
 from bert_jax.pretrained import Pretrained
 from bert_jax.storage.files import PathLike
 from bert_jax.tasks.finetuning import spec_of, untuned_head
-from bert_jax.tokenization import Tokenizer
+from bert_jax.tasks.written_text import written_text
 
 log = logging.getLogger(__name__)
 
@@ -64,8 +66,9 @@ def generate(
         )
     _, data = memory.paths_in(data, strings_are_paths=False)
     reader = spec_of(untuned_head(model)).reader(config, False, model.head.columns if model.head else ())
-    results = run_over(model, rules, config, reader(data), partial(_prompts, model, config, seed, may_cut))
-    return _texts(model, rules, results)
+    prompts = _Prompts(model, config, seed, may_cut)
+    examples = Screen(model, config, "inputs").ahead(reader, data, prompts.refuse_long)
+    return _texts(model, rules, run_over(model, rules, config, examples, lambda some, *_: prompts(some)))
 
 
 def _rules(model: Pretrained, asked: dict[str, Any]) -> Generation:
@@ -86,57 +89,76 @@ def _rules(model: Pretrained, asked: dict[str, Any]) -> Generation:
     return rules
 
 
-def _prompts(
-    model: Pretrained,
-    config: Config,
-    seed: int,
-    may_cut: bool,
-    examples: Sequence[Example],
-    tokenizer: Tokenizer,
-    seq_len: int,
-) -> list[Chunks]:
-    framing, limit = Framing.of(model.config, tokenizer), seq_len if may_cut else model.config.max_positions
-    frame = framing.prompt if model.config.causal else framing.whole
-    prefix = config.task.prefix if config.task.prefix is not None else model.head.prefix if model.head else ""
-    texts = [prefix + (x.parts[0].strip() if model.head else x.parts[0]) for x in examples]
-    mask = tokenizer.roles.get("mask")
-    fills = model.config.decoder_layers and not model.head and mask and mask < (model.config.vocab_size or 0)
-    keys, room = (
-        fold(key_of(seed), np.array([x.row for x in examples], np.uint32)),
-        limit + 1 - len(frame([0])),
-    )
-    prompts: list[Chunks] = []
-    for example, text, ids, key in zip(
-        examples, texts, tokenizer.encode_inputs(texts, room + 1), keys, strict=True
-    ):
-        if fills and len(ids) <= room and tokenizer.token(tokenizer.mask_id) in text:
-            ids = tokenizer.encode_masked(text)
-        if len(ids) > room and not may_cut:
-            cut = "" if model.config.causal else f", or cut every input with --set data.seq_len={limit}"
-            raise InputError(
-                f"{example.location} is longer than the {limit:,} tokens that {model.name} takes. "
-                f"Shorten it{cut}."
-            )
-        framed = np.array(frame(ids[:room]), np.int32)
-        prompts.append([Prompt(framed, len(framed), truncated=len(ids) > room, key=int(key))])
-    return prompts
+@dataclass(frozen=True)
+class _Prompts:
+    model: Pretrained
+    config: Config
+    seed: int
+    may_cut: bool
+
+    @property
+    def limit(self) -> int:
+        return self.config.data.seq_len if self.may_cut else self.model.config.max_positions
+
+    def __call__(self, examples: Sequence[Example]) -> list[Chunks]:
+        """An example that is blank or too long has no prompt."""
+        keys = fold(key_of(self.seed), np.array([x.row for x in examples], np.uint32))
+        return [
+            []
+            if _is_left_blank(self.model, example) or (is_cut and not self.may_cut)
+            else [Prompt(np.array(ids, np.int32), len(ids), truncated=is_cut, key=int(key))]
+            for example, (ids, is_cut), key in zip(examples, self._framed(examples), keys, strict=True)
+        ]
+
+    def refuse_long(self, examples: Sequence[Example]) -> None:
+        for example, (_, is_cut) in zip(examples, self._framed(examples), strict=True):
+            if is_cut and not self.may_cut:
+                cut = f", or cut every input with --set data.seq_len={self.limit}"
+                raise InputError(
+                    f"{example.location} is longer than the {self.limit:,} tokens that {self.model.name} "
+                    f"takes. Shorten it{'' if self.model.config.causal else cut}."
+                )
+
+    def _framed(self, examples: Sequence[Example]) -> Iterator[tuple[list[int], bool]]:
+        """Each example's ids with their special tokens, and whether they were cut to the limit."""
+        model, head, tokenizer = self.model, self.model.head, self.model.tokenizer.for_prompts
+        framing = Framing.of(model.config, tokenizer)
+        frame = framing.prompt if model.config.causal else framing.whole
+        prefix = self.config.task.prefix
+        prefix = prefix if prefix is not None else head.prefix if head else ""
+        texts = [prefix + (x.parts[0].strip() if head else x.parts[0]) for x in examples]
+        mask = tokenizer.roles.get("mask")
+        fills = model.config.decoder_layers and not head and mask and mask < (model.config.vocab_size or 0)
+        room = self.limit + 1 - len(frame([0]))
+        for text, ids in zip(texts, tokenizer.encode_inputs(texts, room + 1), strict=True):
+            if fills and len(ids) <= room and tokenizer.token(tokenizer.mask_id) in text:
+                ids = tokenizer.encode_masked(text)
+            yield frame(ids[:room]), len(ids) > room
+
+
+def _is_left_blank(model: Pretrained, example: Example) -> bool:
+    """In Python, an empty string asks a decoder for a text from nothing. In a file it is a blank line."""
+    is_request = model.config.causal and example.parts == ("",) and example.file in IN_MEMORY
+    return has_no_text(example) and not is_request
 
 
 def _texts(
     model: Pretrained, rules: Generation, results: Iterator[tuple[Example, Chunks, list[np.ndarray]]]
 ) -> Iterator[dict[str, Any]]:
-    tokenizer, crowded = model.tokenizer, 0
-    end = rules.end_token_or(tokenizer.sep_id)
-    for example, (prompt,), (ids,) in results:
-        is_forced = rules.last_token is not None and len(ids) == rules.max_new_tokens
-        finished = end in ids[-1:] and not is_forced
-        text = tokenizer.text(ids[ids != end])
-        if model.config.causal:  # Alone, the first piece would lose the space before it, or keep its ##.
-            before, whole = tokenizer.text(prompt.ids), tokenizer.text([*prompt.ids, *ids[ids != end]])
-            text = whole.removeprefix(before) if whole.startswith(before) else text
-            crowded += not finished and len(ids) < min(rules.max_new_tokens, model.config.max_positions)
+    crowded, is_decoder = 0, model.config.causal
+    for example, prompts, outputs in results:
         place = {"row": example.row} | ({} if example.id is None else {"id": example.id})
-        yield place | {"text": text, "finished": finished}
+        if prompts:
+            (prompt,), (ids,) = prompts, outputs
+            written = written_text(model.tokenizer, rules, ids, prompt.ids if is_decoder else ())
+            is_short = len(ids) < min(rules.max_new_tokens, model.config.max_positions)
+            crowded += is_decoder and is_short and not written.finished
+            yield place | written._asdict() | marks(example)
+        elif has_no_text(example):
+            yield place | {"text": "", "finished": True} | marks(example)
+        else:  # Only an iterator's later inputs get here, since they cannot be checked before the work.
+            log.warning(f"{example.location} is longer than {model.name} takes, so it has no text.")
+            yield place | {"text": "", "finished": False, "too_long": True}
     if crowded:
         limit = model.config.max_positions
         log.warning(

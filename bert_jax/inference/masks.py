@@ -7,8 +7,10 @@ import numpy as np
 from scipy.special import softmax
 
 from bert_jax.config import Config
+from bert_jax.config.loading import Overrides
 from bert_jax.data.labelled.examples import Chunk, Example, text_capacity
 from bert_jax.errors import InputError
+from bert_jax.inference.screening import Screen
 from bert_jax.inference.session import run_over, settings_for
 from bert_jax.interop.loading import load_model
 from bert_jax.pretrained import Pretrained
@@ -22,12 +24,16 @@ class Guess(TypedDict):
     score: float
 
 
-def fill_mask(model: Pretrained | PathLike, text: str, *, top_k: int = 5) -> list[list[Guess]]:
+def fill_mask(
+    model: Pretrained | PathLike, text: str, *, top_k: int = 5, overrides: Overrides = ()
+) -> list[list[Guess]]:
     """The likeliest tokens for each `[MASK]` in `text`, with their probabilities."""
     if top_k < 1:
         raise InputError(f"--top-k is {top_k}, but it should be at least 1.")
     model = load_model(model)
-    ((_, masks),) = guess_masks(model, [Example("", (text,))], settings_for(model, (), "fill-mask"), top_k)
+    config, examples = settings_for(model, overrides, "fill-mask"), [Example("", (text,))]
+    Screen(model.mask_filler(), config, "inputs").check(examples)
+    ((_, masks),) = guess_masks(model, examples, config, top_k)
     if not masks:
         raise InputError("The text has no [MASK]. Write it, in capitals, where the word to guess should go.")
     return masks
@@ -47,11 +53,11 @@ def guess_masks(
             tokens = (tokenizer.decode([n]).strip() or tokenizer.token(n) for n in likely)
             yield [Guess(token=x, score=float(row[n])) for x, n in zip(tokens, likely, strict=True)]
 
-    for example, chunks, outputs in run_over(model, "masks", config, examples, _split):
+    for example, chunks, outputs in run_over(model, "masks", config, examples, mask_chunks):
         yield example, [g for c, x in zip(chunks, outputs, strict=True) for g in guesses(x[c.alignment])]
 
 
-def _split(examples: Sequence[Example], tokenizer: Tokenizer, seq_len: int) -> list[list[Chunk]]:
+def mask_chunks(examples: Sequence[Example], tokenizer: Tokenizer, seq_len: int) -> list[list[Chunk]]:
     for example in examples:
         if len(example.parts[0]) > LONGEST_INPUT:
             where = f"{example.location}," if example.location else "The text"

@@ -1,25 +1,29 @@
 """`predict`: what a model says about each input."""
 
 import itertools
-import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
 from bert_jax.config import Config
 from bert_jax.config.loading import Overrides
-from bert_jax.data.labelled.examples import Example
+from bert_jax.data.labelled.examples import Chunks, Example
 from bert_jax.data.labelled.reading import Data, Reader
 from bert_jax.data.readers import find_sources, memory
 from bert_jax.errors import InputError
-from bert_jax.inference.masks import guess_masks
+from bert_jax.inference.masks import guess_masks, mask_chunks
 from bert_jax.inference.prediction_file import PredictionFile
-from bert_jax.inference.session import INPUTS_AT_ONCE, run_over, settings_for
+from bert_jax.inference.screening import Screen, has_no_text, marks, needs_both_texts
+from bert_jax.inference.session import INPUTS_AT_ONCE, Split, run_over, settings_for
 from bert_jax.interop.loading import load_to_run
 from bert_jax.pretrained import Pretrained
-from bert_jax.storage.files import PathLike, as_path
+from bert_jax.progress import quietly
+from bert_jax.storage.files import PathLike
 from bert_jax.tasks.finetuning import spec_of
-from bert_jax.tasks.task_spec import Prediction
+from bert_jax.tasks.task_spec import Outputs, Prediction
 
 _Results = Iterator[tuple[Example, Prediction]]
+
+_WHEN_BLANK = {"text": "", "answer": "", "finished": True}  # Any other value is None.
 
 
 def predict(
@@ -41,9 +45,10 @@ def predict(
         return (
             placed(*result) for result in _results(load_to_run(model), data, overrides, keep_records=False)
         )
-    if any(_is_same_file(name, out) for name in files):
-        raise InputError(f"--out is {out}, which is part of the data. Choose another file.")
-    file, results = PredictionFile(out), _results(load_to_run(model), data, overrides, keep_records=True)
+    file, results = (
+        PredictionFile(out, files),
+        _results(load_to_run(model), data, overrides, keep_records=True),
+    )
     return file.write((example.record or {}, placed(example, found)) for example, found in results)
 
 
@@ -54,11 +59,38 @@ def _results(model: Pretrained, data: Data, overrides: Overrides, *, keep_record
     if model.head is None:
         model.require_encoder("predict")
         reader = Reader(config, trained_on=("text",), keep_records=keep_records)
-        return _fill_masks(model.mask_filler(), reader(data), config)
+        model = model.mask_filler()
+        examples = Screen(model, config, "inputs").ahead(reader, data, _trial(model, config, mask_chunks))
+        return _fill_masks(model, examples, config)
     spec = spec_of(model.head).adapted(config.task)
     reader = spec.read(config, labelled=False)
     reader.keep_records = keep_records
-    return ((x[0], spec.predict(*x)) for x in run_over(model, "head", config, reader(data), spec.chunks))
+    screen = Screen(model, config, "inputs", words=spec.head_kind == "token")
+    examples = screen.ahead(reader, data, _trial(model, config, spec.chunks))
+
+    def predicted(example: Example, chunks: Chunks, outputs: Outputs) -> Prediction:
+        prediction = spec.predict(example, chunks, outputs)
+        if has_no_text(example, any_part=needs_both_texts(model)):
+            return _emptied(prediction) | {"blank": True}
+        return prediction | marks(example)
+
+    return ((x[0], predicted(*x)) for x in run_over(model, "head", config, examples, spec.chunks))
+
+
+def _trial(model: Pretrained, config: Config, split: Split) -> Callable[[list[Example]], object]:
+    """Meets whatever `split` refuses, without running the model."""
+    return quietly()(lambda examples: split(examples, model.tokenizer, config.data.seq_len))
+
+
+def _emptied(prediction: Prediction) -> Prediction:
+    """The same keys with no result, so that a table keeps its columns."""
+
+    def empty(key: str, value: Any) -> Any:
+        if isinstance(value, dict):
+            return dict.fromkeys(value)
+        return [] if isinstance(value, list) else _WHEN_BLANK.get(key)
+
+    return {key: empty(key, value) for key, value in prediction.items() if key != "best_guess"}
 
 
 def _fill_masks(model: Pretrained, examples: Iterator[Example], config: Config) -> _Results:
@@ -69,9 +101,6 @@ def _fill_masks(model: Pretrained, examples: Iterator[Example], config: Config) 
             f"{model.name} is not fine-tuned, so it can only fill masks, and this text has no [MASK]. "
             "Run `bert-jax finetune` first, or `bert-jax embed` for vectors."
         )
-    yield from ((example, {"masks": masks}) for example, masks in itertools.chain(first, results))
-
-
-def _is_same_file(name: str, out: PathLike) -> bool:
-    path = os.fspath(as_path(out))
-    return name == path or (os.path.exists(name) and os.path.exists(path) and os.path.samefile(name, path))
+    yield from (
+        (example, {"masks": masks} | marks(example)) for example, masks in itertools.chain(first, results)
+    )

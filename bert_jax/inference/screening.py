@@ -1,65 +1,115 @@
 """Finds the inputs that a model cannot read, so that they are refused together or marked one by one."""
 
 import dataclasses
-from collections.abc import Iterable, Iterator, Sequence
+import itertools
+import logging
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from typing import Any
 
 from bert_jax.config import Config
-from bert_jax.data.labelled.examples import Example, in_groups
+from bert_jax.data.labelled.examples import Example
+from bert_jax.data.labelled.reading import Data, Reader
+from bert_jax.data.readers.memory import paths_in
+from bert_jax.inference.session import in_groups
 from bert_jax.pretrained import Pretrained
-from bert_jax.tokenization.unknown import MOST, MUCH, UnknownText, is_blank
+from bert_jax.progress import quietly
+from bert_jax.tasks.finetuning import spec_class
+from bert_jax.tokenization.unknown import MOST, MUCH, MULTILINGUAL, UnknownText, is_blank
+
+log = logging.getLogger(__name__)
 
 _EMBEDDER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 _RERANKER = "cross-encoder/mmarco-mMiniLMv2-L12-H384-v1"
-_ENCODER = "FacebookAI/xlm-roberta-base"
+_MASK = re.compile(r"\[MASK\]|<mask>")
 
 
 class Screen:
-    """Measures the inputs of one command. `vectors` and `words` say how the model is used on them."""
-
     def __init__(
         self, model: Pretrained, config: Config, what: str, *, vectors: bool = False, words: bool = False
     ) -> None:
+        """`what` names the inputs in messages. `vectors` is for embedding, and `words` for lists of words."""
         self._count = UnknownText(model.tokenizer, model.name, what)
         self._allowed, self._words = config.text.allow_unknown, words
         self._advice = _advice(model, vectors)
+        self._blank = 0
 
     def __call__(self, examples: Iterable[Example]) -> Iterator[Example]:
-        """The examples with `unknown` set. It refuses before giving any, or else after the last."""
+        """The examples, measured. It may refuse after the last, so it suits output that appears whole."""
         for number, group in enumerate(in_groups(examples)):
-            measured = self.measure(group)
+            measured = self._measure(group)
             if not number:
-                self.refuse_if_much()
+                self._refuse_if_much()
             yield from measured
-        self.refuse_if_much()
-        self.report()
+        self._refuse_if_much()
+        self._report()
 
     def check(self, examples: Iterable[Example]) -> None:
-        """Judges all of the examples together."""
         for group in in_groups(examples):
-            self.measure(group)
-        self.refuse_if_much()
-        self.report()
+            self._measure(group)
+        self._refuse_if_much()
+        self._count.report()
 
-    def measure(self, examples: Sequence[Example]) -> list[Example]:
-        """An example that was measured before is not counted again."""
+    def ahead(
+        self, reader: Reader, data: Data, check: Callable[[list[Example]], object]
+    ) -> Iterator[Example]:
+        """The examples, measured, for output that streams. Any refusal, also by `check`, precedes them all.
+
+        Data of more than one group is read twice for that. An iterator may be endless, and so is judged by
+        its first group.
+        """
+        paths, data = paths_in(data, strings_are_paths=False)
+        groups = map(self._measure, in_groups(reader(data)))
+        check(first := next(groups, []))
+        if not paths and not _can_be_read_twice(data):
+            self._refuse_if_much()
+            yield from itertools.chain(first, itertools.chain.from_iterable(groups))
+            self._report()
+            return
+        count, shares = len(first), dict[int, float]()
+        for group in groups:
+            check(group)
+            shares |= {n: x.unknown for n, x in enumerate(group, count) if x.unknown and x.unknown > MUCH}
+            count += len(group)
+        self._refuse_if_much()
+        self._report()
+        yield from first
+        if count > len(first):
+            rest = itertools.islice(enumerate(_read_again(reader, data)), len(first), None)
+            yield from (dataclasses.replace(x, unknown=shares[n]) if n in shares else x for n, x in rest)
+
+    def _measure(self, examples: Sequence[Example]) -> list[Example]:
+        """Sets `unknown`. An example that was measured before is not counted again."""
         new = [example for example in examples if example.unknown is None]
         # Any further parts are negative passages, which are the positives of other examples.
-        inputs = [[" ".join(x.parts)] if self._words else x.parts[:2] for x in new]
-        shares = iter(self._count.add(inputs, [example.location for example in new]))
+        inputs = ([" ".join(x.parts)] if self._words else x.parts[:2] for x in new)
+        unmasked = [[_MASK.sub(" ", text) for text in parts] for parts in inputs]
+        shares = iter(self._count.add(unmasked, [example.location for example in new]))
+        self._blank += sum(map(has_no_text, new))
         return [dataclasses.replace(x, unknown=next(shares)) if x.unknown is None else x for x in examples]
 
-    def refuse_if_much(self) -> None:
+    def _refuse_if_much(self) -> None:
         if not self._allowed:
             self._count.refuse_if_much(self._advice)
 
-    def report(self) -> None:
+    def _report(self) -> None:
         self._count.report()
+        if self._blank:
+            log.warning(f"{self._blank:,} of the {self._count.what} are blank, and have no text to read.")
+
+
+def has_no_text(example: Example, *, any_part: bool = False) -> bool:
+    return (any if any_part else all)(map(is_blank, example.parts))
+
+
+def needs_both_texts(model: Pretrained) -> bool:
+    """A question needs its context, and a query its passage. A classifier's title may well be empty."""
+    return model.reranker is not None or bool(model.head and spec_class(model.head.task).head_kind == "span")
 
 
 def marks(example: Example) -> dict[str, Any]:
     """What the output for a measured example says about its input. It is empty for an ordinary one."""
-    if all(map(is_blank, example.parts)):
+    if has_no_text(example):
         return {"blank": True}
     return {"unknown": round(example.unknown, 2)} if example.unknown and example.unknown > MUCH else {}
 
@@ -67,7 +117,23 @@ def marks(example: Example) -> dict[str, Any]:
 def is_unreadable(example: Example, config: Config) -> bool:
     """Whether a measured example is blank, or mostly unknown and the user has not accepted that."""
     is_unknown = (example.unknown or 0) > MOST and not config.text.allow_unknown
-    return is_unknown or all(map(is_blank, example.parts))
+    return is_unknown or has_no_text(example)
+
+
+def _can_be_read_twice(data: Data) -> bool:
+    columns = data.values() if isinstance(data, Mapping) else ()
+    return isinstance(data, Sized) and not any(isinstance(x, Iterator) for x in (data, *columns))
+
+
+def _read_again(reader: Reader, data: Data) -> Iterator[Example]:
+    """Without the messages that the first reading gave."""
+    groups = in_groups(reader(data))
+    while True:
+        with quietly():
+            group = next(groups, None)
+        if group is None:
+            return
+        yield from group
 
 
 def _advice(model: Pretrained, vectors: bool) -> str:
@@ -76,8 +142,8 @@ def _advice(model: Pretrained, vectors: bool) -> str:
         return (
             f"Use a model that was trained on this language, or fine-tune a byte-level one such as {example}"
         )
-    example = _EMBEDDER if vectors else _RERANKER if model.reranker else _ENCODER
+    example = _EMBEDDER if vectors else _RERANKER if model.reranker else MULTILINGUAL
     if model.name.endswith(example.partition("/")[2]):
         return "Give it a tokenizer for this text with `bert-jax vocabulary`, and pretrain it further"
-    verb = "Fine-tune" if model.head and example == _ENCODER else "Use"
+    verb = "Fine-tune" if model.head and example == MULTILINGUAL else "Use"
     return f"{verb} a multilingual model, such as {example}"

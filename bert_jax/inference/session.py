@@ -104,7 +104,7 @@ def run_over(
         return width * (sum(len(chunk.ids) for chunk in own) if per_token else len(own))
 
     truncated, count = 0, 0
-    for group in _groups(examples, lambda example: sum(map(len, example.parts)), _CHARACTERS_AT_ONCE):
+    for group in in_groups(examples):
         chunks = split(group, model.tokenizer, config.data.seq_len)
         truncated += sum(chunk.truncated for own in chunks for chunk in own[:1])
         count += len(group)
@@ -112,6 +112,11 @@ def run_over(
         outputs = (x for some in _groups(chunks, values, _VALUES_AT_ONCE) for x in by_example(run, some))
         yield from zip(group, chunks, outputs, strict=True)
     report_truncation(truncated, count, "inputs", config.data.seq_len)
+
+
+def in_groups(examples: Iterable[Example]) -> Iterator[list[Example]]:
+    """As many as are tokenized at once."""
+    return _groups(examples, lambda example: sum(map(len, example.parts)), _CHARACTERS_AT_ONCE)
 
 
 def _groups(items: Iterable[T], size: Callable[[T], int], limit: int) -> Iterator[list[T]]:

@@ -79,12 +79,13 @@ class Vectorizer:
         return Screen(self.model, self.config, what, vectors=True)(examples)
 
     def __call__(self, examples: Iterable[Example], prompt: str) -> Iterator[Part]:
-        """Input of any size streams through."""
+        """Input of any size streams through. The examples come back measured, for `screening.marks`."""
         computed = self.embedder.model_copy(update={"seq_len": None})  # Any length shares one engine.
         skipped = 1 + self.prompt_tokens(prompt) if prompt and not computed.pool_prompt else 0
         output, split = Vectors(computed, skipped), partial(self._chunks, prompt)
+        measured = self.screened(examples, "inputs")
         results = (
-            (x, vector) for x, _, (vector,) in run_over(self.model, output, self.config, examples, split)
+            (x, vector) for x, _, (vector,) in run_over(self.model, output, self.config, measured, split)
         )
         with progress_bar("embedding", None, unit=" texts") as bar:
             while some := list(itertools.islice(results, _ROWS_IN_A_PART)):

@@ -19,6 +19,7 @@ from bert_jax.tokenization.tokenizer import Tokenizer
 log = logging.getLogger(__name__)
 
 SETTING = "text.allow_unknown"
+MULTILINGUAL = "FacebookAI/xlm-roberta-base"
 MUCH = 0.2  # A text that loses more is marked, and data that loses more on average is refused.
 MOST = 0.5  # A text that loses more is unreadable.
 

@@ -1,9 +1,9 @@
 """An example as a file gives it, and the chunks of tokens in which a model reads it."""
 
 import logging
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,11 +12,7 @@ from bert_jax.tokenization import Tokenizer
 
 log = logging.getLogger(__name__)
 
-T = TypeVar("T")
-
 UNLABELLED = -1
-INPUTS_AT_ONCE = 2048  # Enough to pack well.
-_CHARACTERS_AT_ONCE = 2_000_000
 _TOKENS_COMPARED = 8192  # Of each text of a pair, to tell which is the longer.
 
 
@@ -55,21 +51,9 @@ class Chunk:
 Chunks = Sequence[Chunk]
 
 
-def in_groups(examples: Iterable[Example]) -> Iterator[list[Example]]:
-    """As many as are tokenized at once, which is fewer where texts are long."""
-    return groups_up_to(examples, lambda example: sum(map(len, example.parts)), _CHARACTERS_AT_ONCE)
-
-
-def groups_up_to(items: Iterable[T], size: Callable[[T], int], limit: int) -> Iterator[list[T]]:
-    """Each ends at INPUTS_AT_ONCE items, or with the item that brings their sizes to `limit`."""
-    group, total = [], 0
-    for item in items:
-        group.append(item)
-        if (total := total + size(item)) >= limit or len(group) == INPUTS_AT_ONCE:
-            yield group
-            group, total = [], 0
-    if group:
-        yield group
+def references(label: str | Sequence[str]) -> tuple[str, ...]:
+    """The targets of a source, whose label is one text or several."""
+    return (label,) if isinstance(label, str) else tuple(label)
 
 
 def text_capacity(tokenizer: Tokenizer, seq_len: int, parts: int) -> int:

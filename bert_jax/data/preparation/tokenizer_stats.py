@@ -8,11 +8,13 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from bert_jax.errors import InputError
 from bert_jax.tokenization import Tokenizer
+from bert_jax.tokenization.unknown import MUCH, MULTILINGUAL, SETTING, explain_loss, lacking, lost_text
 
 log = logging.getLogger(__name__)
 
-_HIGH_UNKNOWN_RATE = 0.01
+_HIGH_UNKNOWN_RATE, _HIGH_LOST_SHARE = 0.01, 0.03
 _WORST_KEPT = 10
 
 
@@ -22,42 +24,44 @@ class TokenizerStats(BaseModel):
     tokens: int = 0
     unknown_tokens: int = 0
     unknown_characters: Counter[str] = Counter()
+    lost_characters: int = 0  # Those behind unknown tokens, and those that left no token.
 
     @classmethod
     def measure(
         cls, tokenizer: Tokenizer, texts: Sequence[str], encoded: Sequence[list[int]]
     ) -> "TokenizerStats":
-        stats = cls(
+        lost = Counter("".join(lost_text(tokenizer, texts, encoded)))
+        return cls(
             characters=sum(map(len, texts)),
             words=sum(len(text.split()) for text in texts),
             tokens=sum(map(len, encoded)),
+            unknown_tokens=0
+            if tokenizer.unk_id is None
+            else sum(ids.count(tokenizer.unk_id) for ids in encoded),
+            unknown_characters=lacking(tokenizer, lost),
+            lost_characters=lost.total(),
         )
-        unknown = tokenizer.unk_id
-        if unknown is None:
-            return stats
-        words: list[str] = []
-        for text, ids in zip(texts, encoded, strict=True):
-            if count := ids.count(unknown):
-                stats.unknown_tokens += count
-                words += text.split()
-        distinct = list(set(words))
-        failed = {
-            word
-            for word, ids in zip(distinct, tokenizer.encode_batch(distinct), strict=True)
-            if unknown in ids
-        }
-        suspects = Counter("".join(word for word in words if word in failed))
-        # Doubled, because WordPiece may know a character only at the start of a word.
-        for character, ids in zip(suspects, tokenizer.encode_batch(2 * c for c in suspects), strict=True):
-            if unknown in ids:
-                stats.unknown_characters[character] = suspects[character]
-        return stats
+
+    @property
+    def lost_share(self) -> float:
+        """Of the characters other than the space between two words."""
+        return min(self.lost_characters / max(self.characters - self.words, 1), 1.0)
+
+    def refuse_if_much_is_lost(self) -> None:
+        if self.lost_share > MUCH:
+            raise InputError(
+                f"The tokenizer cannot read {self.lost_share:.0%} of this text. "
+                f"{explain_loss(self.unknown_characters)} Use a multilingual model, such as {MULTILINGUAL}, "
+                "or train a tokenizer on this text with `bert-jax tokenizer train`, and give it to a model "
+                f"with `bert-jax vocabulary`. To go on all the same, set {SETTING}=true."
+            )
 
     def add(self, other: "TokenizerStats") -> None:
         self.characters += other.characters
         self.words += other.words
         self.tokens += other.tokens
         self.unknown_tokens += other.unknown_tokens
+        self.lost_characters += other.lost_characters
         self.unknown_characters.update(other.unknown_characters)
 
     def summary(self) -> dict[str, Any]:
@@ -65,6 +69,7 @@ class TokenizerStats(BaseModel):
         return {
             "words": self.words,
             "unknown_rate": self.unknown_tokens / max(self.tokens, 1),
+            "lost_share": self.lost_share,
             "tokens_per_word": self.tokens / max(self.words, 1),
             "characters_per_token": self.characters / max(self.tokens, 1),
             "worst_characters": [
@@ -75,11 +80,15 @@ class TokenizerStats(BaseModel):
 
 
 def warn_if_unsuited(summary: dict[str, Any]) -> None:
-    if summary["unknown_rate"] > _HIGH_UNKNOWN_RATE:
+    """One unknown token can stand for many characters, and a character can be lost with no such token."""
+    rate, lost = summary["unknown_rate"], summary["lost_share"]
+    if rate > _HIGH_UNKNOWN_RATE or lost > _HIGH_LOST_SHARE:
         worst = " ".join(entry["character"] for entry in summary["worst_characters"])
         log.warning(
-            "%.1f%% of the tokens are unknown, so this tokenizer does not suit the text.%s "
+            "%.1f%% of the tokens are unknown and %.1f%% of the characters are lost, so this tokenizer does "
+            "not suit the text.%s "
             "Train one on it with `bert-jax tokenizer train`.",
-            100 * summary["unknown_rate"],
+            100 * rate,
+            100 * lost,
             f" The commonest characters that it lacks: {worst}." if worst else "",
         )
