@@ -7,6 +7,7 @@ from pydantic import Field, field_validator
 from bert_jax.config.base import Positive, Section, Share
 
 DELIMITERS = {"tab": "\t", "semicolon": ";", "bar": "|", "comma": ","}
+NO_DELIMITER = "\x1f"  # No text has it, so each line is one cell.
 
 
 class TextConfig(Section):
@@ -29,9 +30,13 @@ class TextConfig(Section):
     @field_validator("delimiter")
     @classmethod
     def _as_character(cls, given: str | None) -> str | None:
-        character = given and (DELIMITERS | {"\\t": "\t", "pipe": "|"}).get(given.lower(), given)
+        character = given and (DELIMITERS | {"\\t": "\t", "pipe": "|", "none": NO_DELIMITER}).get(
+            given.lower(), given
+        )
         if character is not None and (len(character) != 1 or character in '"\r\n'):
-            raise ValueError(f"text.delimiter is {given!r}. Give {', '.join(DELIMITERS)} or one character")
+            raise ValueError(
+                f"text.delimiter is {given!r}. Give {', '.join(DELIMITERS)}, none or one character"
+            )
         return character
 
 
