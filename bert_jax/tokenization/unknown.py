@@ -28,6 +28,7 @@ _FEW_TEXTS = 10
 _CHARACTERS_MEASURED = 20_000  # Of each text. It bounds the time that a huge record takes.
 _CHARACTERS_NAMED = 8
 _NOT_LETTERS = re.compile(r"[\W_]+")
+_SPACES = {"\n": "line breaks", "\r": "carriage returns", "\t": "tabs", " ": "spaces"}
 _INVISIBLE = "Cc", "Cf", "Zs", "Zl", "Zp"
 _dropped: "weakref.WeakKeyDictionary[Tokenizer, dict[str, bool]]" = weakref.WeakKeyDictionary()
 
@@ -63,7 +64,7 @@ def lacking(tokenizer: Tokenizer, lost: Counter[str]) -> Counter[str]:
 def name_characters(counts: Counter[str]) -> str:
     """The commonest, as a message shows them."""
     shown = [
-        c if c.isprintable() and unicodedata.category(c)[0] not in "MZ" else f"U+{ord(c):04X}"
+        _SPACES.get(c) or (c if c.isprintable() and unicodedata.category(c)[0] != "M" else f"U+{ord(c):04X}")
         for c, _ in counts.most_common(_CHARACTERS_NAMED)
     ]
     more = len(counts) - len(shown)

@@ -1,0 +1,114 @@
+"""Checks that targets survive encoding and decoding, and adds the characters that a vocabulary lacks."""
+
+import logging
+import os
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from bert_jax.errors import InputError
+from bert_jax.tokenization.tokenizer import Tokenizer, build_backend
+from bert_jax.tokenization.unknown import MOST, MUCH, SETTING, lacking, lost_text, name_characters
+
+log = logging.getLogger(__name__)
+
+_TEXTS_AT_ONCE = 4096
+_MOST_CHANGED = 0.02  # As a share of the targets. A stray character in a large set spoils nothing.
+_CONTEXT = 20  # The characters that a message shows on each side of a change.
+_TYPOGRAPHIC_SPACES = re.compile("[\u00a0\u2000-\u200a\u202f]")
+_WITHOUT_MEANING = re.compile("[\u00ad\u200b\u200e\u200f\ufeff]")
+
+
+class Change(NamedTuple):
+    location: str
+    before: str
+    after: str
+
+    @property
+    def is_typographic(self) -> bool:
+        """Whether only a run of spaces or a variant form changed, such as an ellipsis to three stops."""
+        before, after = (
+            re.sub(" +", " ", unicodedata.normalize("NFKC", x)) for x in (self.before, self.after)
+        )
+        return before == after
+
+    def __str__(self) -> str:
+        place = len(os.path.commonprefix([self.before, self.after]))
+        window = slice(max(place - _CONTEXT, 0), place + _CONTEXT)
+        return f"{self.location}, where {self.before[window]!r} becomes {self.after[window]!r}"
+
+
+def check_targets(
+    tokenizer: Tokenizer, targets: Sequence[tuple[str, str]], model: str, *, allowed: bool
+) -> None:
+    """Refuses targets that the model would learn to write wrongly. Each comes after its location."""
+    changes = sorted(_changes(tokenizer.for_targets, targets), key=lambda change: change.is_typographic)
+    if not changes:
+        return
+    lost = Counter[str]()
+    for change in changes:
+        lost.update(Counter(change.before) - Counter(change.after))
+    how = f"loses or rewrites {name_characters(lost)}" if lost else "adds spaces"
+    found = (
+        f"{model} cannot write {len(changes):,} of the {len(targets):,} training targets as they are, since "
+        f"its tokenizer {how}. The first: {changes[0]}."
+    )
+    serious = sum(not change.is_typographic for change in changes)
+    if not allowed and (serious > _MOST_CHANGED * len(targets) or len(changes) > max(MUCH * len(targets), 1)):
+        raise InputError(
+            f"{found} Use a model with a byte-level tokenizer, such as facebook/bart-base, or change the "
+            f"targets. To train on them as the tokenizer changes them, set {SETTING}=true."
+        )
+    log.warning(found)
+
+
+def missing_characters(tokenizer: Tokenizer, texts: Sequence[str]) -> Counter[str]:
+    """Those that the vocabulary lacks, as the normaliser gives them.
+
+    There are none if most of the text is unknown, since a few new pieces do not teach a model a script.
+    """
+    tokenizer, lost = tokenizer.for_targets, Counter[str]()
+    for start in range(0, len(texts), _TEXTS_AT_ONCE):
+        some = texts[start : start + _TEXTS_AT_ONCE]
+        lost.update("".join(lost_text(tokenizer, some, tokenizer.encode_inputs(some))))
+    letters = sum(count for character, count in lacking(tokenizer, lost).items() if character.isalpha())
+    if not lost or letters > MOST * sum(sum(map(str.isalpha, text)) for text in texts):
+        return Counter()
+    normalizer = build_backend(tokenizer.spec()).normalizer
+    # Whole texts are normalised, because a letter and the accent after it may become one character.
+    affected = (text for text in texts if not lost.keys().isdisjoint(text))
+    characters = Counter[str]()
+    for text in affected:
+        characters.update(normalizer.normalize_str(text) if normalizer else text)
+    return lacking(tokenizer, characters)
+
+
+def with_characters(tokenizer: Tokenizer, characters: Sequence[str]) -> Tokenizer:
+    """Each becomes a piece, with an id after all the others. Text without them keeps its ids."""
+    spec, size = tokenizer.spec(), tokenizer.vocab_size
+    model, known = spec["model"], build_backend(spec).get_vocab()
+    starts = "", model.get("continuing_subword_prefix") or ""
+    new = [x for x in dict.fromkeys(start + c for c in characters for start in starts) if x not in known]
+    # Tokens added on top of the model's vocabulary move into it, or the new pieces would take their ids.
+    if model["type"] == "Unigram":
+        rarest, added = min(score for _, score in model["vocab"]), range(len(model["vocab"]), size)
+        model["vocab"] += [[piece, rarest] for piece in (*map(tokenizer.token, added), *new)]
+    else:
+        model["vocab"] = known | {piece: id_ for id_, piece in enumerate(new, size)}
+    return tokenizer.with_spec(spec)
+
+
+def _changes(tokenizer: Tokenizer, targets: Sequence[tuple[str, str]]) -> Iterator[Change]:
+    for start in range(0, len(targets), _TEXTS_AT_ONCE):
+        some = targets[start : start + _TEXTS_AT_ONCE]
+        for (location, text), ids in zip(some, tokenizer.encode_inputs(x for _, x in some), strict=True):
+            if (written := tokenizer.text(ids)) != text and _plain(written) != _plain(text):
+                yield Change(location, _plain(text), _plain(written))
+
+
+def _plain(text: str) -> str:
+    """Without the differences that no reader can see."""
+    spaced = _TYPOGRAPHIC_SPACES.sub(" ", _WITHOUT_MEANING.sub("", text))
+    return unicodedata.normalize("NFC", spaced).strip()
