@@ -59,12 +59,16 @@ def _finetune(arguments: argparse.Namespace) -> None:
         if head and head.generation
         else "predict {} --data YOUR_FILE"
     )
+    finished = "This run was finished already, and nothing was trained. " * result.already_finished
+    chosen = f"The best {result.metric} on the dev set came at" if result.dev_set.chooses else "The model is"
     text = (
-        f"The best {result.metric} on the dev set came at step {steps}.\n\n"
-        f"{scores_table(result.metrics, result.spread, keep=result.metric)}\n\nNext:\n"
+        f"{finished}{chosen} step {steps}.\n\n"
+        f"{scores_table(result.metrics, result.spread, keep=result.metric)}\n\n"
+        f"{result.dev_set.note}\n\nNext:\n"
         f"  bert-jax report {folder}\n"
         f"  bert-jax {use.format(folder)}\n"
         f"  bert-jax export {folder} --out {shlex.quote(arguments.out.rstrip('/') + '-hf')}"
     )
     summary = {"out": result.path} | result.metrics | {"spread": result.spread, "runs": result.runs}
+    summary |= {"dev_set": result.dev_set.summary(), "already_finished": result.already_finished}
     report(arguments, summary, text)

@@ -11,6 +11,8 @@ from bert_jax.storage.files import Path, as_path, read_json
 from bert_jax.storage.locate import locate, weight_files
 
 _CHECKSUMS = "bert_jax.json"  # In a checkpoint, of each of its arrays.
+# An export's config, tokenizer, pooling, prompts and generation settings.
+_DECLARING = "config*.json", "*_config.json", "?_*/config.json", "modules.json", "tokenizer.json", "vocab.*"
 
 
 def read_model_config(source: str) -> tuple[ModelConfig, dict[str, Any]]:
@@ -33,7 +35,18 @@ def read_model_config(source: str) -> tuple[ModelConfig, dict[str, Any]]:
 
 def model_fingerprint(source: str | None) -> str | None:
     """The same for every copy of a folder's weights. None if `source` is no folder with weights."""
-    if not source or not (files := _identifying_files(as_path(source))):
+    return _digest(_identifying_files(as_path(source))) if source else None
+
+
+def declarations_fingerprint(source: str | None) -> str | None:
+    """Of what an exported folder declares beside its weights. None if `source` is no such folder."""
+    if not source or not (folder := as_path(source)).is_dir():
+        return None
+    return _digest(sorted({file for pattern in _DECLARING for file in folder.glob(pattern)}, key=str))
+
+
+def _digest(files: list[Path]) -> str | None:
+    if not files:
         return None
     digest = hashlib.sha256()
     for path in files:

@@ -1,12 +1,14 @@
 """`pretrain --probe`: at an evaluation, fine-tunes a copy of the weights briefly and scores it."""
 
 import dataclasses
+import hashlib
 import logging
 import random
 from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import Any
 
+from bert_jax.checkpoint import list_steps
 from bert_jax.config import Config, TaskConfig, load_config
 from bert_jax.config.loading import flatten
 from bert_jax.config.task import TASK_NAMES
@@ -17,12 +19,15 @@ from bert_jax.errors import InputError
 from bert_jax.interop.families import family_of
 from bert_jax.model.definition import Params
 from bert_jax.pretrained import Pretrained
+from bert_jax.run_folder.folder import RunFolder
 from bert_jax.runs.finetuning.dataset import Split, read_dataset
+from bert_jax.runs.finetuning.lost_text import check_text
 from bert_jax.runs.finetuning.recipe import finetuning_config
 from bert_jax.runs.finetuning.trainer import Trainer
 from bert_jax.runs.inputs import Inputs
 from bert_jax.runs.overlap_probe import OVERLAP, overlap_records
 from bert_jax.runs.quiet import quietly
+from bert_jax.runs.resume_check import report_change
 from bert_jax.tasks.finetuning import spec_class
 from bert_jax.tasks.search_spec import SearchSpec
 from bert_jax.tasks.task_spec import Examples
@@ -32,6 +37,7 @@ log = logging.getLogger(__name__)
 
 _SHARED_SETTINGS = "task.", "text.", "speed.", "mesh.", "train.stall_minutes"
 _OF_THE_CORPUS = "text.field", "text.layout"
+_COLUMNS = {"text_column", "second_column", "label_column"}  # What they lead to is compared by content.
 _MOST_DEV_EXAMPLES, _EXAMPLES_FOR_A_STEP = 1000, 32
 
 
@@ -60,7 +66,7 @@ def _read(file: Data, task: str, settings: dict[str, Any]) -> Examples:
     spec, config = spec_class(task), load_config(Config(), settings | {"task.name": task})
     with quietly():
         if issubclass(spec, SearchSpec):
-            return read_matches(config, file, "--probe", ["train"]).examples
+            return read_matches(config, file, "--probe", "train").examples
         return list(spec.reader(config, labelled=True)(file))
 
 
@@ -102,6 +108,8 @@ class Probe:
         if self._name:
             data = overlap_records(inputs.eval_streams(), tokenizer, (most, _MOST_DEV_EXAMPLES))
             settings = settings | {"task.name": _evident_task(data[0][:_MOST_DEV_EXAMPLES], settings)}
+        # Unknown text must not keep a run from resuming, so `record_in` checks it for a new run only.
+        settings = settings | {"text.allow_unknown": True}
         try:
             with quietly() if self._name else nullcontext():
                 dataset = read_dataset(finetuning_config(settings, self._model), self._model, *data)
@@ -119,8 +127,30 @@ class Probe:
         self._trainer = Trainer(config, dataset, devices)
         log.info(
             f"The probe is `{config.task.name}`: {config.train.steps:,} steps on {len(train.examples):,} "
-            f"examples, scored on {len(dataset.dev.examples):,} others."
+            f"examples, scored on {len(dataset.dev.examples):,} others that are held out. Those pick no step"
+            + (", but any thresholds are fitted to them." if dataset.dev_set.chooses else " or threshold.")
         )
+        if dataset.dev_set.too_small:
+            log.warning(
+                f"With only {dataset.dev_set.size} held-out examples, the probe's score means little."
+            )
+
+    def record_in(self, folder: RunFolder) -> None:
+        """Stores what its scores come from, after comparing that with the run's earlier probe."""
+        dataset, config = self._trainer.dataset, self._trainer.config
+        made_by = dataset.train.metadata().fingerprint, dataset.dev.metadata().fingerprint, config.train.steps
+        settings = sorted(config.task.model_dump(exclude_defaults=True, exclude=_COLUMNS).items())
+        fingerprint = hashlib.sha256(ascii((made_by, settings)).encode()).hexdigest()[:32]
+        metadata, steps = folder.metadata(), list_steps(folder.checkpoints)
+        if not steps and not self._name:
+            as_asked = load_config(config, {"text.allow_unknown": self._run.text.allow_unknown})
+            check_text(dataset.spec, self._model, as_asked, dataset.train.examples, dataset.dev.examples)
+        if steps and metadata.probe_fingerprint not in (None, fingerprint):
+            is_finished = max(steps) >= self._run.train.steps
+            report_change(folder, f"--probe {self._run.eval.probe}", is_finished=is_finished)
+        hosts.exchange(None)  # Every process must have read the folder before process 0 changes it.
+        recorded = metadata.model_copy(update={"probe_fingerprint": fingerprint})
+        hosts.on_leader(lambda: folder.write_metadata(recorded))
 
     def __call__(self, params: Params, step: int) -> dict[str, float]:
         """`probe_METRIC`, and as its baseline the better of a bag of words and a constant answer."""

@@ -8,7 +8,7 @@ from bert_jax.config import Config, load_config
 from bert_jax.config.loading import flatten, preset_changes, settings_of
 from bert_jax.errors import InputError
 from bert_jax.run_folder.folder import RunFolder
-from bert_jax.runs.model_folders import model_fingerprint, read_model_config
+from bert_jax.runs.model_folders import declarations_fingerprint, model_fingerprint, read_model_config
 from bert_jax.runs.resolve import NOT_ARCHITECTURE
 from bert_jax.storage.files import as_path, is_remote
 
@@ -22,7 +22,7 @@ _MAY_CHANGE = (
     *("data.paths", "data.eval_paths", "tokenizer.source", "text."),
     *("task.text_column", "task.second_column", "task.label_column"),
 )
-_MODEL_FLAGS = {"init": "--init", "objective.teacher": "--teacher"}
+MODEL_FLAGS = {"init": "--init", "objective.teacher": "--teacher"}
 
 
 def check_continues(folder: RunFolder, config: Config, typed: Collection[str] = ()) -> Config:
@@ -42,25 +42,50 @@ def check_continues(folder: RunFolder, config: Config, typed: Collection[str] = 
     kept = _from_models(stored, config, typed)
     if not config.task.name and (candidates := {*differing} - kept - {*typed}):
         kept |= _from_earlier_preset({key: (old[key], new[key]) for key in candidates})
-    ignored = (*_MAY_CHANGE, *_MODEL_FLAGS, *(() if config.task.name else ["train.steps"]))
+    ignored = (*_MAY_CHANGE, *MODEL_FLAGS, *(() if config.task.name else ["train.steps"]))
     changes = [key for key in differing if key not in kept and not key.startswith(ignored)]
-    renamed = [key for key in _MODEL_FLAGS if _resolved_path(old[key]) != _resolved_path(new[key])]
+    renamed = [key for key in MODEL_FLAGS if _resolved_path(old[key]) != _resolved_path(new[key])]
     renamed = [key for key in renamed if key not in kept]
     if "init" in renamed and _resolved_path(config.init) == str(folder.path):
         renamed.remove("init")
     changes += [key for key in renamed if not _is_same_model(folder, key, old[key], new[key])]
     if changes:
         raise different_run(
-            folder, "; ".join(f"{_MODEL_FLAGS.get(k, k)} was {old[k]} and is now {new[k]}" for k in changes)
+            folder, "; ".join(f"{MODEL_FLAGS.get(k, k)} was {old[k]} and is now {new[k]}" for k in changes)
         )
     # The phases are given again because a data.seq_len alone would drop them.
-    settled = {*kept, *_MODEL_FLAGS, "train.phases"} - {*renamed}
+    settled = {*kept, *MODEL_FLAGS, "train.phases"} - {*renamed}
     return load_config(config, {key: old[key] for key in settled})
 
 
 def model_fingerprints(config: Config) -> dict[str, str]:
     settings = settings_of(config)
-    return {key: found for key in _MODEL_FLAGS if (found := model_fingerprint(settings[key]))}
+    found = {key: model_fingerprint(settings[key]) for key in (*MODEL_FLAGS, "task.miner")}
+    found |= {f"{key}.declarations": declarations_fingerprint(settings[key]) for key in MODEL_FLAGS}
+    return {key: fingerprint for key, fingerprint in found.items() if fingerprint}
+
+
+def check_models(folder: RunFolder, config: Config, *, is_finished: bool) -> None:
+    """For a run with a checkpoint: whether the folders of its models still hold what it began from."""
+    metadata, settings = folder.metadata(), settings_of(config)
+    if not metadata.loaded_fingerprints:  # With those, `finetune` has compared the loaded models already.
+        old, new = metadata.model_fingerprints, model_fingerprints(config)
+        changed = {key.removesuffix(".declarations") for key in old.keys() & new if old[key] != new[key]}
+        for key, flag in MODEL_FLAGS.items():
+            if key in changed and _resolved_path(settings[key]) != str(folder.path):
+                report_change(folder, f"{flag} {settings[key]}", is_finished=is_finished)
+    if is_finished:
+        log.info(f"The run in {folder.path} is finished already, so nothing is trained.")
+
+
+def report_change(folder: RunFolder, what: str, *, is_finished: bool) -> None:
+    """A finished run would pass its old scores off as new. A long run that was stopped must still resume."""
+    if is_finished:
+        raise InputError(
+            f"{what} has changed since the run in {folder.path} began, and that run is finished, so its "
+            "scores are those of the earlier version. Choose another --out to train with the new one."
+        )
+    log.warning(f"{what} has changed since this run began. Its steps so far come from the earlier version.")
 
 
 def different_run(folder: RunFolder, what: str) -> InputError:
@@ -120,7 +145,7 @@ def _check_empty(folder: RunFolder) -> None:
     if not folder.path.is_dir():
         raise InputError(f"{folder.path} is a file. Give a folder as --out.")
     ours = folder.config_file, folder.tokenizer, folder.data, folder.checkpoints, folder.best
-    logs = folder.samples_file, folder.tuned_file, folder.path / "metrics.jsonl"
+    logs = folder.samples_file, folder.tuned_file, folder.embedder_file, folder.path / "metrics.jsonl"
     if taken := [p.name for p in (*ours, *logs) if (any(p.iterdir()) if p.is_dir() else p.exists())]:
         raise InputError(
             f"{folder.path} is not a run folder, and its `{taken[0]}` would be overwritten. "

@@ -9,26 +9,29 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from bert_jax.checkpoint import list_steps, read_newest
+from bert_jax.checkpoint import read_newest
 from bert_jax.config import Config, load_config
 from bert_jax.config.finetuning import MOST_SEEDS, finetuning_settings, starting_point
 from bert_jax.config.loading import Overrides
+from bert_jax.config.task import DevSet
 from bert_jax.data.labelled.reading import Data
 from bert_jax.data.readers.memory import paths_in, rereadable
 from bert_jax.distributed import hosts
 from bert_jax.distributed.devices import open_devices, select_platform
 from bert_jax.errors import InputError
 from bert_jax.interop.families import family_of
-from bert_jax.interop.loading import load_model
 from bert_jax.pretrained import Pretrained
 from bert_jax.run_folder.folder import FORMAT_VERSION, SEEDS_FILE, RunFolder, read_seeds
 from bert_jax.run_folder.metrics import Callback, first_scored, read_metrics
 from bert_jax.runs.finetuning.dataset import Dataset, read_dataset
-from bert_jax.runs.finetuning.recipe import finetuning_config
+from bert_jax.runs.finetuning.origin import Origin, names_the_run, open_origin
+from bert_jax.runs.finetuning.recipe import finetuning_config, model_defaults
 from bert_jax.runs.finetuning.run import run_finetuning
 from bert_jax.runs.finetuning.scratch import preset_as_it_was, preset_name, untrained_model
 from bert_jax.runs.setup import lock_folder
 from bert_jax.storage.files import PathLike, as_path, write_json
+from bert_jax.storage.own_files import is_seeds_summary
+from bert_jax.storage.ownership import check_holds_no_model, check_output, check_run_folder
 from bert_jax.training.monitor import checked_callbacks
 
 log = logging.getLogger(__name__)
@@ -39,10 +42,12 @@ class FinetuneResult:
     """Can be passed wherever a model's path can."""
 
     path: str
-    metric: str  # The one that chose the best epoch.
+    metric: str  # The one that chose the best epoch, if `dev_set.chooses`.
     metrics: dict[str, float]  # On the dev set; the mean, if there were several seeds.
     spread: dict[str, float]  # The standard deviation over the seeds; empty for one.
-    runs: list[dict[str, Any]]  # For each seed: `seed`, `out`, the best `step` and its scores.
+    runs: list[dict[str, Any]]  # For each seed: `seed`, `out`, the model's `step` and its scores.
+    dev_set: DevSet  # Which set the scores come from, and whether it chose anything.
+    already_finished: bool  # Whether `out` held all of this result, so that nothing was trained.
 
     def __fspath__(self) -> str:
         return self.path
@@ -70,8 +75,9 @@ def finetune(
     """`task` is a name that `--task` takes. `train` and `dev` are paths, tables or lists of records.
 
     With no `init`, an encoder-decoder starts from random weights, as `config` describes it.
-    With no `dev`, a tenth of `train` is held out. Each of `callbacks` gets every line of metrics.jsonl, and
-    with several seeds its `seed` too. A run in `out` is resumed. It raises as `pretrain` does.
+    With no `dev`, a tenth of `train` is held out. A dev set of under 30 examples picks nothing, and the last
+    step is the model. Each of `callbacks` gets every line of metrics.jsonl, and with several seeds its `seed`
+    too. A run in `out` is resumed. It raises as `pretrain` does.
     """
     if not 1 <= seeds <= MOST_SEEDS:
         raise InputError(f"--seeds is {seeds}, but it should be at least 1 and at most {MOST_SEEDS:,}.")
@@ -83,6 +89,8 @@ def finetune(
     settings, preset = settings_from(config), None if name else preset_name(config)
     first, callbacks = load_config(Config(), settings), checked_callbacks(callbacks)
     folders = _folders(out, range(first.seed, first.seed + seeds))
+    for folder in folders.values():
+        check_run_folder(folder.path, finetuning=True)
     if stored := preset_as_it_was(preset, folders[first.seed]):
         settings = settings_from(stored)
     settings["data.paths"], train = paths_in(train, strings_are_paths=True)
@@ -92,26 +100,35 @@ def finetune(
         devices = open_devices(platform)
         if init is None or name is None:
             train = rereadable(train)
-            start = untrained_model(settings, train, folders[first.seed])
+            origin = Origin(untrained_model(settings, train, folders[first.seed]), preset)
         else:
-            start = _starting_model(init, list(folders.values()))
-        unsized = finetuning_config(settings, start)
+            origin = open_origin(init, settings, list(folders.values()))
+            if origin.defaults and names_the_run(init, list(folders.values())):
+                settings["init"] = folders[first.seed].config().init  # The run still comes from that model.
+        start = origin.model
+        unsized = finetuning_config(settings, start, defaults=origin.defaults)
         separators = family_of(unsized.model).separators  # It may be made sparse.
         start = replace(start, tokenizer=start.tokenizer.with_separators(separators))
         dataset = read_dataset(unsized, start, train, dev, folders[first.seed])
-        runs = []
+        defaults = (
+            model_defaults(start, task, unlabelled=dataset.unlabelled) | origin.defaults if name else {}
+        )
+        origin, runs, finished = replace(origin, model=start, defaults=defaults), [], []
         settings |= {"task.metric": dataset.metric} if dataset.metric != dataset.spec.metrics[0] else {}
         if not settings.get("task.metric"):
             dataset = replace(dataset, metric=_stored_metric(dataset, folders[first.seed]))
         for seed, folder in folders.items():
             resolved = finetuning_config(
-                settings | {"seed": seed}, start, dataset.epoch_size, unlabelled=dataset.unlabelled
+                settings | {"seed": seed}, start, dataset.epoch_size, defaults=defaults
             )
-            lock_folder(folder, locks)
+            lock_folder(folder, locks, [*settings["data.paths"], *settings["data.eval_paths"]])
             own = [_with_seed(callback, seed) for callback in callbacks] if seeds > 1 else callbacks
-            scores = run_finetuning(resolved, start, dataset, folder, devices, own, preset)
-            runs.append({"seed": seed, "out": str(folder.path)} | scores)
-        result = _summary(str(as_path(out)), dataset.metric, runs)
+            outcome = run_finetuning(resolved, origin, dataset, folder, devices, own)
+            runs.append({"seed": seed, "out": str(folder.path)} | outcome.scores)
+            finished.append(outcome.already_finished)
+        result = FinetuneResult(
+            str(as_path(out)), dataset.metric, *_mean_and_spread(runs), runs, dataset.dev_set, all(finished)
+        )
         if (words := folder.metadata().bag_of_words.get(dataset.metric)) is not None:
             log.info(f"Word counts alone get a dev {dataset.metric} of {words:.4g}.")
         if seeds > 1:
@@ -138,18 +155,9 @@ def _folders(out: PathLike, seeds: range) -> dict[int, RunFolder]:
         return {seeds[0]: RunFolder(path)}
     if path.exists() and (not path.is_dir() or RunFolder(path).exists()):
         raise InputError(f"{path} is a file or a single run. Choose another --out for several seeds.")
-    if (path / SEEDS_FILE).exists() and not read_seeds(path):
-        raise InputError(
-            f"{path} has a `{SEEDS_FILE}` that lists no runs, and would be overwritten. "
-            "Move it, or choose another --out."
-        )
+    check_holds_no_model(path)
+    check_output(path / SEEDS_FILE, is_seeds_summary)
     return {seed: RunFolder(path / f"seed-{seed}") for seed in seeds}
-
-
-def _starting_model(init: Pretrained | PathLike, folders: list[RunFolder]) -> Pretrained:
-    """Runs that are all under way need only their own files, even if `init` has since changed or gone."""
-    resumed = all(x.exists() and x.metadata().head and list_steps(x.checkpoints) for x in folders)
-    return load_model(folders[0].path if resumed else init)
 
 
 def _stored_metric(dataset: Dataset, folder: RunFolder) -> str:
@@ -160,14 +168,19 @@ def _stored_metric(dataset: Dataset, folder: RunFolder) -> str:
     return first_scored(dataset.spec.metrics, lines)
 
 
-def _summary(path: str, metric: str, runs: list[dict[str, Any]]) -> FinetuneResult:
+def _mean_and_spread(runs: list[dict[str, Any]]) -> tuple[dict[str, float], dict[str, float]]:
     names = [x for x in runs[0] if x not in ("seed", "out", "step") and all(x in run for run in runs)]
     columns = {name: [run[name] for run in runs] for name in names}
     spread = {name: statistics.stdev(scores) for name, scores in columns.items() if len(runs) > 1}
-    return FinetuneResult(path, metric, {n: statistics.mean(x) for n, x in columns.items()}, spread, runs)
+    return {name: statistics.mean(scores) for name, scores in columns.items()}, spread
 
 
 def _write_summary(result: FinetuneResult) -> None:
-    ranked = [as_path(run["out"]).name for run in sorted(result.runs, key=lambda run: -run[result.metric])]
-    summary = {"runs": ranked, "mean": result.metrics, "spread": result.spread}
+    """As a model, the folder means the first of its `runs`."""
+    runs = sorted(result.runs, key=lambda run: -run[result.metric]) if result.dev_set.chooses else result.runs
+    summary = {
+        "runs": [as_path(run["out"]).name for run in runs],
+        "mean": result.metrics,
+        "spread": result.spread,
+    }
     write_json(as_path(result.path) / SEEDS_FILE, {"format_version": FORMAT_VERSION} | summary)

@@ -1,6 +1,6 @@
-"""Scores each epoch on the dev set, keeps the weights of the best, and says when to stop early."""
+"""Scores each epoch on the dev set, keeps the weights of the chosen one, and says when to stop early."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -45,11 +45,10 @@ class DevScorer:
             self._engine = Engine(task.model_def, task.compute, per_token=spec.per_token)
 
     def __call__(self, params: Params, after_batch: Callable[[], None]) -> DevResult:
-        spec, dev = self._dataset.spec, self._dataset.dev
-        predictions, loss = self.predict(spec, params, after_batch)
+        predictions, loss = self.predict(self._dataset.spec, params, after_batch)
         if not predictions:
             return DevResult({"loss": np.nan}, {}, [])
-        scores, tuned = spec.tune(dev.examples, predictions, self._dataset.settings)
+        scores, tuned = self._dataset.dev_scores(predictions)
         return DevResult({"loss": loss} | scores, tuned, predictions)
 
     def predict(
@@ -89,7 +88,7 @@ class Evaluator:
         # A resumed run may repeat the best epoch, whose weights and tuned fields are stored already.
         if tuned and step != self._step:
             hosts.on_leader(lambda: self._folder.write_tuned(step, tuned))
-        if hosts.on_leader(lambda: step > self._step and self._rank_of(scores) > self._rank):
+        if hosts.on_leader(lambda: step > self._step and self._is_chosen(step, scores)):
             self._step, self._rank = step, self._rank_of(scores)
             stored = {name: np.array(score, np.float32) for name, score in scores.items()}
             stored = place(stored, dict.fromkeys(stored, sharding(self._train_step.mesh)))
@@ -102,7 +101,8 @@ class Evaluator:
     def stops_early(self, step: int) -> bool:
         """It depends only on the stored best step, and so is the same on every host and after a resume."""
         config, folder = self._train_step.config, self._folder
-        if not config.task.patience or step - self._step < config.task.patience * config.eval.every_steps:
+        patience = config.task.patience if self._dataset.dev_set.chooses else None
+        if not patience or step - self._step < patience * config.eval.every_steps:
             return False
         hosts.on_leader(
             lambda: folder.write_metadata(folder.metadata().model_copy(update={"stopped_at": step}))
@@ -121,6 +121,11 @@ class Evaluator:
             found = breakdown(spec, self._dataset.dev.examples, predictions)
             write_json(self._folder.breakdown_file, {"step": self._step} | found)
 
-    def _rank_of(self, scores: Params) -> tuple[float, ...]:
+    def _is_chosen(self, step: int, scores: dict[str, float]) -> bool:
+        if self._dataset.dev_set.chooses:
+            return self._rank_of(scores) > self._rank
+        return step == self._train_step.config.train.steps
+
+    def _rank_of(self, scores: Mapping[str, Any]) -> tuple[float, ...]:
         """Rounded to float32, as stored scores are. The loss breaks a tie."""
         return float(np.float32(scores[self._dataset.metric])), -float(np.float32(scores["loss"]))

@@ -6,23 +6,29 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from scipy.cluster.hierarchy import DisjointSet
 
-from bert_jax.data.labelled.examples import Example
+from bert_jax.data.labelled.examples import Example, references
 from bert_jax.data.labelled.labels import folded
+from bert_jax.run_folder.folder import DATA_VERSION
 from bert_jax.tasks.task_spec import Examples, TaskSpec
+
+Key = tuple[str, ...]
 
 _PARTS = 10
 RARE_CLASS = 5  # A class with fewer examples stays in training.
 
 
 def hold_out(
-    spec: TaskSpec, examples: Examples, classes: Sequence[Sequence[int]]
+    spec: TaskSpec, examples: Examples, classes: Sequence[Sequence[int]], data_version: int = DATA_VERSION
 ) -> tuple[list[Example], list[Example]]:
     """Training and dev examples, in the file's order. `classes` are those of each example, if it has any."""
+    keys = [tuple(sorted(map(folded, spec.duplicate_key(example)))) for example in examples]
+    if spec.generates and data_version > 1:
+        keys = _with_reverses(keys, examples)
     duplicates = defaultdict(list)
-    for index, example in enumerate(examples):
-        key = ascii([folded(text) for text in sorted(spec.duplicate_key(example), key=folded)])
-        duplicates[hashlib.sha256(key.encode()).digest()].append(index)
+    for index, key in enumerate(keys):
+        duplicates[hashlib.sha256(ascii(list(key)).encode()).digest()].append(index)
     counts = Counter(n for own in classes for n in set(own))
     spare = Counter({n: count // 2 for n, count in counts.items() if count >= RARE_CLASS})
     deciles = _deciles([example.label for example in examples])
@@ -43,6 +49,21 @@ def hold_out(
                 spare.subtract(taken)
                 owed -= len(group)
     return [x for n, x in enumerate(examples) if n not in held], [examples[n] for n in sorted(held)]
+
+
+def _with_reverses(sources: list[Key], examples: Examples) -> list[Key]:
+    """One key for sources that are each other's targets, as in paraphrases or translations both ways."""
+    pairs = {
+        (source, (folded(target),))
+        for source, example in zip(sources, examples, strict=True)
+        for target in references(example.label)
+    }
+    joined = DisjointSet(sources)
+    for source, target in pairs:
+        if (target, source) in pairs:
+            joined.merge(source, target)
+    least = {joined[key]: key for key in sorted(set(sources), reverse=True)}
+    return [least[joined[source]] for source in sources]
 
 
 def _deciles(labels: list[Any]) -> np.ndarray:

@@ -4,14 +4,15 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from bert_jax.config import Config, Head, load_config
+from bert_jax.config import Config, Head, ModelConfig, load_config
+from bert_jax.config.loading import settings_of
 from bert_jax.data.labelled.epochs import BaseEpochs
 from bert_jax.errors import InputError
 from bert_jax.inference.session import default_length
 from bert_jax.interop.families import family_of
 from bert_jax.model.definition import ModelDef, Params
 from bert_jax.pretrained import EMBEDDER, Pretrained
-from bert_jax.runs.resolve import with_architecture
+from bert_jax.runs.resolve import NOT_ARCHITECTURE, with_architecture
 from bert_jax.tasks.finetuning import spec_class
 from bert_jax.tasks.task_spec import TaskSpec
 from bert_jax.tasks.weights import extend_positions
@@ -22,25 +23,47 @@ _LEAST_EPOCHS, _MOST_EPOCHS = 3, 30
 _EPOCHS_FROM_SCRATCH = 12
 
 
+def model_defaults(start: Pretrained, task: str, *, unlabelled: bool = False) -> dict[str, Any]:
+    """The defaults that follow from the starting model. A run stores them: its checkpoints imply others."""
+    rate = _rate(start.config, is_contrastive=unlabelled and not start.embedder, is_ours=bool(start.history))
+    dropouts = {f"model.{name}": getattr(start.config, name) for name in NOT_ARCHITECTURE}
+    return {"data.seq_len": default_length(start, task), "train.learning_rate": rate} | dropouts
+
+
+def earlier_defaults(stored: Config) -> dict[str, Any]:
+    """For a run that stored no `model_defaults`: its own settings, but for a rate that no default gives."""
+    keys = ["data.seq_len", *(f"model.{name}" for name in NOT_ARCHITECTURE)]
+    rates = [_rate(stored.model, is_contrastive=a, is_ours=b) for a in (False, True) for b in (False, True)]
+    keys += ["train.learning_rate"] * (stored.train.learning_rate in rates)
+    return {key: value for key, value in settings_of(stored).items() if key in keys}
+
+
+def _rate(model: ModelConfig, *, is_contrastive: bool, is_ours: bool) -> float:
+    # 3e-5 for BERT-Base, as in the paper, up to the 3e-4 that Google tried on its smallest models.
+    rate = min(3e-5 * (768 / model.hidden_size) ** 1.25, 1e-3)
+    if is_contrastive:  # Contrastive pretraining takes pretraining's rates.
+        rate = min(7 * rate, 2e-3)
+    if model.rms_norm and not is_ours:  # T5's released weights are several times as large.
+        rate = max(rate, 3e-4)
+    return float(f"{rate:.0e}")
+
+
 def finetuning_config(
-    settings: Mapping[str, Any], start: Pretrained, chunks: int | None = None, *, unlabelled: bool = False
+    settings: Mapping[str, Any],
+    start: Pretrained,
+    chunks: int | None = None,
+    *,
+    unlabelled: bool = False,
+    defaults: Mapping[str, Any] | None = None,
 ) -> Config:
-    """Defaults for this model and this many training `chunks`, then `settings`, then the architecture."""
+    """Defaults for this model and this many training `chunks`, then `settings`, then the architecture.
+
+    `defaults` take the place of the `model_defaults` of `start`.
+    """
     _check_suits(start, settings["task.name"])
     width, is_new = start.config.hidden_size, settings.get("init") is None
-    # 3e-5 for BERT-Base, as in the paper, up to the 3e-4 that Google tried on its smallest models.
-    rate = min(3e-5 * (768 / width) ** 1.25, 1e-3)
-    if unlabelled and not start.embedder:  # This is contrastive pretraining, and takes pretraining's rates.
-        rate = min(7 * rate, 2e-3)
-    if start.config.rms_norm and not start.history:  # T5's released weights are several times as large.
-        rate = max(rate, 3e-4)
-    defaults: dict[str, Any] = {
-        "data.seq_len": default_length(start, settings["task.name"]),
-        "train.learning_rate": float(f"{rate:.0e}"),
-        "train.warmup": 0.1,
-        "train.log_every": 10,
-        "checkpoint.keep": 2,
-    }
+    filled = model_defaults(start, settings["task.name"], unlabelled=unlabelled) | dict(defaults or {})
+    filled |= {"train.warmup": 0.1, "train.log_every": 10, "checkpoint.keep": 2}
     if chunks:  # A small set gets smaller batches and more epochs, since too few updates make a run fail.
         asked = load_config(Config(), settings)
         usual = min(
@@ -51,9 +74,9 @@ def finetuning_config(
         epochs = asked.task.epochs or min(max(math.ceil(least_steps / steps), _LEAST_EPOCHS), _MOST_EPOCHS)
         if is_new and not asked.task.epochs:
             epochs = max(epochs, _EPOCHS_FROM_SCRATCH)
-        defaults |= {"train.batch_size": batch_size, "train.steps": epochs * steps}
-        defaults |= {"eval.every_steps": steps, "task.epochs": None if "train.steps" in settings else epochs}
-    config = load_config(Config(), defaults | dict(settings))
+        filled |= {"train.batch_size": batch_size, "train.steps": epochs * steps}
+        filled |= {"eval.every_steps": steps, "task.epochs": None if "train.steps" in settings else epochs}
+    config = load_config(Config(), filled | dict(settings))
     config = with_architecture(config, start.config, {"pairs": "none"}, settings)
     if config.train.steps >= 2**31:  # The step counter has 32 bits.
         raise InputError(f"The run would take {config.train.steps:,} steps. Lower --epochs or train.steps.")

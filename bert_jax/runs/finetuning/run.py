@@ -2,20 +2,21 @@
 
 import logging
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from bert_jax.checkpoint import Checkpoint, list_steps, read_newest
 from bert_jax.config import Config
+from bert_jax.config.task import LEAST_DEV_EXAMPLES
 from bert_jax.distributed import hosts
 from bert_jax.distributed.sharding import place
 from bert_jax.errors import InputError
-from bert_jax.pretrained import Pretrained
 from bert_jax.run_folder.folder import RunFolder, RunMetadata
 from bert_jax.run_folder.metrics import Callback
 from bert_jax.runs.build import loop_for
 from bert_jax.runs.ending import check_finished
 from bert_jax.runs.finetuning.dataset import Dataset
 from bert_jax.runs.finetuning.evaluator import Evaluator
+from bert_jax.runs.finetuning.origin import Origin
 from bert_jax.runs.finetuning.trainer import Trainer
 from bert_jax.runs.resume_check import check_continues
 from bert_jax.runs.setup import check_hosts_agree, resume_point
@@ -24,19 +25,22 @@ from bert_jax.storage.files import write_json
 log = logging.getLogger(__name__)
 
 
+class Outcome(NamedTuple):
+    scores: dict[str, float]  # Of the epoch that is the model, with its `step`.
+    already_finished: bool
+
+
 def run_finetuning(
     config: Config,
-    start: Pretrained,
+    origin: Origin,
     dataset: Dataset,
     folder: RunFolder,
     devices: Sequence[Any],
     callbacks: Sequence[Callback] = (),
-    preset: str | None = None,
-) -> dict[str, float]:
-    """The best epoch's `step` and scores. `preset` is that of a run from random weights."""
-    train, trainer = config.train, Trainer(config, dataset, devices)
-    checkpoint = _open(config, start, dataset, folder, preset)
-    if checkpoint is None or checkpoint.step < (folder.metadata().stopped_at or train.steps):
+) -> Outcome:
+    start, train, trainer = origin.model, config.train, Trainer(config, dataset, devices)
+    checkpoint = _open(config, origin, dataset, folder)
+    if trains := checkpoint is None or checkpoint.step < (folder.metadata().stopped_at or train.steps):
         train_step, steps_in_epoch = trainer.train_step, trainer.epochs.steps_in_epoch
         trainer.check_kernel()
         log.info(
@@ -48,6 +52,8 @@ def run_finetuning(
             log.info(
                 f"With the embeddings and {frozen} layer(s) frozen, {train_step.parameters:,} weights train."
             )
+        if not dataset.dev_set.chooses:
+            _say_why_nothing_is_chosen(dataset)
         if checkpoint:
             log.info("Resuming from step %s.", f"{checkpoint.step:,}")
             state, step = place(checkpoint.groups, train_step.shardings), checkpoint.step
@@ -72,18 +78,33 @@ def run_finetuning(
             f"The run stopped early, at step {stopped_at:,} of {train.steps:,}: "
             f"{config.task.patience} dev score(s) in a row gave no better {dataset.metric}."
         )
-    return _best_scores(folder)
+    return Outcome(_best_scores(folder), not trains)
 
 
-def _open(
-    config: Config, start: Pretrained, dataset: Dataset, folder: RunFolder, preset: str | None
-) -> Checkpoint | None:
+def _say_why_nothing_is_chosen(dataset: Dataset) -> None:
+    effect = "the last step will be the model" + ", and task.patience is not used" * bool(
+        dataset.settings.patience
+    )
+    if dataset.dev_set.too_small:
+        log.warning(
+            f"A dev set of {dataset.dev_set.size} is too small to pick an epoch or a threshold, so {effect}. "
+            f"That takes a --dev of {LEAST_DEV_EXAMPLES} examples, or ten times as many in --train."
+        )
+    else:
+        log.info(f"With task.keep_last, {effect}.")
+
+
+def _open(config: Config, origin: Origin, dataset: Dataset, folder: RunFolder) -> Checkpoint | None:
     check_hosts_agree(config, folder)
     check_continues(folder, config)
     stored = folder.metadata() if folder.exists() else RunMetadata(setup={})
     metadata = RunMetadata(
-        setup={"preset": preset} if preset else {},
-        tokenizer_fingerprint=start.tokenizer.fingerprint,
+        setup={"preset": origin.preset} if origin.preset else {},
+        data_version=dataset.data_version,
+        model_defaults=origin.defaults,
+        loaded_fingerprints=origin.fingerprints,
+        dev_set=dataset.dev_set,
+        tokenizer_fingerprint=origin.model.tokenizer.fingerprint,
         corpora=[dataset.train.metadata()],
         eval_corpora=[dataset.dev.metadata()],
         head=dataset.spec.head,
@@ -95,7 +116,7 @@ def _open(
     def claim() -> None:
         if not (folder.exists() and folder.metadata().started):
             folder.write_metadata(RunMetadata(setup={}))
-            start.tokenizer.save(folder.tokenizer)
+            origin.model.tokenizer.save(folder.tokenizer)
             write_json(folder.samples_file, dataset.dev.samples())
             if dataset.mined:
                 write_json(folder.negatives_file, {"mined": dataset.mined})

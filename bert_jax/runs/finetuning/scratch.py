@@ -4,6 +4,7 @@ import os
 from typing import Any
 
 from bert_jax.config import Config, load_config, preset_names
+from bert_jax.data.labelled.examples import references
 from bert_jax.data.labelled.reading import Data
 from bert_jax.errors import InputError
 from bert_jax.pretrained import Pretrained
@@ -31,7 +32,9 @@ def untrained_model(settings: dict[str, Any], train: Data, folder: RunFolder) ->
         with quietly():
             examples = list(task.reader(config, labelled=True)(train))
         sample = examples[:: len(examples) // _MOST_EXAMPLES + 1]
-        tokenizer = train_tokenizer((text for x in sample for text in (*x.parts, x.label)), config.tokenizer)
+        tokenizer = train_tokenizer(
+            (text for x in sample for text in (*x.parts, *references(x.label))), config.tokenizer
+        )
     return Pretrained("the new model", with_vocab_size(config, tokenizer.vocab_size).model, {}, tokenizer)
 
 
