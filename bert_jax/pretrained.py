@@ -1,6 +1,7 @@
 """A config, weights and a tokenizer: what passes between runs, exports and the Hub."""
 
 import hashlib
+import re
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -16,6 +17,9 @@ from bert_jax.tokenization import Tokenizer
 # In an ELECTRA run, how the names start of the generator's own weights and of those that it shares.
 GENERATOR, SHARED = "generator.", "encoder.embeddings."
 EMBEDDER = "embedder."  # How the names start of an embedding model's dense layers.
+# The names of a reranker's two classes. Others, such as "negative" and "positive", may mean anything.
+_RELEVANT = "1", "label1", "true", "yes", "relevant", "related", "match", "similar", "duplicate"
+_IRRELEVANT = re.compile(r"0|label0|false|no|irrelevant|unrelated|mismatch|dissimilar|no[nt]?\w+")
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,12 +55,27 @@ class Pretrained:
     def scores_pairs(self) -> bool:
         """Whether it has one output for a whole input, as a cross-encoder does."""
         if self.onnx:
-            return self.reranker is not None
+            return self.reranker is not None and self.relevant_class is None
         return (
             self.head is not None
             and not self.config.generates
             and self.params["head.output.kernel"].shape[-1] == 1
         )
+
+    @property
+    def relevant_class(self) -> int | None:
+        """Of a classifier whose two classes say whether a passage answers a query, the one that it does."""
+        if self.head is None or self.head.task != "classify" or len(self.head.columns) == 1:
+            return None
+        names = [re.sub(r"[\W_]", "", label.lower()) for label in self.head.labels]
+        for index in (1, 0) if len(names) == 2 else ():
+            if names[index] in _RELEVANT and _IRRELEVANT.fullmatch(names[1 - index]):
+                return index
+        return None
+
+    @property
+    def can_rerank(self) -> bool:
+        return self.scores_pairs or self.relevant_class is not None
 
     @property
     def parameters(self) -> int:

@@ -8,6 +8,8 @@ from bert_jax.config.base import Positive, PositiveFloat, Section, Share
 from bert_jax.config.registry import module_names
 
 Kind = Literal["mlm", "causal", "span_corruption", "infilling"]  # Of pretraining objective.
+# Relative positions set no limit, but attention's memory grows with the square of the length.
+_LONGEST_RELATIVE = 8192
 
 
 class ModelConfig(Section):
@@ -32,7 +34,7 @@ class ModelConfig(Section):
     rms_norm: bool = False
     embedding_norm: bool = True
     scale_embeddings: bool = False  # By the square root of their width, as in the 2017 paper.
-    feed_forward: Literal["gelu", "gelu_tanh", "geglu", "geglu_tanh", "relu"] = "gelu"
+    feed_forward: Literal["gelu", "gelu_tanh", "geglu", "geglu_tanh", "relu", "swish"] = "gelu"
     lm_head: Literal["dense", "tied", "biased", "untied"] = "dense"
     start_token: bool = True  # Whether a text begins with [CLS].
     bias: bool = True
@@ -74,6 +76,12 @@ class ModelConfig(Section):
         return self.global_tokens or self.block_size is not None
 
     @property
+    def length_limit(self) -> int:
+        """The most tokens that it can read or write. T5's `max_positions` is only its usual length."""
+        is_relative = self.positions == "relative"
+        return max(self.max_positions, _LONGEST_RELATIVE) if is_relative else self.max_positions
+
+    @property
     def longest_dense(self) -> int:
         """Under block-sparse attention, a text of this many tokens or fewer attends in full."""
         return (5 + 2 * self.random_blocks) * (self.block_size or 0)
@@ -109,7 +117,7 @@ class ModelConfig(Section):
         flags = "decoder_layers", "causal", "attention_size", "rms_norm", "scale_embeddings"
         used = [name for name in (*flags, "global_tokens", "block_size") if getattr(self, name)]
         used += ["positions"] * (self.positions == "relative")
-        return used + ["feed_forward"] * (self.feed_forward in ("relu", "geglu_tanh"))
+        return used + ["feed_forward"] * (self.feed_forward not in ("gelu", "gelu_tanh", "geglu"))
 
     @property
     def embedding_width(self) -> int:
@@ -123,6 +131,26 @@ class ModelConfig(Section):
     def has_position_bias(self) -> bool:
         """Whether the position scheme adds to attention scores, which not every backend supports."""
         return self.positions in ("alibi", "learned_relative", "relative")
+
+    @property
+    def idle_fields(self) -> set[str]:
+        """The fields whose values change no output, outside training, given the other fields."""
+        has_window = any(self.is_local(layer) for layer in range(self.num_layers))
+        is_idle = {
+            "attention_size": self.attention_width == self.hidden_size,
+            "local_window": not has_window,
+            "global_every": not has_window or self.global_tokens,
+            "random_blocks": not self.block_size,
+            "rope_theta": self.positions != "rope",
+            "local_rope_theta": self.positions != "rope" or not has_window,
+        }
+        in_training = {"dropout", "attention_dropout", "activation_dropout", "init_std"}
+        return in_training | {name for name, idle in is_idle.items() if idle}
+
+    def differences(self, other: "ModelConfig") -> list[str]:
+        """The fields by which the two would compute different outputs from the same weights."""
+        ignored = {"family", *(self.idle_fields & other.idle_fields)}
+        return [name for name, value in self if name not in ignored and value != getattr(other, name)]
 
     def is_local(self, layer: int) -> bool:
         is_global = self.global_every and layer % self.global_every == 0 and not self.global_tokens

@@ -123,12 +123,14 @@ def _constrained(
             is_same = history[..., n : n + count] == history[..., at - size + 1 + n, None]
             following = jnp.where(is_same, following, NOTHING)
         scores = jnp.where(among(following), -jnp.inf, scores)
+    if rules.banned_tokens:
+        scores = scores.at[..., jnp.array(rules.banned_tokens)].set(-jnp.inf, mode="drop")
     if rules.min_new_tokens:
         scores = jnp.where((vocabulary == rules.end_token) & (step < rules.min_new_tokens), -jnp.inf, scores)
     for forced, when in ((rules.first_token, step == 0), (rules.last_token, is_last[:, None, None])):
         if forced is not None:
             scores = jnp.where(when, jnp.where(vocabulary == forced, 0, -jnp.inf), scores)
-    return scores
+    return jax.nn.log_softmax(scores) if rules.renormalize else scores
 
 
 def _likeliest(logits: Float[Array, "batch vocab"], rules: Generation) -> Float[Array, "batch vocab"]:

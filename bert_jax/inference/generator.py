@@ -40,7 +40,7 @@ class Generator:
         self._config, self._compute, self._mesh = config, compute, compute.mesh
         self._framing = Framing.of(config, tokenizer)
         self._compiled: set[tuple[int, int]] = set()
-        settled = {"max_new_tokens": min(rules.max_new_tokens, config.max_positions)}
+        settled = {"max_new_tokens": min(rules.max_new_tokens, config.length_limit)}
         settled["end_token"] = rules.end_token_or(self._framing.end)
         self._rules = rules = rules.model_copy(update=settled)
         model_def = ModelDef(LanguageModel(config, dataclasses.replace(compute, mesh=None, remat=False)))
@@ -96,9 +96,8 @@ class Generator:
             ids[row, -len(chunk.ids) :], limits[row] = chunk.ids, self._rules.max_new_tokens
             keys[row] = chunk.key if isinstance(chunk, Prompt) else 0
         if self._config.causal:  # The first step reads the last token, and what is written takes positions.
-            limits = np.minimum(
-                limits, self._config.max_positions + 1 - (ids != NOTHING).sum(1, dtype=np.int32)
-            )
+            longest = min(self._config.length_limit + 1, self._rules.max_length or np.inf)
+            limits = np.clip(longest - (ids != NOTHING).sum(1), 0, limits).astype(np.int32)
             given, ids = ids, np.pad(ids[:, :-1], ((0, 0), (1, 0)), constant_values=NOTHING)
         else:
             given = np.full((rows, 1), self._framing.decoder_start, np.int32)

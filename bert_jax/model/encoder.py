@@ -38,6 +38,8 @@ class FeedForward(nnx.Module):
     def _activate(self, x: jax.Array) -> jax.Array:
         if self.config.feed_forward == "relu":
             return jax.nn.relu(x)
+        if self.config.feed_forward == "swish":
+            return jax.nn.swish(x)
         tanh = self.config.feed_forward.endswith("tanh")
         return lean_gelu(x) if self.compute.platform == "cpu" and not tanh else gelu(x, tanh=tanh)
 

@@ -11,7 +11,7 @@ from bert_jax.storage.files import Path, PathLike, as_path, read_json
 from bert_jax.storage.hub_download import Snapshot, download, split_revision
 
 _HUB_NAME = re.compile(r"[A-Za-z0-9][\w.-]*(/[\w.-]+)?(@\w[\w.-]*(/\w[\w.-]*)*)?")
-_FILE_ENDINGS = (".txt", ".json", ".model", ".safetensors")
+_FILE_ENDINGS = (".txt", ".json", ".model", ".spm", ".safetensors")
 TOKENIZER_FILES = (
     "config.json",
     "tokenizer.json",
@@ -102,7 +102,7 @@ def _needed(folder: Path, available: Collection[str]) -> Iterator[str]:
             inside = (
                 name for name in available if name.startswith(prefix) and name not in _weights_in(prefix)
             )
-            yield from (name for name in inside if name.endswith((".json", ".txt", ".model")))
+            yield from (name for name in inside if name.endswith((".json", ".txt", ".model", ".spm")))
         if entry := next((name for name in _weights_in(prefix) if name in available), None):
             yield entry
             shards = (prefix + name for name in _shards(folder / prefix, entry.removeprefix(prefix)))

@@ -8,6 +8,7 @@ import numpy as np
 from bert_jax.config.embedder import Reranker
 from bert_jax.data.labelled.examples import Example, truncated_chunks
 from bert_jax.errors import InputError
+from bert_jax.inference.screening import Screen
 from bert_jax.inference.session import run_over, settings_for
 from bert_jax.model.embedder import ACTIVATIONS
 from bert_jax.pretrained import Pretrained
@@ -16,23 +17,40 @@ from bert_jax.progress import progress_bar
 
 class CrossEncoder:
     def __init__(self, model: Pretrained, overrides: dict[str, Any]) -> None:
-        if not model.scores_pairs:
-            raise InputError(
-                f"{model.name} does not give one score for a pair of texts, so it cannot rerank. "
-                "Give --rerank a cross-encoder, such as cross-encoder/ms-marco-MiniLM-L6-v2."
-            )
+        if not model.can_rerank:
+            raise _cannot_rerank(model)
         if model.unsupported:
             raise InputError(f"{model.unsupported} Give --rerank another model.")
         self._model, self._settings = model, model.reranker or Reranker()
         declared = {"data.seq_len": self._settings.seq_len} if self._settings.seq_len else {}
-        speed = {key: value for key, value in overrides.items() if key.startswith("speed.")}
-        self._config = settings_for(model, declared | speed, "search")
+        shared = {key: x for key, x in overrides.items() if key.startswith(("speed.", "text.allow_unknown"))}
+        self._config = settings_for(model, declared | shared, "search")
 
     def __call__(self, pairs: Iterable[tuple[str, str]]) -> list[tuple[float, float]]:
         """Each pair's score, and its logit, which still orders the scores that a sigmoid rounds to 1."""
         examples = (Example("", (self._settings.prompt + query, passage)) for query, passage in pairs)
-        results = run_over(self._model, "head", self._config, examples, truncated_chunks)
+        screened = Screen(self._model, self._config, "pairs to rerank")(examples)
+        results = run_over(self._model, "head", self._config, screened, truncated_chunks)
         with progress_bar("reranking", None, unit=" pairs", iterable=results) as bar:
-            logits = np.array([output[0] for *_, (output,) in bar], np.float32)
-        scores = ACTIVATIONS[self._settings.activation](logits)  # type: ignore[arg-type]
+            logits = np.array([self._logit(output) for *_, (output,) in bar], np.float32)
+        activation = self._settings.activation if self._model.scores_pairs else "sigmoid"
+        scores = ACTIVATIONS[activation](logits)  # type: ignore[arg-type]
         return list(zip(scores.tolist(), logits.tolist(), strict=True))
+
+    def _logit(self, output: np.ndarray) -> float:
+        """The sigmoid of the difference of two logits is the softmax probability of the first."""
+        relevant = self._model.relevant_class
+        return output[0] if relevant is None else output[relevant] - output[1 - relevant]
+
+
+def _cannot_rerank(model: Pretrained) -> InputError:
+    head, otherwise = model.head, ""
+    if head and head.task == "classify" and len(head.labels) == 2 and len(head.columns) != 1:
+        otherwise = (
+            f" If its classes {' and '.join(head.labels)} do say whether a passage answers a query, call "
+            "them irrelevant and relevant in id2label, in the config.json of a copy or an export."
+        )
+    return InputError(
+        f"{model.name} does not give one score for a pair of texts, so it cannot rerank. "
+        f"Give --rerank a cross-encoder, such as cross-encoder/ms-marco-MiniLM-L6-v2.{otherwise}"
+    )

@@ -11,6 +11,7 @@ from bert_jax.config.layout import MOST_LAYERS
 from bert_jax.config.registry import import_entries
 from bert_jax.config.task import Activation, HeadKind, Pooling
 from bert_jax.errors import InputError
+from bert_jax.interop.foreign_keys import GENERATION_KEYS, HARMLESS_IN_A_MODEL, NEUTRAL_IN_A_MODEL, unfollowed
 from bert_jax.pretrained import Pretrained
 from bert_jax.storage.files import Path, read_json
 
@@ -26,9 +27,13 @@ _RARE = (
     *("decoder_layers", "causal", "attention_size", "rms_norm", "embedding_norm", "scale_embeddings"),
     *("lm_head", "global_tokens", "block_size"),
 )
-_ACTIVATIONS = {"gelu": "gelu", "relu": "relu"} | dict.fromkeys(
-    ("gelu_new", "gelu_pytorch_tanh", "gelu_fast"), "gelu_tanh"
-)
+# From their names to ours. An export takes the first name of each.
+ACTIVATIONS = {
+    **dict.fromkeys(("gelu", "gelu_python"), "gelu"),
+    **dict.fromkeys(("gelu_new", "gelu_pytorch_tanh", "gelu_fast", "gelu_accurate"), "gelu_tanh"),
+    **dict.fromkeys(("swish", "silu"), "swish"),
+    "relu": "relu",
+}
 
 
 class HeadNames(NamedTuple):
@@ -51,8 +56,11 @@ class Family:
     keys: dict[str, str]  # Our settings that it can, and their keys in config.json.
     varies: tuple[str, ...] = ()  # Others that it can, which its own methods convert.
     activation: tuple[str, str] | None = None  # The key of `feed_forward` in config.json, and its default.
+    activations = "gelu", "gelu_tanh", "relu", "swish"  # The values of `feed_forward` that this key can have.
     defaults: Settings  # Of our settings whose key config.json may leave out.
     required: Settings  # Keys that would change the outputs, with the only value that we compute.
+    aliases: dict[str, str] = {}  # Further names of keys. As in transformers, they win over the usual ones.
+    other_keys: tuple[str, ...] = ()  # Those that its own methods read, and those that change nothing in it.
     encoder: Names
     decoder_stack: Names = {}
     pretraining: Names
@@ -80,12 +88,34 @@ class Family:
         if offset := self.position_offset(stored):
             read["max_positions"] -= offset
         if self.activation:
-            if (activation := stored.get(*self.activation)) not in _ACTIVATIONS:
-                raise InputError(
-                    f"{name} uses {activation}, and bert-jax computes: {', '.join(_ACTIVATIONS)}."
-                )
-            read["feed_forward"] = _ACTIVATIONS[activation]
+            read["feed_forward"] = self.read_activation(
+                self.activation[0], stored.get(*self.activation), name
+            )
         return fields | read
+
+    def read_activation(self, key: str, value: str, name: str) -> str:
+        if value not in (
+            known := [theirs for theirs, ours in ACTIVATIONS.items() if ours in self.activations]
+        ):
+            raise InputError(f"{name} has {key}={value}, and bert-jax computes only: {', '.join(known)}.")
+        return ACTIVATIONS[value]
+
+    def check_keys(self, stored: Settings, config: ModelConfig, name: str) -> None:
+        """Refuses a key that is neither followed nor known to be harmless."""
+        followed = *self.keys.values(), *self.required, *self.aliases, *self.other_keys, "model_type"
+        followed += (self.activation[0],) if self.activation else ()
+        neutral = NEUTRAL_IN_A_MODEL | dict.fromkeys(
+            ("is_decoder", "is_causal", "causal_mask"), config.causal
+        )
+        neutral |= {"is_encoder_decoder": config.decoder_layers > 0, "head_dim": config.head_size}
+        neutral = {key: value for key, value in neutral.items() if key not in followed}
+        if keys := unfollowed(stored, (*followed, *HARMLESS_IN_A_MODEL, *GENERATION_KEYS), neutral):
+            them = "them" if len(keys) > 1 else "it"
+            raise InputError(
+                f"The config.json of {name} sets {', '.join(keys)}, which bert-jax does not follow, so its "
+                f"results could be wrong. If the model computes the same without {them}, delete {them} from "
+                "that file. For a copy of a Hub model to edit, run `hf download NAME --local-dir FOLDER`."
+            )
 
     def to_hf(self, model: Pretrained) -> Settings:
         stored = {theirs: getattr(model.config, ours) for ours, theirs in self.keys.items()}
@@ -93,9 +123,7 @@ class Family:
         stored |= {key: model.tokenizer.require(role)[0] for key, role in self.token_keys.items()}
         stored[self.keys["max_positions"]] += self.position_offset(stored)
         if self.activation:
-            stored[self.activation[0]] = next(
-                k for k, x in _ACTIVATIONS.items() if x == model.config.feed_forward
-            )
+            stored[self.activation[0]] = activation_name(model.config.feed_forward)
         if model.head and self.pooling_key:
             stored[self.pooling_key] = model.head.pooling
         return stored | {"model_type": self.model_type or self.name}
@@ -107,8 +135,10 @@ class Family:
         needs = [f"model.{key}={json.dumps(value)}".replace('"', "") for key, value in wrong.items()]
         if "type_vocab_size" in self.keys and not config.type_vocab_size:
             needs.append("a model.type_vocab_size above 0")
-        if self.activation and config.is_gated:
-            needs.append("a model.feed_forward with no gate")
+        if "decoder_layers" in self.keys and not config.decoder_layers:
+            needs.append("a model.decoder_layers above 0")
+        if self.activation and config.feed_forward not in self.activations:
+            needs.append(f"model.feed_forward={' or '.join(self.activations)}")
         return needs
 
     def imported(self, tensors: Tensors, config: ModelConfig) -> Tensors:
@@ -126,6 +156,10 @@ class Family:
     def student_settings(self, teacher: ModelConfig) -> Settings:
         """How a distilled student with no pair head differs from its teacher, apart from its depth."""
         return {}
+
+
+def activation_name(ours: str) -> str:
+    return next(theirs for theirs, same in ACTIVATIONS.items() if same == ours)
 
 
 def family_of(config: ModelConfig) -> Family:
@@ -173,8 +207,11 @@ def config_from_hf(stored: Settings, name: str) -> ModelConfig:
     known = {family.model_type or family.name: family for family in FAMILIES.values()}
     if kind not in known:
         raise InputError(f"{name} is a {kind} model. bert-jax loads these types: {', '.join(known)}.")
+    family = known[kind]
+    stored = stored | {key: stored[alias] for alias, key in family.aliases.items() if stored.get(alias)}
     try:
-        config = ModelConfig(family=known[kind].name, **known[kind].from_hf(stored, name))
+        config = ModelConfig(family=family.name, **family.from_hf(stored, name))
+        family.check_keys(stored, config, name)
         if (layers := max(config.num_layers, config.decoder_layers)) <= MOST_LAYERS:
             return config
         problem = f"asks for {layers:,} layers, and the most is {MOST_LAYERS:,}"
@@ -182,6 +219,8 @@ def config_from_hf(stored: Settings, name: str) -> ModelConfig:
         problem = f"lacks {error}"
     except ValidationError as error:
         problem = f"has a bad value: {error.errors()[0]['msg']}"
+    except (TypeError, AttributeError) as error:
+        problem = f"has a value of the wrong kind ({error})"
     raise InputError(f"The config.json of {name} {problem}. Restore it from a good copy.")
 
 

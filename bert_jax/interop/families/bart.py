@@ -49,6 +49,9 @@ class Bart(Family):
         "activation_dropout": 0.0,
     }
     required = {"is_encoder_decoder": True, "tie_word_embeddings": True}
+    aliases = {"hidden_size": "d_model", "num_hidden_layers": "encoder_layers"}
+    aliases |= {"num_attention_heads": "encoder_attention_heads"}
+    other_keys = tuple(f"decoder_{key}" for key in _ALIKE)
     encoder = {"embeddings.tokens": "shared"} | _stack("encoder")
     decoder_stack = _stack("decoder") | {
         "layers.#.cross_attention.query": "decoder.layers.#.encoder_attn.q_proj",

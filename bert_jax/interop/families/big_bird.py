@@ -1,8 +1,7 @@
 """BigBird (Zaheer et al. 2020): BERT's block with block-sparse attention."""
 
 from bert_jax.config import ModelConfig
-from bert_jax.errors import InputError
-from bert_jax.interop.families import HeadNames, Settings
+from bert_jax.interop.families import HeadNames
 from bert_jax.interop.families.bert import Bert
 
 
@@ -11,6 +10,7 @@ class BigBird(Bert):
     fixed = {key: value for key, value in Bert.fixed.items() if key != "feed_forward"}
     keys = Bert.keys | {"block_size": "block_size", "random_blocks": "num_random_blocks"}
     activation = "hidden_act", "gelu_new"
+    activations = "gelu", "gelu_tanh"  # Its heads would use any other too, and ours do not.
     defaults = Bert.defaults | {"block_size": 64, "random_blocks": 3}
     required = {"attention_type": "block_sparse", "use_bias": True, "rescale_embeddings": False}
     required |= {"is_decoder": False}
@@ -26,11 +26,5 @@ class BigBird(Bert):
     }
     token_keys = {"pad_token_id": "pad", "bos_token_id": "cls", "eos_token_id": "sep", "sep_token_id": "sep"}
 
-    def from_hf(self, stored: Settings, name: str) -> Settings:
-        fields = super().from_hf(stored, name)
-        if fields["feed_forward"] == "relu":  # Its heads would use it too.
-            raise InputError(f"{name} has hidden_act=relu, and bert-jax computes BigBird only with GELU.")
-        return fields
-
     def unmet(self, config: ModelConfig) -> list[str]:
-        return super().unmet(config) + ["model.feed_forward=gelu"] * (config.feed_forward == "relu")
+        return super().unmet(config) + ([] if config.block_size else ["a model.block_size"])

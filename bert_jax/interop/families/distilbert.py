@@ -16,6 +16,8 @@ class DistilBert(Bert):
         "attention_dropout": "attention_dropout",
     }
     required = {"activation": "gelu"}
+    aliases = {"hidden_size": "dim", "num_attention_heads": "n_heads", "num_hidden_layers": "n_layers"}
+    other_keys = "hidden_act", "intermediate_size", "layer_norm_eps"  # Copied from a teacher, and not read.
     encoder = Bert.encoder | {
         "layers.#.attention.qkv": [f"transformer.layer.#.attention.{x}_lin" for x in "qkv"],
         "layers.#.attention.output": "transformer.layer.#.attention.out_lin",

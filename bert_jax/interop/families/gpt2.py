@@ -41,6 +41,9 @@ class Gpt2(Family):
     defaults = {"norm_eps": 1e-5, "dropout": 0.1, "attention_dropout": 0.1}
     required = {"scale_attn_weights": True, "tie_word_embeddings": True}
     required |= {"scale_attn_by_inverse_layer_idx": False, "add_cross_attention": False}
+    aliases = {"hidden_size": "n_embd", "max_position_embeddings": "n_positions"}
+    aliases |= {"num_attention_heads": "n_head", "num_hidden_layers": "n_layer"}
+    other_keys = "is_decoder", "intermediate_size", "layer_norm_eps"  # It reads none of them.
     encoder = {
         "embeddings.tokens": "wte",
         "embeddings.positions": "wpe",

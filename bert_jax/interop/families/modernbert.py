@@ -4,6 +4,7 @@ from bert_jax.config import ModelConfig
 from bert_jax.errors import InputError
 from bert_jax.interop.families import Family, HeadNames, Settings
 from bert_jax.interop.families.bert import SIZES
+from bert_jax.interop.foreign_keys import unfollowed
 from bert_jax.pretrained import Pretrained
 
 _BIASES = ("attention_bias", "mlp_bias", "norm_bias", "classifier_bias")
@@ -26,6 +27,11 @@ class ModernBert(Family):
     }
     defaults = {"norm_eps": 1e-5, "dropout": 0.0, "attention_dropout": 0.0}
     required = {"hidden_activation": "gelu", "classifier_activation": "gelu", "rope_scaling": None}
+    other_keys = (
+        *(*_BIASES, "classifier_pooling", "global_attn_every_n_layers", "layer_types", "local_attention"),
+        *("sliding_window", "rope_parameters", "global_rope_theta", "local_rope_theta"),
+        *("layer_norm_eps", "position_embedding_type"),  # The released models have these, unread.
+    )
     encoder = {
         "embeddings.tokens": "embeddings.tok_embeddings",
         "embeddings.norm": "embeddings.norm",
@@ -53,17 +59,19 @@ class ModernBert(Family):
             every = [*layers, "full_attention"].index("full_attention", 1)
         irregular = any((kind == "full_attention") != (i % every == 0) for i, kind in enumerate(layers or ()))
         ropes = stored.get("rope_parameters") or {}
-        scaled = any(rope.get("rope_type", "default") != "default" for rope in ropes.values())
+        plain = {"rope_type": "default", "type": "default", "partial_rotary_factor": 1}
+        scaled = any(unfollowed(rope or {}, ["rope_theta"], plain) for rope in ropes.values())
         if len(biases) > 1 or irregular or scaled:
             raise InputError(
                 f"{name} mixes biases, layer types or rotary scaling in a way that bert-jax does not compute."
             )
 
         def theta(layer_type: str, old_key: str, default: float) -> float:
-            return float(ropes.get(layer_type, {}).get("rope_theta", stored.get(old_key) or default))
+            return float((ropes.get(layer_type) or {}).get("rope_theta", stored.get(old_key) or default))
 
         if every > 1:
-            fields |= {"local_window": stored.get("local_attention", 128), "global_every": every}
+            window = 2 * (stored.get("sliding_window") or 0) or stored.get("local_attention", 128)
+            fields |= {"local_window": window, "global_every": every}
         return fields | {
             "bias": biases.pop(),
             "rope_theta": theta("full_attention", "global_rope_theta", 160_000),

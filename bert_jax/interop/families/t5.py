@@ -4,10 +4,10 @@ import numpy as np
 
 from bert_jax.config import ModelConfig
 from bert_jax.errors import InputError
-from bert_jax.interop.families import Family, Names, Settings, Tensors
+from bert_jax.interop.families import Family, Names, Settings, Tensors, activation_name
 from bert_jax.pretrained import Pretrained
 
-_FEED_FORWARD = {"relu": "relu", "gelu": "gelu", "gelu_new": "gelu_tanh", "gated-gelu": "geglu_tanh"}
+_GATED = {"gelu": "geglu", "gelu_tanh": "geglu_tanh"}
 
 
 def _stack(stack: str, last: int) -> Names:
@@ -53,6 +53,9 @@ class T5(Family):
     defaults = {"max_positions": 512, "norm_eps": 1e-6, "dropout": 0.1}
     required = {"relative_attention_num_buckets": 32, "relative_attention_max_distance": 128}
     required |= {"is_encoder_decoder": True}
+    aliases = {"hidden_size": "d_model", "num_attention_heads": "num_heads", "head_dim": "d_kv"}
+    aliases |= {"num_hidden_layers": "num_layers"}
+    other_keys = "d_kv", "feed_forward_proj", "dense_act_fn", "is_gated_act", "scale_decoder_outputs"
     encoder = {"embeddings.tokens": "shared"} | _stack("encoder", 1)
     decoder_stack = _stack("decoder", 2) | {
         "layers.#.cross_attention.query": "decoder.block.#.layer.1.EncDecAttention.q",
@@ -69,29 +72,49 @@ class T5(Family):
     def from_hf(self, stored: Settings, name: str) -> Settings:
         layers = stored.get("num_decoder_layers") or stored["num_layers"]
         fields = super().from_hf(stored | {"num_decoder_layers": layers}, name)
-        if (kind := stored.get("feed_forward_proj", "relu")) not in _FEED_FORWARD:
-            raise InputError(f"{name} uses {kind}, and bert-jax computes: {', '.join(_FEED_FORWARD)}.")
         # transformers 5 saves every T5 as tied, and tells the two kinds apart by the second key.
         is_tied = stored.get("tie_word_embeddings", True) and stored.get("scale_decoder_outputs", True)
         width = stored["d_kv"] * stored["num_heads"]
         return fields | {
             "attention_size": None if width == stored["d_model"] else width,
-            "feed_forward": _FEED_FORWARD[kind],
+            "feed_forward": self._feed_forward(stored, name),
             "scale_embeddings": is_tied,
             "lm_head": "tied" if is_tied else "untied",
             "attention_dropout": fields["dropout"],
             "activation_dropout": fields["dropout"],
         }
 
+    def _feed_forward(self, stored: Settings, name: str) -> str:
+        """transformers derives two keys from feed_forward_proj, unless the config gives them too."""
+        kind = stored.get("feed_forward_proj", "relu")
+        key = "dense_act_fn" if "dense_act_fn" in stored else "feed_forward_proj"
+        theirs = stored.get(
+            "dense_act_fn", "gelu_new" if kind == "gated-gelu" else kind.removeprefix("gated-")
+        )
+        activation = self.read_activation(key, theirs, name)
+        if not stored.get("is_gated_act", kind.startswith("gated-")):
+            return activation
+        if activation not in _GATED:
+            raise InputError(
+                f"{name} gates {theirs}, by {key} or is_gated_act, and bert-jax gates only gelu and gelu_new."
+            )
+        return _GATED[activation]
+
     def to_hf(self, model: Pretrained) -> Settings:
-        kind = next(theirs for theirs, ours in _FEED_FORWARD.items() if ours == model.config.feed_forward)
-        return super().to_hf(model) | {"d_kv": model.config.head_size, "feed_forward_proj": kind}
+        config = model.config
+        activation = activation_name(config.feed_forward.replace("geglu", "gelu"))
+        return super().to_hf(model) | {
+            "d_kv": config.head_size,
+            "feed_forward_proj": "gated-gelu" if config.is_gated else activation,
+            "dense_act_fn": activation,
+            "is_gated_act": config.is_gated,
+        }
 
     def unmet(self, config: ModelConfig) -> list[str]:
         needs = super().unmet(config)
         if config.lm_head != (head := "tied" if config.scale_embeddings else "untied"):
             needs.append(f"model.lm_head={head}")
-        return needs + ["model.feed_forward=geglu_tanh"] * (config.feed_forward == "geglu")
+        return needs
 
     def imported(self, tensors: Tensors, config: ModelConfig) -> Tensors:
         if config.lm_head == "untied" and "shared.weight" in tensors:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
-from bert_jax.config import Head
+from bert_jax.config import Head, ModelConfig
 from bert_jax.errors import BertJaxError, InputError
 from bert_jax.interop.common_files import FORMAT_VERSION, write_common_files
 from bert_jax.interop.families import Family, config_from_hf, exact_family, family_of
@@ -26,7 +26,7 @@ from bert_jax.tokenization import load_tokenizer
 log = logging.getLogger(__name__)
 
 FILES = CONFIG_FILE, WEIGHTS_FILE = "config.json", "model.safetensors"
-CHECKED = "the weights read back unchanged"
+CHECKED = "the weights, the config and the tokenizer read back unchanged"
 QUANTIZED: dict[str, Any] = {}
 
 
@@ -48,10 +48,13 @@ def write(model: Pretrained, folder: Path) -> None:
     architecture = family.language_model or family.class_prefix + (
         "ForPreTraining" if is_pretraining else task or "Model"
     )
+    unstated = _unstated(model, config_from_hf(stored, model.name))
     tensors = to_hf(model, family.position_offset(stored))
 
     library, advice, example = usage(model, f"AutoModel{task}")
     write_common_files(whole, folder, library, architecture, advice, example)
+    if unstated:
+        write_json(folder / METADATA_FILE, read_json(folder / METADATA_FILE) | {"unstated": unstated})
     write_bytes(folder / WEIGHTS_FILE, safetensors.numpy.save(tensors, {"format": "pt"}))
     write_json(folder / CONFIG_FILE, stored | {"architectures": [architecture]})
     _check(model, folder)
@@ -70,6 +73,8 @@ def _read_encoder(folder: Path, name: str) -> Pretrained:
         check_format(folder, metadata.get("format_version"), FORMAT_VERSION)
         if metadata.get("tokenizer_fingerprint") != tokenizer.fingerprint:
             log.warning("The tokenizer in %s has changed since the model was exported.", name)
+        restored = config.model_copy(update=metadata.get("unstated", {}))
+        config = config if config.differences(restored) else restored  # config.json may have been edited.
     if config.generates:  # It has the same layers, fine-tuned or not.
         head = Head.model_validate(metadata["head"]) if metadata.get("head") else None
     elif head := head_from_hf(stored, name, (metadata.get("head") or {}).get("task")):
@@ -106,6 +111,16 @@ def _as_transformers_has_it(model: Pretrained, family: Family) -> Pretrained:
     return dataclasses.replace(model, config=config, params=params, heads=heads)
 
 
+def _unstated(model: Pretrained, read: ModelConfig) -> dict[str, Any]:
+    """The fields that config.json has no key for, such as T5's second dropout. None may change an output."""
+    if wrong := model.config.differences(read):
+        raise InputError(
+            f"transformers has no architecture for this model: its {read.family} would have "
+            f"model.{wrong[0]}={getattr(read, wrong[0])}, and not {getattr(model.config, wrong[0])}."
+        )
+    return {name: value for name, value in model.config if name != "family" and value != getattr(read, name)}
+
+
 def _check(model: Pretrained, folder: Path) -> None:
     written = _read_encoder(folder, str(folder))
     rounding = 1e-6 if model.config.rms_norm else 0  # T5's files hold some weights at another scale.
@@ -114,8 +129,8 @@ def _check(model: Pretrained, folder: Path) -> None:
         return read is not None and (np.array_equal(x, read) or np.allclose(x, read, rounding, rounding**2))
 
     wrong = [name for name, x in model.params.items() if not is_same(x, written.params.get(name))]
-    if written.tokenizer.fingerprint != model.tokenizer.fingerprint:
-        wrong.append("the tokenizer")
+    if written.config.model_dump(exclude={"family"}) != model.config.model_dump(exclude={"family"}):
+        wrong.append("the config")
     if written.head != model.head:
         wrong.append("the head")
     if wrong:

@@ -9,6 +9,7 @@ from pydantic import ValidationError
 
 from bert_jax.config.embedder import DenseLayer, Embedder, Reranker
 from bert_jax.errors import BertJaxError, InputError
+from bert_jax.interop.foreign_keys import unfollowed
 from bert_jax.interop.formats.hf.weights import read_tensors
 from bert_jax.pretrained import EMBEDDER, Pretrained
 from bert_jax.storage.files import Path, read_json, write_bytes, write_json
@@ -34,20 +35,35 @@ _ACTIVATIONS = {
     "sigmoid": "torch.nn.modules.activation.Sigmoid",
 }
 _OLD_ACTIVATION_KEY = "sbert_ce_default_activation_function"
-# Settings that change the vectors, each with the one value that is computed here.
+_VECTOR = dict.fromkeys(("module_input_name", "module_output_name"), "sentence_embedding")
+# Settings that change the results, each with the one value that is computed here.
 _FIXED: dict[str, Json] = {
     "Transformer": {
         "transformer_task": "feature-extraction",
         "module_output_name": "token_embeddings",
-        **dict.fromkeys(("query_length", "document_length", "query_expansion", "processing_kwargs")),
-        **dict.fromkeys(("config_args", "config_kwargs", "tokenizer_args", "processor_kwargs")),
+        "modality_config": {"text": {"method": "forward", "method_output_name": "last_hidden_state"}},
     },
-    "Dense": {
-        "module_input_name": "sentence_embedding",
-        "module_output_name": "sentence_embedding",
-        "use_residual": False,
+    "CrossEncoder": {
+        "transformer_task": "sequence-classification",
+        "module_output_name": "scores",
+        "do_lower_case": False,
+        "modality_config": {"text": {"method": "forward", "method_output_name": "logits"}},
     },
-    "Normalize": {"module_input_name": "sentence_embedding", "module_output_name": "sentence_embedding"},
+    "Dense": _VECTOR | {"use_residual": False},
+    "Normalize": _VECTOR,
+}
+# The other settings that are followed or are harmless. Any further one is refused.
+_KNOWN = {
+    "Transformer": ("max_seq_length", "do_lower_case", "unpad_inputs", "backend"),
+    "CrossEncoder": ("max_seq_length", "unpad_inputs", "backend"),
+    "Pooling": ("*embedding_dimension", "pooling_mode", *_POOLING_FLAGS.values(), "include_prompt"),
+    "Dense": ("in_features", "out_features", "bias", "activation_function"),
+    "Normalize": (),
+    MODULES_FILE: ("idx", "name", "path", "type"),
+    MODEL_FILE: (
+        *("prompts", "default_prompt_name", "similarity_fn_name", "truncate_dim", "activation_fn"),
+        *("_*", "model_type", "requirements", "keep_in_fp32_modules"),
+    ),
 }
 
 
@@ -59,7 +75,7 @@ def encoder_folder(folder: Path) -> Path:
 def read_modules(model: Pretrained, folder: Path) -> Pretrained:
     """`model` with what `folder` declares. What cannot be followed is refused only by those who need it."""
     try:
-        if model.scores_pairs:
+        if model.can_rerank:
             return dataclasses.replace(model, reranker=_read_reranker(model, folder))
         if model.head or not (folder / MODULES_FILE).exists():
             return model
@@ -126,7 +142,7 @@ def _read_embedder(model: Pretrained, folder: Path) -> tuple[Embedder, dict[str,
         )
         for layer in rest[: kinds.count("Dense")]
     ]
-    overall = _optional(folder / MODEL_FILE)
+    overall = _checked(model, MODEL_FILE, _optional(folder / MODEL_FILE))
     embedder = Embedder(
         prompts={name: text or "" for name, text in (overall.get("prompts") or {}).items()},
         default_prompt=overall.get("default_prompt_name"),
@@ -165,7 +181,8 @@ def _read_reranker(model: Pretrained, folder: Path) -> Reranker | None:
                 f"{model.name} has the modules {', '.join(kinds)}, and bert-jax computes only a "
                 "cross-encoder that is one Transformer."
             )
-        overall, transformer = _optional(folder / MODEL_FILE), _transformer_settings(folder)
+        overall = _checked(model, MODEL_FILE, _optional(folder / MODEL_FILE))
+        transformer = _checked(model, "CrossEncoder", _transformer_settings(folder))
     activation = (
         overall.get("activation_fn")
         or config.get("sentence_transformers", {}).get("activation_fn")
@@ -173,11 +190,15 @@ def _read_reranker(model: Pretrained, folder: Path) -> Reranker | None:
     )
     if not activation and model.head and model.head.seq_len:  # Trained here: it scores as its run does.
         return None
-    return Reranker(
+    usual = "sigmoid" if model.scores_pairs else "identity"
+    reranker = Reranker(
         prompt=(overall.get("prompts") or {}).get(overall.get("default_prompt_name")) or "",
         seq_len=_length(model, encoder_folder(folder), transformer),
-        activation=_activation(model, activation or _ACTIVATIONS["sigmoid"]),
+        activation=_activation(model, activation or _ACTIVATIONS[usual]),
     )
+    # Most classifiers with two classes are no rerankers, and should not be exported as such.
+    is_plain = not (model.scores_pairs or activation or reranker.prompt)
+    return None if is_plain and reranker.seq_len == model.config.max_positions else reranker
 
 
 def _modules(model: Pretrained, folder: Path) -> list[tuple[str, Path]]:
@@ -185,6 +206,7 @@ def _modules(model: Pretrained, folder: Path) -> list[tuple[str, Path]]:
     modules = []
     for module in read_json(folder / MODULES_FILE):
         kind, path = module["type"], module["path"]
+        _checked(model, MODULES_FILE, module)
         if path.startswith("/") or ".." in path.split("/"):
             raise InputError(f"The {MODULES_FILE} of {model.name} names {path}, outside its folder.")
         is_standard = kind.startswith("sentence_transformers.")
@@ -194,12 +216,16 @@ def _modules(model: Pretrained, folder: Path) -> list[tuple[str, Path]]:
 
 def _module_settings(model: Pretrained, kind: str, folder: Path) -> Json:
     settings = _transformer_settings(folder) if kind == "Transformer" else _optional(folder / "config.json")
-    for key, computed in _FIXED.get(kind, {}).items():
-        if settings.get(key) and settings[key] != computed:
-            raise InputError(
-                f"The {kind} module of {model.name} sets {key} to {settings[key]}, "
-                "which bert-jax does not compute."
-            )
+    return _checked(model, kind, settings)
+
+
+def _checked(model: Pretrained, kind: str, settings: Json) -> Json:
+    if keys := unfollowed(settings, _KNOWN[kind], _FIXED.get(kind, {})):
+        place = kind if kind.endswith(".json") else f"{kind} module"
+        raise InputError(
+            f"The {place} of {model.name} sets {keys[0]} to {settings[keys[0]]}, which bert-jax does not "
+            "compute. If it changes nothing, delete it in a copy of the model."
+        )
     return settings
 
 

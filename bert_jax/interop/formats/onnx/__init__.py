@@ -77,7 +77,7 @@ def write(model: Pretrained, folder: Path, *, int8: bool = False) -> None:
         model = dataclasses.replace(model, tokenizer=_lowercasing(model.tokenizer))
     example = _EXAMPLE.format(prompt="" if embedder.pool_prompt else _EXAMPLE_PROMPT)
     write_common_files(model, folder, "onnx", "ONNX", "Run it with onnxruntime." + _INT8_NOTE * int8, example)
-    reranker = (model.reranker or Reranker()).model_dump() if model.scores_pairs else None
+    reranker = (model.reranker or Reranker()).model_dump() if model.can_rerank else None
     described = {"model": model.config.model_dump(), "reranker": reranker, "sha256": _checksum(content)}
     write_json(folder / METADATA_FILE, read_json(folder / METADATA_FILE) | described)
     set_length(folder, embedder.seq_len)
