@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 from bert_jax.config import Head
-from bert_jax.interop.model_card import head_rows, history_sections, table, title
+from bert_jax.interop.model_card import head_rows, score_rows, table, title, training_section
 
 _SEAL = "\n<!-- bert-jax replaces this card only while it is unedited: {} -->\n"
 _RELEASED_CARD = re.compile(
@@ -47,5 +47,8 @@ def is_as_released(card: str, metadata: dict[str, Any], name: str | None) -> boo
     if not (match := _RELEASED_CARD.fullmatch(card)) or (name and match["title"] != title(name)):
         return False
     head = Head.model_validate(metadata["head"]) if metadata.get("head") else None
-    lines = [*table(head_rows(head))[2:], *history_sections(metadata.get("history", {}), head)]
+    history = metadata.get("history", {})
+    lines = [*table(head_rows(head))[2:], *training_section(history)]
+    if scores := history.get("scores"):
+        lines += ["", f"## Held-out scores at step {scores['step']:,}", "", *table(score_rows(history))]
     return match["rest"] == "".join(f"{line}\n" for line in lines)

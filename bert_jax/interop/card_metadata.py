@@ -10,7 +10,9 @@ from typing import Any
 import yaml
 
 from bert_jax.errors import BertJaxError, InputError
-from bert_jax.interop.model_card import public_history, split_card
+from bert_jax.interop.caveats import dev_role
+from bert_jax.interop.model_card import is_fine_tuned, split_card
+from bert_jax.interop.privacy import is_hub_name, public_history
 from bert_jax.pretrained import Pretrained
 from bert_jax.run_folder.folder import runs_in
 from bert_jax.run_folder.metrics import repeated_scores
@@ -44,7 +46,8 @@ def origin_fields(source: Pretrained | PathLike, given: Fields) -> Fields:
     """`base_model`, `language` and `license`. What is neither given nor inherited is left out."""
     name = _source_of(source) if isinstance(source, Pretrained) else os.fspath(source)
     replaced = (*given, *(_LICENSE_KEYS if "license" in given else ()))
-    inherited = {key: value for key, value in _inherited(name).items() if key not in replaced}
+    known = source.history.get("hub_names", []) if isinstance(source, Pretrained) else []
+    inherited = {key: value for key, value in _inherited(name, known).items() if key not in replaced}
     if taken := [key for key in ("language", "license") if key in inherited]:
         log.info("The model card takes its %s from the model that this was made from.", " and ".join(taken))
     if absent := [key for key in ("language", "license") if key not in inherited | given]:
@@ -60,16 +63,20 @@ def score_fields(model: Pretrained, pipeline_tag: str, name: str) -> Fields:
         return {}
     names = spec_of(model.head).metrics if model.head else [key[5:] for key in scores if key != "step"]
     repeated = repeated_scores(scores, "eval_")
+    is_tuned = is_fine_tuned(history)
+    origin = f"dev set, which {dev_role(history)}" if is_tuned else "held-out text, which chose nothing"
     metrics = [
-        {"type": metric, "value": round(scores[key], 4)}
+        {"type": metric, "name": f"{metric} ({origin})", "value": round(scores[key], 4)}
         for metric in names
         if scores.get(key := f"eval_{metric}") is not None and math.isfinite(scores[key])
-        if key not in repeated and not metric.startswith(("baseline_", "unigram_"))
+        if key not in repeated and not metric.startswith(("baseline_", "unigram_", "init_"))
     ]
     data = history["config"]["data"]
     held_out = f"Held out from training on {', '.join(data['paths'])}" if data["paths"] else "Held-out data"
     dataset = {"name": ", ".join(data["eval_paths"]) or held_out, "type": "custom", "split": "validation"}
-    result = {"task": {"type": pipeline_tag}, "dataset": dataset, "metrics": metrics}
+    # Pretraining scores masked tokens, even if the model is for making vectors.
+    task = "fill-mask" if model.embedder and not is_tuned else pipeline_tag
+    result = {"task": {"type": task}, "dataset": dataset, "metrics": metrics}
     return {"model-index": [{"name": name, "results": [result]}]} if metrics else {}
 
 
@@ -83,19 +90,21 @@ def _source_of(model: Pretrained) -> str | None:
     return config["init"] or config["objective"]["teacher"]
 
 
-def _inherited(name: str | None) -> Fields:
+def _inherited(name: str | None, hub_names: list[str]) -> Fields:
     """Follows runs back to the model that the first started from. Only a Hub name can be a `base_model`."""
     try:
         for _ in range(_LONGEST_ANCESTRY):
             if not name:
                 break
-            if not (path := as_path(name)).exists():
+            if name in hub_names or is_hub_name(name):
                 return _of_hub_model(name)
+            if not (path := as_path(name)).exists():
+                break
             if cached := _CACHED_MODEL.fullmatch(str(path)):
                 return {"base_model": cached[1].replace("--", "/")} | _terms(path)
             if not (runs := runs_in(path)):
                 return _terms(path, *["base_model"] * (path / METADATA_FILE).exists())
-            config = runs[0].config()
+            config, hub_names = runs[0].config(), runs[0].metadata().hub_names
             name = config.init or config.objective.teacher
     except (BertJaxError, OSError) as error:
         log.warning("The model card inherits nothing from %s, which could not be read: %s", name, error)
@@ -103,14 +112,13 @@ def _inherited(name: str | None) -> Fields:
 
 
 def _of_hub_model(name: str) -> Fields:
-    """`runs/base` may as well be a folder that has moved, so only a name in the Hub's cache counts."""
+    """Its terms are known only where it has been downloaded."""
     from huggingface_hub import try_to_load_from_cache
 
-    try:
-        config_file = try_to_load_from_cache(name, "config.json")
-    except ValueError:  # No repository could have that name.
-        return {}
-    return {"base_model": name} | _terms(as_path(config_file).parent) if isinstance(config_file, str) else {}
+    repository, _, revision = name.partition("@")
+    config_file = try_to_load_from_cache(repository, "config.json", revision=revision or None)
+    terms = _terms(as_path(config_file).parent) if isinstance(config_file, str) else {}
+    return {"base_model": repository} | terms
 
 
 def _terms(folder: Path, *more: str) -> Fields:

@@ -7,6 +7,7 @@ from bert_jax.config import Config
 from bert_jax.config.task import DevSet
 
 HELD_OUT_NOTE = "The scores come from text that was held out from training, and that chose nothing."
+WORSE_ADVICE = "Keep that model, or train it again with a lower train.learning_rate or on more text."
 
 
 def caveats(history: Mapping[str, Any]) -> dict[str, str]:
@@ -50,12 +51,23 @@ def dev_role(history: Mapping[str, Any]) -> str:
 def against_init(config: Config, scores: Mapping[str, Any], unscored: str) -> str | None:
     """Compares a pretraining run's held-out `scores` with those of the model that it began from."""
     if unscored:
-        return f"There is no loss of the model that it began from to compare with, as {unscored}."
-    before, after = scores.get("eval_init_loss"), scores.get(f"eval_{config.objective.token_head}_loss")
-    if before is None or after is None or not scores["step"]:
+        return f"It cannot be compared with the model that it began from, as {unscored}."
+    if not (losses := _losses(config, scores)):
         return None
-    verdict = "better than" if after < before else "worse than" if after > before else "no better than"
+    before, after = losses
+    verdict = "better" if after < before else "worse" if after > before else "no better"
     return (
-        f"It is {verdict} the model that it began from: on the same held-out text, the loss went from "
+        f"It is {verdict} than the model that it began from: on the same held-out text, the loss went from "
         f"{before:.3f} to {after:.3f}."
     )
+
+
+def is_worse_than_init(config: Config, scores: Mapping[str, Any]) -> bool:
+    losses = _losses(config, scores)
+    return losses is not None and losses[1] > losses[0]
+
+
+def _losses(config: Config, scores: Mapping[str, Any]) -> tuple[float, float] | None:
+    """At step 0 and now."""
+    before, after = scores.get("eval_init_loss"), scores.get(f"eval_{config.objective.token_head}_loss")
+    return None if before is None or after is None or not scores["step"] else (before, after)

@@ -11,6 +11,7 @@ from bert_jax.errors import InputError
 from bert_jax.interop.caveats import caveats
 from bert_jax.interop.families import check_supported, family_of
 from bert_jax.interop.formats import FORMATS
+from bert_jax.interop.privacy import last_part
 from bert_jax.pretrained import GENERATOR, SHARED, Pretrained
 from bert_jax.run_folder.folder import RunFolder, runs_in, seed_runs
 from bert_jax.run_folder.metrics import read_metrics
@@ -79,7 +80,7 @@ def read_run(folder: RunFolder, step: int | None = None) -> Pretrained:
             history["best_lost"] = "damaged" if best_is_damaged else "gone"
     else:
         history["init_unscored"] = metadata.init_unscored
-    name, stored, generator = folder.path.name, checkpoint.groups["params"], None
+    name, stored, generator = last_part(str(folder.path)), checkpoint.groups["params"], None
     params = {n: x for n, x in stored.items() if not n.startswith(_ONLY_FOR_TRAINING)}
     if config.generator:
         own = {n.removeprefix(GENERATOR): x for n, x in stored.items() if n.startswith((GENERATOR, SHARED))}

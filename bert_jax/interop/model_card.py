@@ -9,6 +9,8 @@ import yaml
 
 from bert_jax.config import Config, Head
 from bert_jax.config.stages import stages
+from bert_jax.interop.caveats import HELD_OUT_NOTE, against_init, caveats, dev_note, dev_role
+from bert_jax.interop.privacy import is_hub_name, last_part
 from bert_jax.interop.privacy import public_history as public_history
 from bert_jax.pretrained import Pretrained
 from bert_jax.run_folder.metrics import repeated_scores
@@ -25,6 +27,7 @@ _OBJECTIVES = {
 _SCORES = {
     "eval_mlm_loss": "MLM loss",
     "eval_lm_loss": "Loss",
+    "eval_init_loss": "Loss of the model that it began from",
     "eval_perplexity": "Perplexity",
     "eval_unigram_loss": "Loss from word frequencies alone",
     "eval_mlm_accuracy": "MLM accuracy",
@@ -58,9 +61,11 @@ def model_card(
         "",
         f"{'A' if config.causal else 'An'} {config.shape} exported by bert-jax {__version__}. {usage}",
         "",
+        *(f"> {caveat}\n" for caveat in caveats(history).values()),
         *table(rows | head_rows(model.head)),
         *(["", "## Usage", "", "```python", _with_model(example.strip()), "```"] if example else []),
-        *history_sections(history, model.head, repeated_scores(history.get("scores") or {}, "eval_")),
+        *training_section(history),
+        *_scores_section(history),
     ]
     return "\n".join(lines) + "\n"
 
@@ -91,7 +96,7 @@ def pipeline_tag(model: Pretrained) -> str:
 
 
 def title(name: str) -> str:
-    return f"# {_as_text(name.rstrip('/').rpartition('/')[2])}"
+    return f"# {_as_text(last_part(name.partition('@')[0] if is_hub_name(name) else name))}"
 
 
 def head_rows(head: Head | None) -> dict[str, str]:
@@ -99,17 +104,41 @@ def head_rows(head: Head | None) -> dict[str, str]:
     return {label: x if isinstance(x, str) else ", ".join(map(_as_text, x)) for label, x in rows.items()}
 
 
-def history_sections(history: dict[str, Any], head: Head | None, without: Collection[str] = ()) -> list[str]:
+def is_fine_tuned(history: dict[str, Any]) -> bool:
+    """An embedding model has no head, so only its run's settings tell."""
+    return bool(history["config"].get("task", {}).get("name"))
+
+
+def training_section(history: dict[str, Any]) -> list[str]:
     """`card_edits` knows a released card by these lines, so a change of wording must keep that one's."""
-    is_tuned = head or (history and Config.model_validate(history["config"]).task.name)
-    rows = (_fine_tuning if is_tuned else _training)(history) if history else {}
-    lines = ["", "## Training", "", *table(rows)] if history else []
-    if scores := history.get("scores"):
-        labels = {key: key[5:].replace("_", " ") for key in scores if key != "step"} if is_tuned else _SCORES
-        shown = [key for key in labels if scores.get(key) is not None and key not in without]
-        known = {labels[key]: f"{scores[key]:.3f}" for key in shown}
-        lines += ["", f"## Held-out scores at step {scores['step']:,}", "", *table(known)]
-    return lines
+    if not history:
+        return []
+    return ["", "## Training", "", *table((_fine_tuning if is_fine_tuned(history) else _training)(history))]
+
+
+def score_rows(history: dict[str, Any], without: Collection[str] = ()) -> dict[str, str]:
+    """`card_edits` knows a released card by these too."""
+    scores = history["scores"]
+    own = {key: key.removeprefix("eval_").replace("_", " ") for key in scores if key != "step"}
+    labels = own if is_fine_tuned(history) else _SCORES
+    shown = [key for key in labels if scores.get(key) is not None and key not in without]
+    return {labels[key]: f"{scores[key]:.3f}" for key in shown}
+
+
+def _scores_section(history: dict[str, Any]) -> list[str]:
+    if not (scores := history.get("scores")):
+        return []
+    config, step = Config.model_validate(history["config"]), scores["step"]
+    files = ", ".join(map(_as_text, config.data.eval_paths))
+    if is_fine_tuned(history):
+        heading, note = f"Dev scores at step {step:,} (this set {dev_role(history)})", dev_note(history)
+        origin = {"Dev set": files} if files else {}
+    else:
+        compared = against_init(config, scores, history.get("init_unscored", ""))
+        heading, note = f"Held-out scores at step {step:,}", " ".join(filter(None, [HELD_OUT_NOTE, compared]))
+        origin = {"Held-out text": files} if files else {}
+    rows = origin | score_rows(history, repeated_scores(scores, "eval_"))
+    return ["", f"## {heading}", "", note, "", *table(rows)]
 
 
 def _with_model(example: str) -> str:

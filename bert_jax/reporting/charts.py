@@ -18,7 +18,7 @@ _PRETRAINING_SCORES = ("mlm_accuracy", "lm_accuracy", "nsp_accuracy")
 @dataclass(frozen=True)
 class Line:
     run: int
-    style: str  # "trained", "held-out" or "baseline".
+    style: str  # "trained", "held-out", "baseline" or "init".
     series: Series
 
 
@@ -39,7 +39,7 @@ def charts(runs: Sequence[History]) -> list[Chart]:
     losses = lines(
         dict.fromkeys(("mlm_loss", "lm_loss"), "trained")
         | dict.fromkeys(("eval_mlm_loss", "eval_lm_loss"), "held-out")
-        | {"eval_unigram_loss": "baseline"}
+        | {"eval_unigram_loss": "baseline", "eval_init_loss": "init"}
     )
     losses += [
         line for line in lines({"loss": "trained", "eval_loss": "held-out"}) if runs[line.run].metadata.head
@@ -63,7 +63,7 @@ def _lay_out(title: str, lines: list[Line], runs: Sequence[History]) -> Chart:
     last = max(max(run.step for run in runs), 1)
     thinned = [
         [(0, line.series[0][1]), (last, line.series[0][1])]
-        if line.style == "baseline" and len({value for _, value in line.series}) == 1
+        if line.style in ("baseline", "init") and len({value for _, value in line.series}) == 1
         else _thinned(line.series)
         for line in lines
     ]

@@ -4,6 +4,10 @@ from collections.abc import Iterator
 from statistics import mean, median
 from typing import Any
 
+from bert_jax.config.task import LEAST_DEV_EXAMPLES
+from bert_jax.errors import InputError
+from bert_jax.interop.caveats import WORSE_ADVICE, against_init, caveats, is_worse_than_init
+from bert_jax.interop.loading import read_run
 from bert_jax.reporting.history import History
 from bert_jax.runs.overlap_probe import OVERLAP
 from bert_jax.tasks.finetuning import spec_of
@@ -28,12 +32,22 @@ _CANNOT_COMPARE = (
     "Behind word overlap: the overlap probe scores {:.2f}, and counting words {:.2f}. Expect the model to "
     "do badly on pairs of texts. Train for longer, or with another recipe."
 )
+_SMALL_DEV = (
+    "Too small a dev set: the score comes from {}, and means little. Give a --dev with {} or more, or "
+    "`evaluate` on a larger set."
+)
+_UNREADABLE = "Damaged: the run's model cannot be loaded. Restore its folder from a good copy."
 _BETTER_START = "Start from a better pretrained model; `bert-jax compare` tries several."
 _UNSCORED = "Unscored: no text is held out, so nothing shows whether the model learned. Give --eval-data."
 
 
 def findings(run: History) -> Iterator[tuple[str, str]]:
     """Each with its kind."""
+    yield from _caveats(run).items()
+    if run.dev_set and run.dev_set.too_small:
+        yield "small-dev", _SMALL_DEV.format(run.dev_set.name, LEAST_DEV_EXAMPLES)
+    if is_worse_than_init(run.config, run.last_scores) and _is_settled(run, run.metric):
+        yield "worse-than-init", f"{against_init(run.config, run.last_scores, '')} {WORSE_ADVICE}"
     if skipped := max(run.values("skipped"), default=0):
         yield "unstable", _UNSTABLE.format(skipped)
     if message := _stuck(run):
@@ -54,9 +68,23 @@ def findings(run: History) -> Iterator[tuple[str, str]]:
         yield "unscored", _UNSCORED
 
 
+def _caveats(run: History) -> dict[str, str]:
+    """What any command that is given this run would say of it."""
+    if not run.has_checkpoint:
+        return {}
+    try:
+        return caveats(read_run(run.folder).history)
+    except InputError:  # Its message has paths, which must stay off the page.
+        return {"damaged": _UNREADABLE}
+
+
 def _is_settled(run: History, metric: str) -> bool:
     scored = run.series(f"eval_{metric}")
     return bool(scored) and scored[-1][0] >= _SETTLED * run.last_step
+
+
+def _score_name(run: History) -> str:
+    return f"the {'best' if run.picks_best else 'last'} {run.metric}"
 
 
 def _stuck(run: History) -> str | None:
@@ -67,7 +95,7 @@ def _stuck(run: History) -> str | None:
         return None  # That baseline is the bag of words, which has a finding of its own.
     if spec and run.score < run.baseline + _SHARE_ABOVE_BASELINE:
         return (
-            f"Stuck at the baseline: the best {run.metric} is {run.score:.3f}, and {spec.baseline_method} "
+            f"Stuck at the baseline: {_score_name(run)} is {run.score:.3f}, and {spec.baseline_method} "
             f"gives {run.baseline:.3f}. Check the columns, or try more epochs or another train.learning_rate."
         )
     latest = {key: value for line in run.lines for key, value in line.items() if value is not None}
@@ -101,7 +129,7 @@ def _behind_bag_of_words(run: History) -> str | None:
         return None
     advice = "The task needs no model." if counted > 1 - _SHARE_ABOVE_BASELINE else _BETTER_START
     return (
-        f"No better than word overlap: the best {run.metric} is {run.score:.3f}, and a bag of words gives "
+        f"No better than word overlap: {_score_name(run)} is {run.score:.3f}, and a bag of words gives "
         f"{counted:.3f} on the same dev set. {advice}"
     )
 
@@ -146,7 +174,7 @@ def _behind_in_probe(run: History) -> str | None:
 
 
 def _overfitting(run: History) -> str | None:
-    if not (held_out := run.series("eval_loss")):
+    if not (held_out := run.series("eval_loss")) or (run.dev_set and run.dev_set.too_small):
         return None
     (turn, lowest), (_, last) = min(held_out, key=lambda point: point[1]), held_out[-1]
     before, after = (
@@ -155,7 +183,8 @@ def _overfitting(run: History) -> str | None:
     rose = last - lowest > max(_MOST_RISE * lowest, _NOISE_NEAR_ZERO)
     if not (rose and before and after) or mean(after) >= mean(before):
         return None
-    advice = "The best epoch was kept." if run.metadata.head else "Add text or dropout, or take fewer steps."
+    more = "Add examples" if run.metadata.head else "Add text or dropout"
+    advice = "The best epoch was kept." if run.picks_best else f"{more}, or take fewer steps."
     return (
         f"Overfitting: since step {turn:,} the held-out loss has risen from {lowest:.3g} to {last:.3g}, "
         f"while the training loss fell. {advice}"

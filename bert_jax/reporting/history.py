@@ -3,6 +3,8 @@
 from typing import Any
 
 from bert_jax.checkpoint import list_steps
+from bert_jax.interop.caveats import HELD_OUT_NOTE, against_init
+from bert_jax.interop.privacy import public_settings
 from bert_jax.run_folder.folder import RunFolder
 from bert_jax.run_folder.metrics import first_scored, read_metrics, repeated_scores
 from bert_jax.storage.files import read_json
@@ -17,12 +19,43 @@ class History:
         self.metadata, self.config, self.lines = folder.metadata(), folder.config(), read_metrics(folder.path)
         self.step: int = self.lines[-1]["step"] if self.lines else 0
         self.last_step = self.metadata.stopped_at or self.config.train.steps
+        self.dev_set = folder.dev_set()
         self.restarts = [start.step for start in self.metadata.starts[1:]]
         self.metric = f"{self.config.objective.token_head}_loss"  # The held-out score that matters most.
         if self.metadata.head:
             self.metric = self.config.task.metric or first_scored(
                 spec_of(self.metadata.head).metrics, self.lines
             )
+
+    @property
+    def is_finished(self) -> bool:
+        return self.step >= self.last_step
+
+    @property
+    def has_checkpoint(self) -> bool:
+        return bool(list_steps(self.folder.checkpoints) or list_steps(self.folder.best))
+
+    @property
+    def picks_best(self) -> bool:
+        """Whether its model is the epoch with the best score, and not the last step."""
+        return self.metadata.head is not None and (self.dev_set is None or self.dev_set.chooses)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """Its config, with no local path."""
+        return dict(public_settings(self.config.model_dump(mode="json"), self.metadata.hub_names))
+
+    @property
+    def last_scores(self) -> dict[str, Any]:
+        return next((line for line in reversed(self.lines) if "eval_loss" in line), {})
+
+    @property
+    def note(self) -> str:
+        """Which set its scores come from and what that chose, and how it compares with its `init`."""
+        if self.dev_set:
+            return self.dev_set.note
+        compared = against_init(self.config, self.last_scores, self.metadata.init_unscored)
+        return " ".join(filter(None, [HELD_OUT_NOTE, compared]))
 
     def series(self, key: str) -> Series:
         """Without the values that were not finite."""
@@ -52,9 +85,9 @@ class History:
 
     @property
     def score(self) -> float | None:
-        """The best epoch's in fine-tuning, and otherwise the last."""
+        """That of the run's model: the best epoch's if the dev set picks one, and otherwise the last."""
         scores = self.values(f"eval_{self.metric}")
-        return (max(scores) if self.metadata.head else scores[-1]) if scores else None
+        return (max(scores) if self.picks_best else scores[-1]) if scores else None
 
     @property
     def baseline(self) -> float | None:

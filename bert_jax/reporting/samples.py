@@ -11,7 +11,7 @@ from bert_jax.inference.generation import generate
 from bert_jax.inference.masks import guess_masks
 from bert_jax.inference.session import run_over, settings_for
 from bert_jax.inference.vectorizer import Vectorizer, normalized
-from bert_jax.interop.loading import load_model
+from bert_jax.interop.loading import read_run
 from bert_jax.pretrained import Pretrained
 from bert_jax.reporting.history import History
 from bert_jax.runs.quiet import quietly
@@ -21,6 +21,7 @@ from bert_jax.tasks.finetuning import spec_of
 _MOST_TOKENS = 20
 _MOST_HEADS = 4
 _MOST_NEW_TOKENS = 16
+_ANY_TEXT = {"text.allow_unknown": True}  # The run has accepted these inputs already.
 
 
 @dataclass(frozen=True)
@@ -32,9 +33,9 @@ class Samples:
 
 
 def try_model(run: History) -> Samples:
-    model, stored = load_model(run.folder.path), read_json(run.folder.samples_file)
+    model, stored = read_run(run.folder), read_json(run.folder.samples_file)
     examples = [Example("", tuple(sample["parts"])) for sample in stored]
-    config, rows = settings_for(model, (), "report"), []
+    config, rows = settings_for(model, _ANY_TEXT, "report"), []
     if model.head:
         spec = spec_of(model.head)
         results = run_over(model, "head", config, examples, spec.chunks)
@@ -49,10 +50,17 @@ def try_model(run: History) -> Samples:
             _MOST_NEW_TOKENS if model.config.causal else model.trained_length, model.config.max_positions
         )
         with quietly():
-            written = list(generate(model, [sample["parts"][0] for sample in stored], max_new_tokens=longest))
+            written = list(
+                generate(
+                    model,
+                    [sample["parts"][0] for sample in stored],
+                    max_new_tokens=longest,
+                    overrides=_ANY_TEXT,
+                )
+            )
         rows = [(x["parts"], x["label"], own["text"]) for x, own in zip(stored, written, strict=True)]
     elif run.metadata.head:  # Its model gives vectors.
-        spec, vectorizer = spec_of(run.metadata.head), Vectorizer.of(model, (), "report")
+        spec, vectorizer = spec_of(run.metadata.head), Vectorizer.of(model, _ANY_TEXT, "report")
         prompts = vectorizer.embedder.query_prompt, vectorizer.embedder.document_prompt
         first, second = (
             normalized(vectorizer.array([Example("", (x.parts[side],)) for x in examples], prompt))
@@ -74,7 +82,7 @@ def _attention(model: Pretrained, text: str) -> tuple[list[str], list[Any]]:
     most = min(_MOST_TOKENS, model.config.max_positions - 2)
     while len(model.tokenizer.encode_masked(text)) > most:
         text = text.rpartition(" ")[0] or text[: len(text) // 2]
-    seen = activations(model, text)
+    seen = activations(model, text, overrides=_ANY_TEXT)
     maps = [
         (
             f"Layer {layer + 1}, head {head + 1}",

@@ -135,6 +135,9 @@ class RunFolder:
     def write_metadata(self, metadata: RunMetadata) -> None:
         write_json(self.metadata_file, metadata.model_dump())
 
+    def update_metadata(self, **fields: Any) -> None:
+        self.write_metadata(self.metadata().model_copy(update=fields))
+
     def write_config(self, config: Config) -> None:
         write_text(self.config_file, to_yaml(config))
 

@@ -85,7 +85,7 @@ def test_only_runs_are_reported_on_and_only_pages_are_overwritten(finished, tmp_
     with pytest.raises(InputError, match=r"ends in \.html"):
         bert_jax.report(finished, finished / "config.yaml")
     (tmp_path / "index.html").write_text("<h1>My notes</h1>")
-    with pytest.raises(InputError, match="is not a report, and would be overwritten"):
+    with pytest.raises(InputError, match="would be overwritten"):
         bert_jax.report(finished, tmp_path / "index.html")
     assert (tmp_path / "index.html").read_text() == "<h1>My notes</h1>"
     for held_out in ([7, 7, 7, 7], [6, 5, 4, 4]):
