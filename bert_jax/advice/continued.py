@@ -1,5 +1,6 @@
 """Which trained model to continue: the best whose tokenizer suits the text, and that there is time for."""
 
+import statistics
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from bert_jax.runs.model_folders import read_model_config
 from bert_jax.runs.quiet import quietly
 from bert_jax.runs.resolve import ModelFacts
 from bert_jax.tokenization import Tokenizer, load_tokenizer
+from bert_jax.tokenization.unknown import MUCH, UnknownText
 
 
 class Candidate(NamedTuple):
@@ -86,4 +88,8 @@ def _fit(tokenizer: Tokenizer, text: Survey, is_english: bool) -> tuple[bool, st
     else:
         is_coarse = len(joined.encode()) / count >= _LEAST_BYTES
     fit = f"{characters:.1f} characters a token, and {unknown:.1%} of the tokens unknown"
+    # One unknown token can stand for a whole sentence of a script that has no spaces.
+    lost = statistics.fmean(UnknownText(tokenizer, "", "").add([[x] for x in passages], passages))
+    if lost > MUCH:
+        return False, f"{fit}, which hide {lost:.0%} of the text"
     return is_coarse and unknown <= _MOST_UNKNOWN, fit

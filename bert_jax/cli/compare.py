@@ -1,7 +1,8 @@
 """`bert-jax compare`."""
 
 import argparse
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import bert_jax
@@ -25,7 +26,7 @@ def register(commands: Commands) -> None:
     add("models", nargs="+", metavar="MODEL", help="run folders, exported folders or Hub names")
     add("--task", choices=TASK_NAMES)
     add("--train", metavar="FILE", help="labelled examples")
-    add("--dev", metavar="FILE", help="others, to score on (default: a part of --train)")
+    add("--dev", metavar="FILE", help="others, which are only scored (default: a tenth of --train)")
     add("--suite", metavar="FILE.yaml", help="several tasks, in place of --task, --train and --dev")
     add("--out", required=True, metavar="DIR", help="the folder for all runs; those in it are resumed")
     add("--seeds", type=int, default=3, metavar="N", help="runs for each model and task (default: 3)")
@@ -56,9 +57,31 @@ def comparison_table(result: Mapping[str, Any]) -> str:
     seeds = result["seeds"]
     spread = f"mean ± standard deviation of {seeds} seeds" if seeds > 1 else "one seed"
     return (
-        f"{table}\n\nThe best epoch's dev scores ({spread}), the encoder's size, and the speed of "
-        f"fine-tuning.\nThe runs are in {result['out']}."
+        f"{table}\n\nThe scores ({spread}), the encoder's size, and the speed of fine-tuning.\n"
+        f"{''.join(_sources(result))}The runs are in {result['out']}."
     )
+
+
+def _sources(result: Mapping[str, Any]) -> Iterator[str]:
+    """A line for each task, or for each group of its models if their scores came about differently."""
+    for task in result["metrics"]:
+        models = defaultdict(list)
+        for row in result["rows"]:
+            if "scored_on" in (cell := row["tasks"][task]):
+                models[_source(cell["scored_on"], cell["picked_by"])].append(row["model"])
+        for source, names in models.items():
+            which = f" ({', '.join(names)})" if len(models) > 1 else ""
+            yield f"{task}{which}: {source}\n"
+
+
+def _source(scored_on: Mapping[str, Any], picked_by: Mapping[str, Any] | None) -> str:
+    if scored_on["chooses"]:
+        role = "That set also picked the epoch, which flatters the models."
+    elif picked_by:
+        role = f"That set chose nothing: {picked_by['name']} picked the epoch."
+    else:
+        role = "That set chose nothing: each model is its last step."
+    return f"scored on {scored_on['name']}. {role}" + " So few examples mean little." * scored_on["too_small"]
 
 
 def _score(cell: Mapping[str, Any]) -> str:

@@ -70,5 +70,6 @@ def _finetune(arguments: argparse.Namespace) -> None:
         f"  bert-jax export {folder} --out {shlex.quote(arguments.out.rstrip('/') + '-hf')}"
     )
     summary = {"out": result.path} | result.metrics | {"spread": result.spread, "runs": result.runs}
-    summary |= {"dev_set": result.dev_set.summary(), "already_finished": result.already_finished}
+    summary |= {"dev_set": result.dev_set.summary() | {"note": result.dev_set.note}}
+    summary |= {"already_finished": result.already_finished}
     report(arguments, summary, text)

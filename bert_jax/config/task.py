@@ -18,6 +18,8 @@ else:
 HeadKind = Literal["sequence", "token", "span"]  # What a head labels.
 Activation = Literal["none", "tanh", "relu", "gelu", "gelu_norm", "feed_forward"]
 Pooling = Literal["cls", "mean"]
+# What a tagger's training data took for a word, and so how raw text is split for it.
+WordUnit = Literal["word", "unspaced_word", "unspaced_character", "character", "character_or_space"]
 # With fewer, an accuracy has a standard error of up to 9 points, and the best of many epochs is mostly luck.
 LEAST_DEV_EXAMPLES = 30
 
@@ -97,7 +99,7 @@ class DevSet(Section):
 
     def summary(self) -> dict[str, Any]:
         """For JSON output."""
-        return self.model_dump() | {"too_small": self.too_small, "note": self.note}
+        return self.model_dump() | {"too_small": self.too_small, "name": self.name}
 
 
 class Head(Section):
@@ -119,6 +121,7 @@ class Head(Section):
     generation: Generation | None = None  # So does a model that writes text.
     prefix: str = ""
     start_token: bool = True  # That of the model, by which its texts are framed.
+    word_unit: WordUnit = "word"
 
     def restored(self, exported: dict[str, Any] | None) -> Self:
         """With the fields of an export's bert_jax.json for which transformers' config.json has no place."""

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from bert_jax.config import Head
 from bert_jax.config.finetuning import MOST_SEEDS, finetuning_settings
 from bert_jax.config.loading import Overrides, parse_overrides
 from bert_jax.data.labelled.reading import Data
@@ -22,14 +23,22 @@ from bert_jax.model.compute import ComputeConfig
 from bert_jax.model.definition import ModelDef
 from bert_jax.model.encoder import EncoderAlone
 from bert_jax.pretrained import Pretrained
-from bert_jax.run_folder.folder import FORMAT_VERSION, RunFolder
+from bert_jax.run_folder.folder import FORMAT_VERSION, RunFolder, seed_runs
 from bert_jax.run_folder.metrics import read_metrics
+from bert_jax.runs.comparison.protocol import (
+    Scored,
+    ScoredAfterwards,
+    ScoredByItsRuns,
+    choose_protocol,
+    read_task,
+)
 from bert_jax.runs.comparison.suite import SuiteTask, read_suite
-from bert_jax.runs.finetuning.api import FinetuneResult, finetune
-from bert_jax.runs.finetuning.dataset import read_dataset
-from bert_jax.runs.finetuning.recipe import finetuning_config
+from bert_jax.runs.finetuning.api import FinetuneResult
+from bert_jax.runs.finetuning.origin import loaded_fingerprint
 from bert_jax.runs.quiet import quietly
 from bert_jax.storage.files import Path, PathLike, as_path, write_json
+from bert_jax.storage.own_files import COMPARISON_FILE, is_comparison
+from bert_jax.storage.ownership import check_output
 from bert_jax.tasks.finetuning import spec_of
 
 log = logging.getLogger(__name__)
@@ -54,7 +63,8 @@ def compare(
 ) -> dict[str, Any]:
     """Takes `task`, `train` and `dev` as `finetune` does, or a `suite` file. Finished runs in `out` are kept.
 
-    Returns `out`, `seeds`, `metrics` (the one of each task), and `rows`: the models, then the baselines.
+    Returns `out`, `seeds`, `metrics` (the one of each task), and `rows`: the models, then the baselines. The
+    scores come from `dev`, or from a tenth of `train`, and that set picks no epoch and no threshold.
     """
     given = [models] if isinstance(models, Pretrained | str | os.PathLike) else list(models)
     if not given:
@@ -63,24 +73,33 @@ def compare(
         raise InputError(f"--seeds is {seeds}, but it should be at least 1 and at most {MOST_SEEDS:,}.")
     if (folder := as_path(out)).exists() and (not folder.is_dir() or RunFolder(folder).exists()):
         raise InputError(f"{folder} is a file or a run. Choose another --out.")
+    check_output(folder / COMPARISON_FILE, is_comparison)
     settings = parse_overrides(overrides) | ({} if epochs is None else {"task.epochs": epochs})
     tasks = _tasks(task, train, dev, suite, settings)
     open_devices(platform)
     log.info("Checking %d model(s) and %d task(s).", len(given), len(tasks))
+    protocols: dict[str, ScoredByItsRuns | ScoredAfterwards] = {}
     for name, model in _loaded(given, random_weights=False):
         for each in tasks:
             _check(each, name, model)
+        protocols = protocols or {each.name: choose_protocol(each, model) for each in tasks}
 
-    rows, results = [], {}
+    rows, results, earlier = [], {}, _earlier_runs(folder, tasks)
     for name, model in _loaded(given, random_weights):
-        run_name = f"{_folder_name(as_path(model.name).name)}-{_fingerprint(model)}"
+        fingerprint = loaded_fingerprint(model)
         for each in tasks:
             log.info("Fine-tuning %s on %s.", name, each.name)
-            results[each.name] = _finetune(each, model, folder / _folder_name(each.name) / run_name, seeds)
+            if runs := _runs_of_a_release(folder, each, model):
+                results[each.name] = ScoredByItsRuns(each).run(model, runs, seeds)
+            else:
+                runs = _runs_folder(folder, each, model, fingerprint)
+                if not runs.exists() and (old := earlier.get((each.name, model.name))):
+                    log.warning(f"{name} has changed since its runs in {old}, so it gets new ones.")
+                results[each.name] = protocols[each.name].run(model, runs, seeds)
         rows.append(_model_row(name, model, results))
-    metrics = {name: result.metric for name, result in results.items()}
+    metrics = {name: own.result.metric for name, own in results.items()}
     summary = {"out": str(folder), "seeds": seeds, "metrics": metrics, "rows": rows + _baselines(results)}
-    write_json(folder / "comparison.json", {"format_version": FORMAT_VERSION} | summary)
+    write_json(folder / COMPARISON_FILE, {"format_version": FORMAT_VERSION} | summary)
     return summary
 
 
@@ -119,47 +138,59 @@ def _loaded(models: Sequence[Model], random_weights: bool) -> Iterator[tuple[str
         )
 
 
-def _check(task: SuiteTask, name: str, model: Pretrained) -> None:
-    """Reads the task as its runs will, and leaves the warnings to them."""
+def _check(task: SuiteTask, name: str, model: Pretrained) -> Head:
+    """Reads the task as its runs will, and leaves the warnings to them. Returns the head that they train."""
     try:
         with quietly():
-            config = finetuning_config(finetuning_settings(task.task, name, overrides=task.overrides), model)
-            read_dataset(config, model, task.train, task.dev)
+            return read_task(task, model).spec.head
     except InputError as error:
         raise InputError(f"For {name} on {task.name}: {error}") from error
-
-
-def _finetune(task: SuiteTask, model: Pretrained, folder: Path, seeds: int) -> FinetuneResult:
-    if seeds == 1:  # Where it would be among several, so that more can be added.
-        folder /= f"seed-{task.overrides.get('seed', 0)}"
-    files = {"train": task.train, "dev": task.dev}
-    return finetune(task.task, model, **files, out=folder, seeds=seeds, overrides=task.overrides)
 
 
 def _folder_name(name: str) -> str:
     return re.sub(r"\W+", "-", name.casefold())[-48:].strip("-") or "unnamed"
 
 
-def _fingerprint(model: Pretrained) -> str:
-    """A model that has trained on since the last comparison gets new runs, and not the old scores."""
+def _runs_folder(out: Path, task: SuiteTask, model: Pretrained, fingerprint: str) -> Path:
+    return out / _folder_name(task.name) / f"{_folder_name(as_path(model.name).name)}-{fingerprint[:8]}"
+
+
+def _runs_of_a_release(out: Path, task: SuiteTask, model: Pretrained) -> Path | None:
+    """Up to 0.2.0, runs were named by the weights alone. They go on if they train the head that is due."""
+    if not (out / _folder_name(task.name)).exists():
+        return None
     content = hashlib.sha256(model.tokenizer.fingerprint.encode())
     content.update(model.config.model_dump_json(exclude_defaults=True).encode())
     for name in sorted(model.params):
         content.update(np.ascontiguousarray(model.params[name]).data)
-    return content.hexdigest()[:8]
+    runs = seed_runs(folder := _runs_folder(out, task, model, content.hexdigest()))
+    return folder if runs and runs[0].metadata().head == _check(task, model.name, model) else None
 
 
-def _model_row(name: str, model: Pretrained, results: dict[str, FinetuneResult]) -> Row:
-    scores = {task: [run[result.metric] for run in result.runs] for task, result in results.items()}
+def _earlier_runs(out: Path, tasks: Sequence[SuiteTask]) -> dict[tuple[str, str | None], Path]:
+    """By the names of the task and the model."""
+    folders = {task.name: out / _folder_name(task.name) for task in tasks}
+    return {
+        (task, run.config().init): runs
+        for task, folder in folders.items()
+        for runs in (folder.iterdir() if folder.is_dir() else ())
+        for run in seed_runs(runs)[:1]
+        if run.config_file.exists()
+    }
+
+
+def _model_row(name: str, model: Pretrained, results: dict[str, Scored]) -> Row:
     cells: dict[str, Row] = {
-        task: _mean_and_spread(scores[task])
-        | {"scores": scores[task], "examples_per_second": _speed(result), "out": result.path}
-        for task, result in results.items()
+        task: _mean_and_spread(own.scores)
+        | {"scores": own.scores, "examples_per_second": _speed(own.result), "out": own.result.path}
+        | {"scored_on": own.scored_on.summary(), "picked_by": own.picked_by and own.picked_by.summary()}
+        for task, own in results.items()
     }
     speeds = [cell["examples_per_second"] for cell in cells.values()]
+    of_seeds = zip(*(own.scores for own in results.values()), strict=True)
     return {
         "model": name,
-        **_mean_and_spread([statistics.mean(of_seed) for of_seed in zip(*scores.values(), strict=True)]),
+        **_mean_and_spread([statistics.mean(of_seed) for of_seed in of_seeds]),
         "parameters": sum(x.size for weight, x in model.params.items() if weight.startswith("encoder.")),
         "examples_per_second": statistics.harmonic_mean(speeds) if all(speeds) else None,
         "tasks": cells,
@@ -178,17 +209,13 @@ def _speed(result: FinetuneResult) -> float | None:
     return statistics.median(speeds) * train.documents / train.tokens if speeds else None
 
 
-def _baselines(results: dict[str, FinetuneResult]) -> list[Row]:
+def _baselines(results: dict[str, Scored]) -> list[Row]:
     """Neither depends on the model, so the runs of any give them."""
-    stored = {task: RunFolder(x.runs[0]["out"]).metadata() for task, x in results.items()}
-    specs = {task: spec_of(x.head) for task, x in stored.items() if x.head}
+    specs = {task: spec_of(head) for task, own in results.items() if (head := own.head)}
     trivial = "copy of the input" if any(spec.generates for spec in specs.values()) else "constant answer"
     scores = {
-        "bag of words": {task: stored[task].bag_of_words.get(x.metric) for task, x in results.items()},
-        trivial: {
-            task: None if specs[task].lexical_baseline else x.metrics.get(f"baseline_{x.metric}")
-            for task, x in results.items()
-        },
+        "bag of words": {task: own.bag_of_words for task, own in results.items()},
+        trivial: {task: None if specs[task].lexical_baseline else x.baseline for task, x in results.items()},
     }
     return [
         {

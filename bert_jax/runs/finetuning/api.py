@@ -24,6 +24,7 @@ from bert_jax.pretrained import Pretrained
 from bert_jax.run_folder.folder import FORMAT_VERSION, SEEDS_FILE, RunFolder, read_seeds
 from bert_jax.run_folder.metrics import Callback, first_scored, read_metrics
 from bert_jax.runs.finetuning.dataset import Dataset, read_dataset
+from bert_jax.runs.finetuning.lost_text import with_target_characters
 from bert_jax.runs.finetuning.origin import Origin, names_the_run, open_origin
 from bert_jax.runs.finetuning.recipe import finetuning_config, model_defaults
 from bert_jax.runs.finetuning.run import run_finetuning
@@ -97,9 +98,8 @@ def finetune(
     settings["data.eval_paths"], dev = ([], None) if dev is None else paths_in(dev, strings_are_paths=True)
     cluster, platform = hosts.Cluster(coordinator, num_processes, process_id), select_platform(platform)
     with hosts.joined(cluster, platform, 60 * first.mesh.join_minutes), ExitStack() as locks:
-        devices = open_devices(platform)
+        devices, train = open_devices(platform), rereadable(train)
         if init is None or name is None:
-            train = rereadable(train)
             origin = Origin(untrained_model(settings, train, folders[first.seed]), preset)
         else:
             origin = open_origin(init, settings, list(folders.values()))
@@ -109,6 +109,7 @@ def finetune(
         unsized = finetuning_config(settings, start, defaults=origin.defaults)
         separators = family_of(unsized.model).separators  # It may be made sparse.
         start = replace(start, tokenizer=start.tokenizer.with_separators(separators))
+        start = with_target_characters(start, unsized, train, folders[first.seed])
         dataset = read_dataset(unsized, start, train, dev, folders[first.seed])
         defaults = (
             model_defaults(start, task, unlabelled=dataset.unlabelled) | origin.defaults if name else {}

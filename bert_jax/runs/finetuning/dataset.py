@@ -16,7 +16,7 @@ from bert_jax.data.labelled.labels import folded
 from bert_jax.data.labelled.reading import Data, Reader
 from bert_jax.data.readers.earlier_rules import earlier_rules
 from bert_jax.errors import InputError
-from bert_jax.inference.scoring import with_class_names
+from bert_jax.inference.scoring import with_class_names, without_blanks
 from bert_jax.pretrained import Pretrained
 from bert_jax.run_folder.folder import DATA_VERSION, CorpusMetadata, RunFolder
 from bert_jax.runs.finetuning.classes import class_ids, show_classes
@@ -161,7 +161,7 @@ def _read_labelled(
     version: int,
 ) -> tuple[TaskSpec, list[Example], list[Example]]:
     reader = task.reader(config, labelled=True, labels=tuple(classes))
-    training = _read(reader, train, "--train")
+    training = _read(reader, train, "--train", version)
     fields = task.head_fields(training, start.tokenizer) | {"columns": reader.text_columns}
     if config.task.labels and not fields.get("labels"):
         raise InputError(f"task.labels is set, but {config.task.name} has no classes. Leave it out.")
@@ -171,7 +171,7 @@ def _read_labelled(
     if dev is None:
         training, held_out = _hold_out(spec, training, version)
     else:
-        held_out = _read(spec.read(config, labelled=True), dev, "--dev")
+        held_out = _read(spec.read(config, labelled=True), dev, "--dev", version)
         _warn_of_leaks(training, held_out)
     _warn_of_blanks(training, "training examples")
     _warn_of_blanks(held_out, "dev examples")
@@ -197,10 +197,10 @@ def _hold_out(spec: TaskSpec, examples: Examples, version: int) -> tuple[list[Ex
     return training, held_out
 
 
-def _read(reader: Reader, data: Data, flag: str) -> list[Example]:
+def _read(reader: Reader, data: Data, flag: str, version: int) -> list[Example]:
     if not (examples := list(reader(data))):
         raise InputError(f"{flag} has no examples that can be used. Check its records.")
-    return examples
+    return examples if version == 1 else without_blanks(examples, any_part=False)[0]
 
 
 def _warn_of_blanks(examples: Examples, what: str) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy.special import softmax
 
-from bert_jax.data.labelled.cells import BadRecordError, Record
+from bert_jax.data.labelled.cells import BadRecordError, Record, without_zero_fraction
 from bert_jax.data.labelled.columns import Columns
 from bert_jax.data.labelled.examples import Chunks, Example
 from bert_jax.data.labelled.labels import NO_LABEL, distinct_classes, ordered, unlabelled_marks
@@ -46,9 +46,14 @@ class ClassReader(Reader):
         settings, counts = self.config.task, Counter(example.label for example in examples)
         classes = self.labels or settings.labels or self.stored_labels
         is_set = settings.unlabelled is not None
-        marks = (
-            counts.keys() & {*(settings.unlabelled or ())} if is_set else unlabelled_marks(counts, classes)
-        )
+        if not classes:
+            _refuse_measurements(list(counts))
+        listed = {
+            label
+            for label in counts
+            if {label, without_zero_fraction(label)} & {*(settings.unlabelled or ())}
+        }
+        marks = listed if is_set else unlabelled_marks(counts, classes)
         for mark in sorted(marks):
             first = next(example.location for example in examples if example.label == mark)
             if len(marks) == len(counts):
@@ -86,6 +91,18 @@ class ClassReader(Reader):
         return super().label(record, parts)
 
 
+def _refuse_measurements(labels: list[str]) -> None:
+    fractions = sum(bool(re.fullmatch(r"-?\d*[.,]\d+", without_zero_fraction(x))) for x in labels)
+    if fractions <= _MOST_FRACTIONAL_CLASSES:
+        return
+    if holds_label_sets(labels):
+        raise InputError(f"The labels are {len(labels):,} lists of numbers. {_USE_MULTILABEL}")
+    raise InputError(
+        f"The labels are {len(labels):,} different numbers. Use --task regress, or, if they are codes of "
+        "classes, list them in task.labels."
+    )
+
+
 class Classification(TaskSpec):
     reader = ClassReader
     metrics = "accuracy", "f1", "macro_f1", "matthews"
@@ -99,12 +116,7 @@ class Classification(TaskSpec):
             raise InputError(
                 f"Every training example has the label `{labels[0]}`. Add others, or check task.label_column."
             )
-        are_sets = holds_label_sets(labels)
-        if sum(bool(re.fullmatch(r"-?\d*[.,]\d+", label)) for label in labels) > _MOST_FRACTIONAL_CLASSES:
-            if are_sets:
-                raise InputError(f"The labels are {len(labels):,} lists of numbers. {_USE_MULTILABEL}")
-            raise InputError(f"The labels are {len(labels):,} different numbers. Use --task regress.")
-        if are_sets:
+        if holds_label_sets(labels):
             log.warning(f"Each combination of labels counts as a class of its own. {_USE_MULTILABEL}")
         if len(labels) > max(len(examples) / 2, _MOST_UNIQUE_CLASSES):
             log.warning(
@@ -115,7 +127,7 @@ class Classification(TaskSpec):
 
     @staticmethod
     def is_evident(examples: Examples) -> bool:
-        labels = {example.label for example in examples}
+        labels = {without_zero_fraction(example.label) for example in examples}
         numbers = [label for label in labels if re.fullmatch(r"-?[\d.,]+", label)]
         are_few_integers = len(numbers) <= _MOST_UNIQUE_CLASSES and all(
             x.lstrip("-").isdigit() for x in numbers

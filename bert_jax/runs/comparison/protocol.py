@@ -1,0 +1,121 @@
+"""How a task is scored in a comparison: on a set that chose nothing, with its baselines on the same set.
+
+That set is the task's `dev`, or else a held-out tenth of its `train`. Given `dev`, the tenth is free to pick
+the epoch and any thresholds, if it is large enough. Otherwise nothing is picked, and the last step is scored.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from bert_jax.config import Head
+from bert_jax.config.finetuning import finetuning_settings
+from bert_jax.config.task import DevSet
+from bert_jax.errors import InputError
+from bert_jax.inference.scoring import score_model
+from bert_jax.interop.loading import load_model
+from bert_jax.pretrained import Pretrained
+from bert_jax.run_folder.folder import RunFolder
+from bert_jax.runs.comparison.suite import SuiteTask
+from bert_jax.runs.finetuning.api import FinetuneResult, finetune
+from bert_jax.runs.finetuning.dataset import Dataset, read_dataset
+from bert_jax.runs.finetuning.recipe import finetuning_config
+from bert_jax.runs.quiet import quietly
+from bert_jax.storage.files import Path
+from bert_jax.tasks.finetuning import spec_class, spec_of
+from bert_jax.tasks.search_spec import SearchSpec
+
+_FOR_SCORING = (
+    *("text.", "speed.", "task.labels", "task.unlabelled"),
+    *("task.text_column", "task.second_column", "task.label_column"),
+)
+
+
+class Scored(NamedTuple):
+    """One model on one task."""
+
+    result: FinetuneResult
+    scores: list[float]  # Of each seed.
+    scored_on: DevSet
+    baseline: float | None  # The task's own, such as a constant answer.
+    bag_of_words: float | None
+
+    @property
+    def picked_by(self) -> DevSet | None:
+        return self.result.dev_set if self.result.dev_set.chooses else None
+
+    @property
+    def head(self) -> Head | None:
+        return RunFolder(self.result.runs[0]["out"]).metadata().head
+
+
+@dataclass(frozen=True)
+class ScoredByItsRuns:
+    """The runs get the task's `dev`, and their own scores are the result."""
+
+    task: SuiteTask
+
+    def run(self, model: Pretrained, folder: Path, seeds: int) -> Scored:
+        result = _finetune(self.task, model, folder, seeds)
+        metric, words = result.metric, RunFolder(result.runs[0]["out"]).metadata().bag_of_words
+        scores, baseline = [run[metric] for run in result.runs], result.metrics.get(f"baseline_{metric}")
+        return Scored(result, scores, result.dev_set, baseline, words.get(metric))
+
+
+@dataclass(frozen=True)
+class ScoredAfterwards:
+    """The runs never see the task's `dev`. Each finished one is scored on it, as `evaluate` would."""
+
+    task: SuiteTask
+    scored_on: DevSet
+    bag_of_words: float | None
+
+    def run(self, model: Pretrained, folder: Path, seeds: int) -> Scored:
+        result = _finetune(replace(self.task, dev=None), model, folder, seeds)
+        settings = {key: x for key, x in self.task.overrides.items() if key.startswith(_FOR_SCORING)}
+        found = [score_model(load_model(run["out"]), self.task.dev, settings) for run in result.runs]
+        scores, baseline = [own[result.metric] for own in found], found[0].get(f"baseline_{result.metric}")
+        return Scored(result, scores, self.scored_on, baseline, self.bag_of_words)
+
+
+def choose_protocol(task: SuiteTask, model: Pretrained) -> ScoredByItsRuns | ScoredAfterwards:
+    """The split is the same for every model, so any will do."""
+    if (picking := _picking_split(task, model)) is None:
+        return ScoredByItsRuns(replace(task, overrides=task.overrides | {"task.keep_last": True}))
+    whole = read_task(task, model)  # It warns of dev examples that are in the training data too.
+    scored_on = whole.dev_set.model_copy(update={"chooses": False})
+    return ScoredAfterwards(task, scored_on, _bag_of_words(picking, whole))
+
+
+def read_task(task: SuiteTask, model: Pretrained) -> Dataset:
+    config = finetuning_config(finetuning_settings(task.task, model.name, overrides=task.overrides), model)
+    return read_dataset(config, model, task.train, task.dev)
+
+
+def _picking_split(task: SuiteTask, model: Pretrained) -> Dataset | None:
+    # A search task has no thresholds to fit, and its `dev` may be of another kind than its `train`.
+    if task.dev is None or issubclass(spec_class(task.task), SearchSpec):
+        return None
+    try:
+        with quietly():
+            dataset = read_task(replace(task, dev=None), model)
+    except InputError:  # The files have been checked, so there are too few examples to hold out any.
+        return None
+    return dataset if dataset.dev_set.chooses else None
+
+
+def _bag_of_words(picking: Dataset, whole: Dataset) -> float | None:
+    """Like the models, it learns from nine tenths, and fits any thresholds to the last."""
+    train = picking.train.examples
+    if (predictions := picking.spec.bag_of_words(train, picking.dev.examples)) is None:
+        return None
+    scores, fields = picking.dev_scores(predictions)
+    spec = spec_of(picking.spec.head.tuned({f"eval_{name}": x for name, x in scores.items()}, fields))
+    spec.label_ids = picking.spec.label_ids
+    return spec.score(whole.dev.examples, spec.bag_of_words(train, whole.dev.examples) or [])[picking.metric]
+
+
+def _finetune(task: SuiteTask, model: Pretrained, folder: Path, seeds: int) -> FinetuneResult:
+    if seeds == 1:  # Where it would be among several, so that more can be added.
+        folder /= f"seed-{task.overrides.get('seed', 0)}"
+    files: dict[str, Any] = {"train": task.train, "dev": task.dev}
+    return finetune(task.task, model, **files, out=folder, seeds=seeds, overrides=task.overrides)
