@@ -11,10 +11,11 @@ from pydantic import BaseModel, ValidationError
 from bert_jax.data.store import Shard, TokenStream, id_dtype
 from bert_jax.errors import InputError
 from bert_jax.storage.files import PathLike, as_path, check_format, read_json
+from bert_jax.storage.own_files import CORPUS_FILE
 from bert_jax.tokenization import Tokenizer, load_tokenizer
 
 FORMAT_VERSION = 1
-MANIFEST = "corpus.json"
+MANIFEST = CORPUS_FILE
 TOKENIZER = "tokenizer"
 COUNTS = "counts.npy"
 
@@ -31,7 +32,7 @@ class Origin(BaseModel):
 
     data: str
     text: dict[str, Any]  # The text.* settings.
-    signature: str  # Of the files' names, sizes and times.
+    signature: str  # Of the files' names, sizes and versions.
     text_fingerprint: str
     tokenizer_training: dict[str, Any] | None = None  # The settings, if `prepare` trained the tokenizer.
 

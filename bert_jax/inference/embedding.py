@@ -13,14 +13,15 @@ from bert_jax.config.task import Pooling
 from bert_jax.data.labelled.reading import Data, Reader
 from bert_jax.data.readers import find_sources
 from bert_jax.data.readers.memory import paths_in
+from bert_jax.data.readers.versions import check_unchanged
 from bert_jax.errors import InputError
-from bert_jax.inference.vector_files import Entry, Origin, VectorFiles, id_of
+from bert_jax.inference.screening import marks
+from bert_jax.inference.vector_files import Origin, Parts, VectorFiles, id_of
 from bert_jax.inference.vectorizer import Vectorizer, normalized
 from bert_jax.interop.loading import load_to_run
 from bert_jax.pretrained import Pretrained
 from bert_jax.storage.files import PathLike, as_path, explain_write_errors, is_remote
-
-Parts = Iterable[tuple[list[Entry], np.ndarray]]
+from bert_jax.storage.privacy import as_private_as
 
 # As a share of the largest. A layer norm leaves one direction with no variance, which must not be scaled up.
 _LEAST_VARIANCE = 1e-8
@@ -48,13 +49,21 @@ def embed(
         raise InputError(f"The pooling is {pooling!r}, but it should be mean or cls.")
     if out is not None and (as_path(out).suffix != ".npy" or as_path(out).is_dir()):
         raise InputError(f"--out is {out}, but it should be a file that ends in .npy.")
+    paths, data = paths_in(data, strings_are_paths=False)
+    fit_paths, whiten = (
+        ([], whiten) if isinstance(whiten, bool) else paths_in(whiten, strings_are_paths=False)
+    )
+    sources = find_sources(paths, quiet=True) if paths else []
+    inputs = [source.name for source in sources]
+    if out is not None:
+        VectorFiles(as_path(out)).check_replaceable([*inputs, *fit_paths])
     vectorizer = _vectorizer(load_to_run(model), pooling, dimensions, overrides)
     prompt, width = vectorizer.prompt(prompt), vectorizer.width
-    paths, data = paths_in(data, strings_are_paths=False)
 
     def parts_of(data: Data) -> Parts:
         for examples, vectors in vectorizer(Reader(vectorizer.config, one_text=True)(data), prompt):
-            yield [{"id": id_of(example)} for example in examples], vectors
+            yield [{"id": id_of(example)} | marks(example) for example in examples], vectors
+        check_unchanged(sources)
 
     parts = parts_of(data)
     if whiten is True:
@@ -65,10 +74,9 @@ def embed(
         parts = _changed(parts, normalized)
     if out is None:
         return np.concatenate([np.zeros((0, width), np.float32), *(vectors for _, vectors in parts)])
-    sources, files = find_sources(paths, quiet=True) if paths else [], VectorFiles(as_path(out))
     origin = Origin.of(vectorizer, prompt, paths, sources, normalized=normalize, whitened=whiten is not False)
-    files.write(parts, width, origin)
-    return files.vectors()
+    with as_private_as(inputs, out):
+        return VectorFiles(as_path(out)).write(parts, width, origin).vectors
 
 
 def _vectorizer(

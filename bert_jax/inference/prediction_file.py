@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 
 MOST_SCORE_COLUMNS = 1000
 _BYTES_AT_ONCE = 1 << 20
+_OPTIONAL_KEYS = {"file", "finished", "blank", "unknown"}
 
 
 class PredictionFile:
@@ -73,8 +74,8 @@ class PredictionFile:
 
         def is_ours(path: Path) -> bool:
             columns = first_row_of_results(path).keys()
-            is_alike = bool(own) and {"row", "file", *own} < {"file", *columns} <= {"file", *own, *added}
-            return is_alike or is_predictions(path)
+            expected = {*own, *added} - _OPTIONAL_KEYS
+            return (bool(own) and columns - _OPTIONAL_KEYS == expected) or is_predictions(path)
 
         check_output(self.path, is_ours)
 

@@ -15,15 +15,17 @@ from bert_jax.checkpoint import Checkpoint, discard_after, list_steps, read_newe
 from bert_jax.config import Config
 from bert_jax.config.loading import settings_of
 from bert_jax.data.corpus import is_corpus
+from bert_jax.data.readers.sources import refuse_test_split
 from bert_jax.distributed import hosts
 from bert_jax.errors import BertJaxError, InputError
 from bert_jax.interop.families import exact_family
+from bert_jax.interop.privacy import hub_names
 from bert_jax.run_folder.folder import RunFolder, RunMetadata, Start
 from bert_jax.runs.initial_models import InitialModels, load_initial_models
 from bert_jax.runs.inputs import Inputs, check_pairs, metadata_of, open_inputs, prepare_inputs
 from bert_jax.runs.memory_check import check_memory
 from bert_jax.runs.resolve import ModelFacts, resolve_config, with_whitespace
-from bert_jax.runs.resume_check import check_continues, different_run, model_fingerprints
+from bert_jax.runs.resume_check import check_continues, check_models, different_run, model_fingerprints
 from bert_jax.storage.files import Path, as_path, write_text
 from bert_jax.storage.lock import exclusive
 from bert_jax.storage.own_files import IN_A_PRETRAINING_RUN
@@ -107,6 +109,8 @@ def open_run(
     `settle` fills in the settings that follow from the prepared text.
     """
     check_run_folder(folder.path, finetuning=False, given=_given_inputs(request))
+    if not (folder.exists() and folder.metadata().started):
+        refuse_test_split([path for path in request.data.paths if not is_corpus(path)])
     request = check_continues(folder, request, overrides)
     if request.inherits_architecture and folder.exists() and list_steps(folder.checkpoints):
         models = InitialModels(ModelFacts(teacher=folder.metadata().teacher))  # Checkpoints have the weights.
@@ -155,6 +159,8 @@ def resume_point(folder: RunFolder, config: Config, current: RunMetadata) -> Che
         )
     if step > steps:
         raise different_run(folder, f"it is at step {step:,}, past train.steps={steps:,}")
+    if step and hosts.is_leader():
+        check_models(folder, config, is_finished=step >= (current.stopped_at or steps))
     if step and (planned := folder.config().train.steps) != steps:
         log.info(f"The run was planned for {planned} steps, and now follows the schedule of {steps}.")
 
@@ -164,7 +170,9 @@ def resume_point(folder: RunFolder, config: Config, current: RunMetadata) -> Che
         goes_on = step < (current.stopped_at or steps)
         starts = metadata.starts + ([Start(step=step, time=round(time.time()))] if goes_on else [])
         models = metadata.model_fingerprints if step else model_fingerprints(config)
-        folder.write_metadata(current.model_copy(update={"starts": starts, "model_fingerprints": models}))
+        on_hub = sorted({*metadata.hub_names, *hub_names(config)})
+        update = {"starts": starts, "model_fingerprints": models, "hub_names": on_hub}
+        folder.write_metadata(current.model_copy(update=update))
 
     hosts.exchange(None)
     hosts.on_leader(record)

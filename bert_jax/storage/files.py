@@ -6,6 +6,7 @@ import json
 import os
 import pathlib
 import pkgutil
+import stat
 import tempfile
 import uuid
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -127,7 +128,10 @@ def write_together(files: Mapping[Path, Iterable[bytes]]) -> None:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """A seekable file that takes the place of `path` if the block ends well, and otherwise vanishes."""
+    """A seekable file that takes the place of `path` if the block ends well, and otherwise vanishes.
+
+    Nobody can read it who could not read the file that it replaces.
+    """
     with explain_write_errors(path):
         if is_remote(path):
             with tempfile.NamedTemporaryFile() as spool:
@@ -137,12 +141,11 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
             return
         folder = pathlib.Path(path.parent)
         folder.mkdir(parents=True, exist_ok=True)
-        _remove_abandoned(folder.glob(f".{glob.escape(path.name)}.*.partial"))
-        partial = folder / f".{path.name}.{uuid.uuid4().hex}.partial"
+        remove_abandoned(folder.glob(f".{glob.escape(path.name)}.*.partial"))
+        partial, file = _open_partial(folder / path.name)
         try:
-            with partial.open("w+b") as file:
-                with suppress(OSError):  # Some network file systems have no locks.
-                    fcntl.flock(file, fcntl.LOCK_EX)
+            with file:
+                keep_restrictions(path, partial)
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
@@ -151,7 +154,27 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
             partial.unlink(missing_ok=True)
 
 
-def _remove_abandoned(partials: Iterable[pathlib.Path]) -> None:
+def _open_partial(path: pathlib.Path) -> tuple[pathlib.Path, IO[bytes]]:
+    while True:
+        partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}.partial")
+        file = partial.open("w+b")
+        with suppress(OSError):  # Some network file systems have no locks.
+            fcntl.flock(file, fcntl.LOCK_EX)
+        if partial.exists():
+            return partial, file
+        file.close()  # Before it was locked, another writer took it for abandoned.
+
+
+def keep_restrictions(old: PathLike, new: PathLike) -> None:
+    """Takes from `new` the rights that the group and others lack for `old`, if there is such a file."""
+    with suppress(FileNotFoundError):
+        before, now = os.stat(old), os.stat(new)
+        allowed = before.st_mode if before.st_gid == now.st_gid else (before.st_mode & stat.S_IRWXO) * 0o11
+        if (mode := stat.S_IMODE(now.st_mode & (allowed | stat.S_IRWXU))) != stat.S_IMODE(now.st_mode):
+            os.chmod(new, mode)
+
+
+def remove_abandoned(partials: Iterable[pathlib.Path]) -> None:
     """A writer holds a lock on its partial file, so one that can be locked was left by a killed process."""
     for partial in partials:
         with suppress(OSError), partial.open("r+b") as file:

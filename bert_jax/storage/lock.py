@@ -1,5 +1,6 @@
 """Keeps a second writer out of a folder that is in use. Neither kind of lock outlives a killed process."""
 
+import fcntl
 import json
 import logging
 import os
@@ -9,7 +10,7 @@ import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from typing import Any
 
 import filelock
@@ -17,12 +18,14 @@ import fsspec
 
 from bert_jax.errors import InputError
 from bert_jax.storage.files import Path, explain_write_errors, is_remote
+from bert_jax.storage.ownership import check_output
 
 log = logging.getLogger(__name__)
 
 LOCK_FILE = ".lock"
 _RENEW_SECONDS = 15
 _LEASE_SECONDS = 60
+_RENAMING_TRIES = 500
 _SPECIAL_IN_A_BUCKET = re.compile(r"[\[*?#]")
 
 
@@ -42,6 +45,24 @@ def exclusive(folder: Path, abort: Callable[[InputError], object] = _exit) -> Ab
     return _lease(folder, abort) if is_remote(folder) else _file_lock(folder)
 
 
+@contextmanager
+def renaming_lock(folder: Path) -> Iterator[None]:
+    """Held for the moment that it takes to rename, or to open, several files that belong together.
+
+    Where a folder cannot be locked, the files' checksums still show a mix of two versions.
+    """
+    with ExitStack() as stack:
+        with suppress(OSError):
+            if not is_remote(folder):
+                stack.callback(os.close, descriptor := os.open(folder, os.O_RDONLY))
+                for _ in range(_RENAMING_TRIES):  # Another program may hold it for good, as flock(1) does.
+                    with suppress(BlockingIOError):
+                        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                        break
+                    time.sleep(0.01)
+        yield
+
+
 def check_bucket_path(folder: Path) -> None:
     if is_remote(folder) and (found := _SPECIAL_IN_A_BUCKET.search(os.fspath(folder))):
         raise InputError(
@@ -54,6 +75,7 @@ def check_bucket_path(folder: Path) -> None:
 def _file_lock(folder: Path) -> Iterator[None]:
     """Leaves neither the lock's file nor, if they stay empty, the folders that it made."""
     lock = filelock.FileLock(folder / LOCK_FILE)
+    check_output(folder / LOCK_FILE, lambda path: path.read_bytes().startswith(b'{"owner"'))  # A lease.
     with explain_write_errors(folder):
         made = [path for path in (folder, *folder.parents) if not path.exists()]
         folder.mkdir(parents=True, exist_ok=True)

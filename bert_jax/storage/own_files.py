@@ -18,7 +18,7 @@ VECTOR_SUFFIXES = ".npy", ".ids.jsonl", ".meta.json"
 
 # What a run writes beside run.json, as patterns. Its event files in tensorboard/ have unique names.
 _IN_EVERY_RUN = r"config\.yaml|samples\.json|metrics\.jsonl|tokenizer|checkpoints|best"
-IN_A_PRETRAINING_RUN = rf"{_IN_EVERY_RUN}|data/(train-\d+|eval|python-reference\.jsonl)"
+IN_A_PRETRAINING_RUN = rf"{_IN_EVERY_RUN}|embedder\.safetensors|data/(train-\d+|eval|python-reference\.jsonl)"
 IN_A_FINETUNING_RUN = rf"{_IN_EVERY_RUN}|tuned\.json|negatives\.json"
 
 _LARGEST_RECORD = 64 << 20
@@ -129,7 +129,7 @@ def is_predictions(path: Path) -> bool:
     values = {re.sub(r"^(predicted_)+|\..*", "", name): value for name, value in row.items()}
     return (
         list(row.items()) == [("row", None)]  # There were no inputs.
-        or "predicted_text" in list(row)[-2:]
+        or "predicted_text" in list(row)[-3:]
         or any(keys <= values.keys() for keys in _DISTINCTIVE_KEYS)
-        or any(_LONG_NUMBER.fullmatch(str(values[key])) for key in list(values)[-2:] if key in _PLAIN_KEYS)
+        or any(_LONG_NUMBER.fullmatch(str(values[key])) for key in list(values)[-3:] if key in _PLAIN_KEYS)
     )

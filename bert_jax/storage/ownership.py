@@ -22,7 +22,12 @@ _MARKS: dict[str, tuple[Callable[[Path], bool], str]] = {
         own_files.is_run_metadata,
         rf"{own_files.IN_A_PRETRAINING_RUN}|{own_files.IN_A_FINETUNING_RUN}|tensorboard|pod",
     ),
-    own_files.CORPUS_FILE: (own_files.is_corpus_manifest, r"tokenizer|counts\.npy|[^/]*\.tokens"),
+    own_files.CORPUS_FILE: (
+        lambda path: (
+            own_files.is_corpus_manifest(path) or (path.parent / "tokenizer/tokenizer_config.json").exists()
+        ),
+        r"tokenizer|counts\.npy|[^/]*\.tokens",
+    ),
     own_files.SEEDS_FILE: (own_files.is_seeds_summary, ""),
     own_files.COMPARISON_FILE: (own_files.is_comparison, ""),
     own_files.MODEL_FILE: (own_files.is_model_metadata, rf"{_MODEL}|README(\.new)?\.md"),
@@ -103,11 +108,15 @@ def outputs_among(files: Collection[str]) -> set[str]:
 def _is_result(name: str, files: Collection[str]) -> bool:
     if name.endswith(own_files.VECTOR_SUFFIXES):
         metadata = own_files.vector_paths(Path(name))[-1]
-        return os.fspath(metadata) in files and own_files.is_vector_metadata(metadata)
-    if is_remote(name):  # A request for each of a corpus's shards would take too long.
-        return False
+        if os.fspath(metadata) in files and own_files.is_vector_metadata(metadata):
+            return True
+    return is_result_table(name)
+
+
+def is_result_table(name: str) -> bool:
+    """Of `predict`. In a bucket none is looked for, since a request for each shard would take too long."""
     is_table = name.lower().endswith((".csv", ".tsv", ".jsonl", ".parquet"))
-    return is_table and own_files.is_predictions(Path(name))
+    return is_table and not is_remote(name) and own_files.is_predictions(Path(name))
 
 
 def _would_overwrite(path: Path) -> InputError:

@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from bert_jax.errors import InputError, disk_full, is_disk_full
 from bert_jax.storage.files import Path, as_path, explain_write_errors, is_remote, write_bytes
 from bert_jax.storage.lock import LOCK_FILE, exclusive
+from bert_jax.storage.privacy import as_private_as
 
 _STAGING = ".staging.partial"
 _PARTIAL_FILE = re.compile(r"\..+\.[0-9a-f]{32}\.partial")
@@ -32,7 +33,8 @@ def staging_for(folder: Path) -> Iterator[Path]:
             remove(folder, [x.name for x in folder.iterdir() if _PARTIAL_FILE.fullmatch(x.name)])
             staging.mkdir()
         try:
-            yield as_path(staging)
+            with as_private_as([folder], folder):  # The new files are as private as those before them.
+                yield as_path(staging)
         except InputError as error:
             if error.__cause__ and is_disk_full(error.__cause__) and not is_remote(folder):
                 raise disk_full(folder) from error  # Users know nothing of the staging folder.

@@ -51,7 +51,7 @@ def test_ids_are_written_beside_the_vectors_and_a_title_joins_its_text(embedder,
     np.testing.assert_array_equal(np.load(tmp_path / "new/v.npy"), vectors)
     assert lines(tmp_path / "new/v.ids.jsonl") == [{"id": "007"}, {"id": "é\n"}]
     bert_jax.embed(embedder, TEXTS, out=tmp_path / "new/v.npy")
-    assert lines(tmp_path / "new/v.ids.jsonl") == [{"id": n} for n in (1, 2, 3, 4)]
+    assert lines(tmp_path / "new/v.ids.jsonl") == [{"id": 1}, {"id": 2, "blank": True}, {"id": 3}, {"id": 4}]
 
 
 def test_a_failure_leaves_the_earlier_files_whole(embedder, tmp_path, monkeypatch):

@@ -56,7 +56,7 @@ class PassageReader(TextReader):
     root: str | None = None  # A document, or a record with no id, is named by its place in this folder.
 
     def __call__(self, data: Data) -> Iterator[Example]:
-        for example in super().__call__(data):
+        for example in self.whole_records(data):
             is_document, text = example.location.endswith(_DOCUMENT), example.parts[0]
             if self.root is not None and (is_document or example.id is None):
                 place = example.file if is_document else example.location
@@ -75,6 +75,10 @@ class PassageReader(TextReader):
                         id=example.id if len(spans) == 1 else f"{name}#{number}",
                         record=where | ({"line": line} if is_document else {}),
                     )
+
+    def whole_records(self, data: Data) -> Iterator[Example]:
+        """Not cut into passages, which takes longer than reading."""
+        return super().__call__(data)
 
     def read_text(self, reading: ReadContext, text: Text) -> Records:
         is_table = names.suffix(reading.name) in delimited.SUFFIXES

@@ -1,5 +1,6 @@
 """What `bert-jax prepare` and `bert-jax tokenizer train` do, as Python functions."""
 
+import tempfile
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -12,9 +13,12 @@ from bert_jax.data.preparation.build import Job, build
 from bert_jax.data.preparation.parts import input_signature
 from bert_jax.data.preparation.sampling import train_tokenizer_on
 from bert_jax.data.preparation.up_to_date import check_up_to_date
-from bert_jax.data.readers import Data, data_paths, find_sources
+from bert_jax.data.readers import Data, Source, data_paths, find_sources
+from bert_jax.data.readers.sources import refuse_test_split
 from bert_jax.errors import InputError
 from bert_jax.storage.files import Path, PathLike, as_path
+from bert_jax.storage.ownership import check_output
+from bert_jax.storage.privacy import as_private_as
 from bert_jax.tokenization import Tokenizer, load_tokenizer
 
 _TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json", "vocab.txt")
@@ -46,6 +50,8 @@ def prepare(
         given.require(*config.objective.special_tokens if given.roles.keys() & {"cls", "mask"} else ["sep"])
     with data_paths(data) as paths:
         job = Job(find_sources(paths), as_path(out), config.text, workers, beam)
+    if not workspace.list_names(job.out):
+        refuse_test_split(paths)
     if beam is not None:
         check_beam(beam, [str(job.out), *(source.name for source in job.sources)])
     return _prepare(job, given, config, asked)
@@ -66,7 +72,7 @@ def prepare_corpus(
 def _prepare(job: Job, tokenizer: Tokenizer | None, config: Config, asked: Mapping[str, Any]) -> Corpus:
     """Makes the corpus, resumes an unfinished one, or checks that a finished one is up to date."""
     if not is_corpus(job.out):
-        with workspace.claim(job.out) as work:
+        with as_private_as(_names(job.sources), job.out), workspace.claim(job.out) as work:
             if not is_corpus(job.out):  # Another process may have finished in the meantime.
                 if tokenizer is not None:
                     return build(job, tokenizer, work)
@@ -96,19 +102,32 @@ def train_tokenizer(
         folder, sources = as_path(out), find_sources(paths)
     present = workspace.list_names(folder)
     is_taken = "tokenizer.json" in present
-    is_half_written = "tokenizer_config.json" in present and not is_taken
-    ours = _TOKENIZER_FILES if is_taken or is_half_written else ()
-    workspace.refuse_foreign_files(folder, [name for name in present if name not in ours])
+    workspace.refuse_foreign_files(folder, [name for name in present if name not in _TOKENIZER_FILES])
 
     tokenizer = train_tokenizer_on(sources, config.tokenizer, config.text, config.seed, quiet=False)
     if not is_taken:
-        tokenizer.save(folder)
+        with as_private_as(_names(sources), folder):
+            _save_over_own_files(tokenizer, folder)
     elif load_tokenizer(folder).fingerprint != tokenizer.fingerprint:
         raise InputError(
             f"{folder} holds a different tokenizer, on which a corpus or a model may depend. "
             "Write to another folder, or remove that one."
         )
     return tokenizer
+
+
+def _save_over_own_files(tokenizer: Tokenizer, folder: Path) -> None:
+    """A killed command leaves some of the files, which are told from another tokenizer's by being equal."""
+    with tempfile.TemporaryDirectory(prefix="bert-jax-") as scratch:
+        tokenizer.save(scratch)
+        written = {path.name: path.read_bytes() for path in as_path(scratch).iterdir()}
+    for name in _TOKENIZER_FILES:
+        check_output(folder / name, lambda path: path.read_bytes() == written.get(path.name))
+    tokenizer.save(folder)
+
+
+def _names(sources: Sequence[Source]) -> list[str]:
+    return [source.name for source in sources]
 
 
 def _settings(overrides: Overrides) -> Config:
@@ -129,7 +148,7 @@ def _training(config: Config) -> dict[str, Any]:
 
 def _train_once(job: Job, config: Config, work: Path) -> Tokenizer:
     """A resumed job finds the tokenizer that the finished parts were made with."""
-    folder = work / f"tokenizer-{input_signature(job.sources, job.text, _training(config))}"
+    folder = work / f"tokenizer-{input_signature(job.hashed_sources, job.text, _training(config))}"
     if (folder / "tokenizer.json").exists():
         return load_tokenizer(folder)
     tokenizer = train_tokenizer_on(job.sources, config.tokenizer, job.text, config.seed)

@@ -19,6 +19,7 @@ from bert_jax.data.preparation.tokenizer_stats import TokenizerStats, warn_if_un
 from bert_jax.data.preparation.up_to_date import describe
 from bert_jax.data.preparation.workers import Encoders, usable_cores
 from bert_jax.data.readers import ReadContext, Source, Tally
+from bert_jax.data.readers.versions import by_content, check_unchanged
 from bert_jax.errors import InputError
 from bert_jax.progress import progress_bar
 from bert_jax.storage.files import Path, write_json
@@ -48,6 +49,11 @@ class Job:
     def size(self) -> int:
         return sum(source.size for source in self.sources)
 
+    @functools.cached_property
+    def hashed_sources(self) -> list[Source]:
+        """Unfinished work is kept under these, and so is used again only for the same content."""
+        return by_content(self.sources)
+
 
 def build(job: Job, tokenizer: Tokenizer, work: Path, trained_with: dict[str, Any] | None = None) -> Corpus:
     """`work` comes from `workspace.claim`."""
@@ -56,9 +62,10 @@ def build(job: Job, tokenizer: Tokenizer, work: Path, trained_with: dict[str, An
             "text.keep_whitespace is set, but this tokenizer has no piece for a line break. Leave it out, or "
             "use a byte-level tokenizer, such as one of tokenizer.kind=bpe."
         )
-    units = plan_units(job.sources, job.text, tokenizer, work)
+    units = plan_units(job.hashed_sources, job.text, tokenizer, work)
     logged: set[str] = set()
     _encode(job, units, tokenizer, work, logged)
+    check_unchanged(job.sources)
 
     tally, stats, documents = Tally(), TokenizerStats(), 0
     parts: list[Part] = []
@@ -74,6 +81,8 @@ def build(job: Job, tokenizer: Tokenizer, work: Path, trained_with: dict[str, An
             f" Every record was skipped, the first because {x}" for x in tally.first_skipped[:1]
         )
         raise InputError(f"{describe(job.sources)} gives no tokens. Check the data.{skipped}")
+    if trained_with is None and not job.text.allow_unknown:
+        stats.refuse_if_much_is_lost()
 
     splits, duplicates = assign_splits((part.index() for part in parts), documents, job.text)
     files = (job.out / f"train-{n:05}{SHARD_SUFFIX}" for n in range(len(parts)))

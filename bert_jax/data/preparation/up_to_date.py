@@ -7,11 +7,12 @@ from contextlib import suppress
 from typing import Any, NoReturn
 
 from bert_jax.config import TextConfig
-from bert_jax.data.corpus import MANIFEST, Corpus
+from bert_jax.data.corpus import MANIFEST, Corpus, Origin
 from bert_jax.data.preparation.encoding import text_checksum
 from bert_jax.data.preparation.parts import READING_SETTINGS, input_signature
 from bert_jax.data.preparation.workspace import list_names
 from bert_jax.data.readers import ReadContext, Source, read_documents
+from bert_jax.data.readers.earlier_rules import earlier_rules
 from bert_jax.errors import InputError
 from bert_jax.progress import progress_bar
 from bert_jax.storage.files import write_json
@@ -44,16 +45,14 @@ def check_up_to_date(
     if (fingerprint := (tokenizer or corpus.tokenizer).fingerprint) != manifest.tokenizer_fingerprint:
         refuse(f"of another tokenizer ({manifest.tokenizer_fingerprint:.8}, not {fingerprint:.8})")
     old = origin.text | {"keep_whitespace": corpus.keeps_whitespace}
-    new = text.model_dump() | {"keep_whitespace": bool(text.keep_whitespace)}
+    new = text.model_dump(exclude={"allow_unknown"}) | {"keep_whitespace": bool(text.keep_whitespace)}
     changed = {key: f"text.{key}={old.get(key)}, not {x}" for key, x in new.items() if old.get(key) != x}
     if decisive := [change for key, change in changed.items() if key not in READING_SETTINGS]:
         refuse(f"made with {'; '.join(decisive)}")
 
     signature = input_signature(sources, text)
     if signature != origin.signature:
-        # A corpus of version 0.1.0 has no table settings, and may hold WikiExtractor's escapes.
-        readings = (False,) if "header" in origin.text else (False, True)
-        if all(_text_fingerprint(sources, text, keeps) != origin.text_fingerprint for keeps in readings):
+        if not _has_same_text(origin, sources, text):
             was = f"{origin.data}, read with {'; '.join(changed.values())}" if changed else origin.data
             refuse(f"of other text: it was made from {was}, and the data is now {describe(sources)}")
         origin.signature = signature
@@ -65,6 +64,17 @@ def check_up_to_date(
 def describe(sources: Sequence[Source]) -> str:
     more = f" and {len(sources) - 1:,} more" if len(sources) > 1 else ""
     return f"{sources[0].name}{more} ({sum(source.size for source in sources):,} bytes)"
+
+
+def _has_same_text(origin: Origin, sources: Sequence[Source], text: TextConfig) -> bool:
+    """As it is read today, or as it was by the release that made the corpus."""
+    with suppress(InputError):
+        if _text_fingerprint(sources, text, keeps_wiki_json=False) == origin.text_fingerprint:
+            return True
+    # A corpus of version 0.1.0 has no table settings, and may hold WikiExtractor's escapes.
+    readings = (False,) if "header" in origin.text else (False, True)
+    with earlier_rules():
+        return any(_text_fingerprint(sources, text, keeps) == origin.text_fingerprint for keeps in readings)
 
 
 def _text_fingerprint(sources: Sequence[Source], text: TextConfig, keeps_wiki_json: bool) -> str:

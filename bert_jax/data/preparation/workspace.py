@@ -7,10 +7,12 @@ from contextlib import ExitStack, contextmanager, suppress
 
 import fsspec
 
-from bert_jax.data.corpus import is_corpus
+from bert_jax.data.corpus import MANIFEST, is_corpus
 from bert_jax.errors import BertJaxError, InputError
 from bert_jax.storage.files import Path, explain_write_errors, is_remote
 from bert_jax.storage.lock import LOCK_FILE, FolderInUseError, exclusive
+from bert_jax.storage.own_files import is_corpus_manifest
+from bert_jax.storage.ownership import check_output
 
 WORK = ".preparing"
 _HARMLESS = (".DS_Store", ".gitkeep", ".gitignore", "lost+found")
@@ -41,6 +43,7 @@ def claim(out: Path) -> Iterator[Path]:
     is_new = not out.exists()
     if WORK not in names and not is_corpus(out):
         refuse_foreign_files(out, names)
+    check_output(out / MANIFEST, is_corpus_manifest)
     with ExitStack() as stack:
         try:
             stack.enter_context(exclusive(work))

@@ -16,6 +16,7 @@ _CLUTTER = re.compile(
     | (^|/)(_success|_(common_)?metadata|thumbs\.db|desktop\.ini|~\$[^/]*|[^/]*(~|\.bak|\.crc))$""",
     re.VERBOSE | re.IGNORECASE,
 )
+_SPLIT_NAME = re.compile(r"(?<![a-z])(train(?:ing)?|dev|val(?:id(?:ation)?)?|test(?:ing|[ab])?)(?![a-z])")
 
 
 def suffix(name: str) -> str:
@@ -42,6 +43,17 @@ def choose_data(names: Sequence[str], also: Collection[str] = ()) -> list[str]:
     chosen = [name for name in names if is_data(name) or suffix(name) in also]
     chosen = chosen or [name for name in names if not is_clutter(name)]
     return sorted(chosen, key=_natural_order)
+
+
+def in_test_split(files: Sequence[str]) -> list[str]:
+    """Those named like another file but for the split, as wiki.test.txt is beside wiki.train.txt."""
+    shapes: dict[str, dict[str, list[str]]] = {}
+    for name in files:
+        if split := _SPLIT_NAME.search(plain := re.sub(r"\d+", "", name.lower())):
+            kind = "test" if split[1].startswith("test") else "other"
+            shape = _SPLIT_NAME.sub("{}", plain)
+            shapes.setdefault(shape.rpartition(".")[0] or shape, {}).setdefault(kind, []).append(name)
+    return [name for kinds in shapes.values() if "other" in kinds for name in kinds.get("test", ())]
 
 
 def _natural_order(name: str) -> tuple[list[str | int], str]:

@@ -6,21 +6,34 @@ import os
 import re
 import stat
 import textwrap
-from collections.abc import Collection, Iterator, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 
 import fsspec
 
 from bert_jax.data.corpus import is_corpus
 from bert_jax.data.readers import memory, names, tfds
 from bert_jax.data.readers.context import Source, raise_if_transient
+from bert_jax.data.readers.versions import local_version
 from bert_jax.errors import BertJaxError, InputError
 from bert_jax.storage.files import PathLike, as_path, is_remote, path_list
+from bert_jax.storage.ownership import is_result_table, outputs_among
+from bert_jax.storage.staging import is_leftover
 
 log = logging.getLogger(__name__)
 
 _SPLIT = re.compile(r"(?i)(?<![a-z])(train|dev|valid|validation|test)(?![a-z])")
-_VECTOR_FILES = ".npy", ".ids.jsonl", ".meta.json"
-_TOKENIZER_MARK = "tokenizer_config.json"
+_NAMES_LISTED = 20
+
+
+@dataclass
+class _Listing:
+    """What is at a path, by full names."""
+
+    files: dict[str, tuple[int, str]] = field(default_factory=dict)  # Each one's size and version.
+    others: list[str] = field(default_factory=list)  # Hidden entries, pipes, devices and broken links.
+    errors: dict[str, OSError] = field(default_factory=dict)  # For what may be data, but cannot be opened.
 
 
 def find_sources(
@@ -29,18 +42,20 @@ def find_sources(
     quiet: bool = False,
     one_split: bool = False,
     also: Collection[str] = (),
+    skip_unreadable: bool = False,
 ) -> list[Source]:
     """In the order given, and by name within a folder or a glob. A file given twice is read once.
 
     With `one_split`, a folder that holds all the splits of a dataset is refused.
     In a folder, files with one of the suffixes in `also` are data too, whatever their names.
+    Unless `quiet`, all that a folder holds and that is not read is listed.
     """
     if not (entries := path_list(data)):
         raise InputError("No data was given. Name a file, a folder, a glob or tfds:NAME with --data.")
     sources: dict[object, Source] = {}
     for entry in entries:
         try:
-            found = _expand(entry, quiet, one_split, also)
+            found = _expand(entry, quiet, one_split, also, skip_unreadable)
         except BertJaxError:
             raise
         except Exception as error:  # The GCS client raises its own errors, and its HTTP library's.
@@ -56,7 +71,22 @@ def find_sources(
     return list(sources.values())
 
 
-def _expand(entry: str, quiet: bool, one_split: bool, also: Collection[str]) -> list[Source]:
+def refuse_test_split(data: Sequence[str]) -> None:
+    """For text to train on. A file or a glob that names a test split is the user's own choice."""
+    for entry in data:
+        if entry.startswith((tfds.PREFIX, memory.PREFIX)) or not (folder := as_path(entry)).is_dir():
+            continue
+        files = [source.name.removeprefix(f"{folder}/") for source in find_sources(entry, quiet=True)]
+        if tests := names.in_test_split(files):
+            raise InputError(
+                f"{entry} holds the test split {tests[0]}, and a model that has seen it "
+                f"cannot be tested on it. Name the files to use; or, for all of them, give '{folder}/**'."
+            )
+
+
+def _expand(
+    entry: str, quiet: bool, one_split: bool, also: Collection[str], skip_unreadable: bool
+) -> list[Source]:
     if entry.startswith(tfds.PREFIX):
         return tfds.find_slices(entry)
     if entry.startswith(memory.PREFIX):
@@ -73,16 +103,24 @@ def _expand(entry: str, quiet: bool, one_split: bool, also: Collection[str]) -> 
         raise InputError(
             f"{entry} is a prepared corpus, and this needs text. Give the files that it was made from."
         )
-    files = dict(_list_remote(path) if is_remote(path) else _list_local(path))
-    if path in files:
+    listing = _Listing(dict(_list_remote(path))) if is_remote(path) else _list_local(path)
+    if listing.errors and not (skip_unreadable and listing.files):
+        raise next(iter(listing.errors.values()))
+    if path in (files := listing.files):
         return [Source(path, *files[path])]
 
     root = path
     while glob.has_magic(root) and not os.path.isdir(root):
         root = os.path.dirname(root)
-    relative = {name.removeprefix(root).lstrip("/"): name for name in files}
-    candidates = _without_our_outputs(list(relative))
-    chosen = names.choose_data(candidates, also)
+
+    def inside(full_names: Iterable[str]) -> list[str]:
+        return [name.removeprefix(root).lstrip("/") for name in full_names]
+
+    relative = dict(zip(inside(files), files, strict=True))
+    outputs = set(inside(outputs_among(files.keys())))
+    chosen = names.choose_data([name for name in relative if name not in outputs], also)
+    if not chosen:  # With nothing else there, it is the predictions that the user wants read.
+        chosen = names.choose_data(inside(filter(is_result_table, files)))
     if not chosen:
         what = "holds no data files" if files or os.path.isdir(path) else "does not exist"
         raise InputError(f"{entry} {'matches no data files' if root != path else what}. Check the path.")
@@ -95,7 +133,10 @@ def _expand(entry: str, quiet: bool, one_split: bool, also: Collection[str]) -> 
             )
     if not quiet:
         _warn_of_splits(entry, chosen)
-        _report_left_out(entry, sorted(set(candidates) - set(chosen)))
+        unread = relative.keys() - chosen
+        _report_left_out(entry, "not data by name", [*unread - outputs, *inside(listing.others)])
+        _report_left_out(entry, "results, or files of a model, a run or a corpus", unread & outputs)
+        _report_left_out(entry, "they cannot be opened", inside(listing.errors))
     return [Source(relative[name], *files[relative[name]], named=False) for name in chosen]
 
 
@@ -111,34 +152,48 @@ def _is_text(entry: str) -> bool:
     )
 
 
-def _list_local(path: str) -> Iterator[tuple[str, tuple[int, str]]]:
+def _list_local(path: str) -> _Listing:
     matches = [path] if os.path.exists(path) else sorted(glob.glob(path, recursive=True))
-    visited: set[str] = set()
-    found = [name for match in matches for name in _walk(match, visited)]
+    listing, visited = _Listing(), set[str]()
+    found = [name for match in matches for name in _walk(match, visited, listing)]
     # Links can lead to one folder by several ways, and only the shortest counts.
     folders = sorted({os.path.dirname(name) for name in found}, key=lambda folder: (len(folder), folder))
     shortest = set({os.path.realpath(folder): folder for folder in reversed(folders)}.values())
-    for name in found:
-        if os.path.dirname(name) not in shortest:
+    for name in (name for name in found if os.path.dirname(name) in shortest):
+        try:
+            status = os.stat(name)
+        except OSError as error:
+            if os.path.islink(name) and not names.is_data(os.path.basename(name)):
+                listing.others.append(name)
+            else:
+                listing.errors[name] = error
             continue
-        if os.path.islink(name) and not os.path.exists(name) and not names.is_data(os.path.basename(name)):
-            continue
-        status = os.stat(name)
         if stat.S_ISREG(status.st_mode):
-            yield name, (status.st_size, str(status.st_mtime_ns))
+            listing.files[name] = status.st_size, local_version(status)
         elif name == path:
             raise InputError(f"{path} is a pipe or a device, which cannot be read twice. Save it as a file.")
+        else:
+            listing.others.append(name)
+    return listing
 
 
-def _walk(path: str, visited: set[str]) -> Iterator[str]:
-    """Follows links, but enters no folder twice. Unlike os.walk, it does not pass over an unreadable one."""
+def _walk(path: str, visited: set[str], listing: _Listing) -> Iterator[str]:
+    """Follows links, but enters no folder twice. What it passes over goes into `listing`."""
     if not os.path.isdir(path):
         yield path
     elif (real := os.path.realpath(path)) not in visited:
         visited.add(real)
-        for name in sorted(os.listdir(path)):
-            if not name.startswith(".") and name != "lost+found":
-                yield from _walk(os.path.join(path, name), visited)
+        try:
+            inside = sorted(os.listdir(path))
+        except OSError as error:
+            listing.errors[path], inside = error, []
+        for name in inside:
+            if is_leftover(name):  # Of a command that is writing here, perhaps this one.
+                continue
+            if name.startswith(".") or name == "lost+found":
+                listing.others.append(os.path.join(path, name))
+            else:
+                yield from _walk(os.path.join(path, name), visited, listing)
 
 
 def _list_remote(path: str) -> Iterator[tuple[str, tuple[int, str]]]:
@@ -152,21 +207,6 @@ def _list_remote(path: str) -> Iterator[tuple[str, tuple[int, str]]]:
             yield f"gs://{name}", (int(info["size"]), str(info.get("generation") or info.get("updated")))
 
 
-def _without_our_outputs(files: Sequence[str]) -> list[str]:
-    """A corpus, a run, a tokenizer or vectors that were written into the data's folder are not data."""
-    ours = tuple(
-        folder
-        for name in files
-        if name.endswith(f"/{_TOKENIZER_MARK}")
-        for inner in [name.removesuffix(_TOKENIZER_MARK)]
-        for folder in [inner.removesuffix("tokenizer/") if inner.endswith("/tokenizer/") else inner]
-    )
-    present, stems = set(files), [name.removesuffix(".npy") for name in files if name.endswith(".npy")]
-    groups = ({stem + ending for ending in _VECTOR_FILES} for stem in stems)
-    vectors = {name for group in groups if group <= present for name in group}
-    return [name for name in files if not name.startswith(ours) and name not in vectors]
-
-
 def _warn_of_splits(entry: str, files: Sequence[str]) -> None:
     splits = sorted({match[1].lower() for name in files if (match := _SPLIT.search(name))})
     if len(splits) > 1:
@@ -177,8 +217,25 @@ def _warn_of_splits(entry: str, files: Sequence[str]) -> None:
         )
 
 
-def _report_left_out(entry: str, left_out: Sequence[str]) -> None:
-    if left_out:
-        level = logging.INFO if all(map(names.is_clutter, left_out)) else logging.WARNING
-        listed = ", ".join(left_out[:5]) + (f" and {len(left_out) - 5:,} more" if len(left_out) > 5 else "")
-        log.log(level, "Left out of %s, as not data by name: %s. Name a file to have it read.", entry, listed)
+def _report_left_out(entry: str, reason: str, left_out: Collection[str]) -> None:
+    if not left_out:
+        return
+    ordered = sorted(left_out, key=lambda name: (names.is_clutter(name), name))
+    if len(ordered) > _NAMES_LISTED:  # So that one large subfolder or one format does not hide the others.
+        ordered = _grouped(ordered)
+    level = logging.INFO if all(map(names.is_clutter, left_out)) else logging.WARNING
+    log.log(
+        level, "Left out of %s, as %s: %s. Name a file to have it read.", entry, reason, ", ".join(ordered)
+    )
+
+
+def _grouped(files: Sequence[str]) -> list[str]:
+    """Five or more that share a subfolder and a suffix become a pattern and a count."""
+
+    def pattern(name: str) -> str:
+        folder, ending = name.partition("/")[0] + "/" if "/" in name else "", names.suffix(name)
+        return f"{folder}*.{ending}" if ending.isalpha() else f"{folder}*"
+
+    counts = Counter(map(pattern, files))
+    rare = [name for name in files if counts[pattern(name)] < 5]
+    return rare + [f"{shared} ({count:,} files)" for shared, count in counts.items() if count >= 5]

@@ -11,6 +11,7 @@ from bert_jax.data.labelled.passages import QueryReader
 from bert_jax.data.labelled.reading import Data
 from bert_jax.data.readers.memory import paths_in
 from bert_jax.errors import InputError
+from bert_jax.inference.screening import is_unreadable, marks
 from bert_jax.inference.search.index import Index, data_index, embedded_index
 from bert_jax.inference.search.nearest import QUERIES_AT_ONCE, nearest
 from bert_jax.inference.search.reranking import CrossEncoder
@@ -63,8 +64,8 @@ def search(
     else:
         index, vectorizer = None, Vectorizer.of(model, overrides, "search")
     prompt = vectorizer.prompt(query_prompt, vectorizer.embedder.query_prompt)
-    examples = QueryReader(vectorizer.config)(queries)
-    examples = itertools.chain(list(itertools.islice(examples, 1)), examples)  # Bad ones are refused early.
+    # All are judged before the index is built, so that no refusal follows printed results.
+    examples = iter(list(vectorizer.screened(QueryReader(vectorizer.config)(queries), "queries")))
     if index is None:
         document_prompt = vectorizer.prompt(document_prompt, vectorizer.embedder.document_prompt)
         index = data_index(vectorizer, paths, data, document_prompt, passages)
@@ -83,25 +84,28 @@ def _results(
     candidates: int,
     cross_encoder: CrossEncoder | None,
 ) -> Iterator[dict[str, Any]]:
-    candidates = min(candidates, len(index.vectors))
+    candidates = min(candidates, len(index.vectors) - len(index.blank_rows))
+    similarity = index.vectorizer.embedder.similarity
     while some := list(itertools.islice(examples, min(QUERIES_AT_ONCE, _HITS_AT_ONCE // candidates + 1))):
         queries = [example.parts[0] for example in some]
         vectors = index.vectorizer.array(some, prompt)
         vectors = normalized(vectors) if index.normalized else vectors
-        ranking = nearest(vectors, index.vectors, candidates, index.vectorizer.embedder.similarity)
+        ranking = nearest(vectors, index.vectors, candidates, similarity, index.blank_rows)
         entries = index.entries(set(ranking.rows.ravel().tolist()))
         hits = [
-            [{"id": entries[n]["id"], "score": x} | entries[n] for n, x in zip(rows, scores, strict=True)]
-            if query.strip()
-            else []
-            for query, rows, scores in zip(
-                queries, ranking.rows.tolist(), ranking.scores.tolist(), strict=True
+            []
+            if is_unreadable(example, index.vectorizer.config)
+            else [
+                {"id": entries[n]["id"], "score": x} | entries[n] for n, x in zip(rows, scores, strict=True)
+            ]
+            for example, rows, scores in zip(
+                some, ranking.rows.tolist(), ranking.scores.tolist(), strict=True
             )
         ]
         if cross_encoder:
             hits = _reranked(cross_encoder, queries, hits)
         for example, query, own in zip(some, queries, hits, strict=True):
-            yield {"id": id_of(example), "query": query, "hits": own[:top]}
+            yield {"id": id_of(example), "query": query} | marks(example) | {"hits": own[:top]}
 
 
 def _reranked(cross_encoder: CrossEncoder, queries: list[str], hits: list[list[Entry]]) -> list[list[Entry]]:

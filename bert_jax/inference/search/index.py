@@ -1,10 +1,10 @@
 """The vectors that a search ranks: those that `embed` stored, or those of some data, made once and kept."""
 
+import dataclasses
 import hashlib
 import itertools
 import logging
-from collections.abc import Callable, Collection, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,11 +16,15 @@ from bert_jax.data.labelled.beir import find_collection
 from bert_jax.data.labelled.examples import Example, text_capacity
 from bert_jax.data.labelled.passages import PassageReader, TextReader
 from bert_jax.data.labelled.reading import Data
-from bert_jax.data.readers import find_sources, names
+from bert_jax.data.readers import Source, find_sources, names
+from bert_jax.data.readers.versions import check_unchanged
 from bert_jax.errors import InputError
-from bert_jax.inference.vector_files import Entry, Origin, VectorFiles, id_of, versions
+from bert_jax.inference.screening import has_no_text, marks
+from bert_jax.inference.search.cache import IndexCache
+from bert_jax.inference.vector_files import Entry, EntryLines, Origin, Parts, VectorFiles, id_of
 from bert_jax.inference.vectorizer import Vectorizer
 from bert_jax.pretrained import Pretrained
+from bert_jax.progress import quietly
 from bert_jax.storage.files import Path, as_files, as_path, cache_dir
 from bert_jax.version import __version__
 
@@ -34,20 +38,21 @@ class Index:
     vectorizer: Vectorizer  # Makes queries' vectors that can be compared with these.
     prompt: str  # That of the passages.
     normalized: bool = False
+    blank_rows: Sequence[int] = ()  # `embed` keeps a row for a blank text, which is no hit.
 
 
 def embedded_index(
     model: Pretrained, path: Path, prompt: str | None, overrides: dict[str, Any], *, with_text: bool
 ) -> Index:
     """From the .npy file of `embed`, whose settings then apply to the queries."""
-    files = VectorFiles(path)
-    vectors = files.vectors()
+    stored = VectorFiles(path).open()
+    vectors, entries, origin = stored.vectors, stored.entries, stored.origin
     if vectors.ndim != 2 or vectors.dtype.kind != "f" or not len(vectors):
         raise InputError(
             f"{path} holds {vectors.dtype} of shape {vectors.shape}, where a search needs a row of floats "
             "for each passage. Write it with `bert-jax embed`."
         )
-    if (origin := files.origin(vectors)) is None:
+    if origin is None or entries is None:
         return _bare_index(Vectorizer.of(model, overrides, "search"), path, vectors, with_text)
     if origin.model_fingerprint != model.encoder_fingerprint:
         raise InputError(
@@ -66,16 +71,20 @@ def embedded_index(
     own = model.embedder or Embedder()
     if any(getattr(own, x) != getattr(origin.embedder, x) for x in ("pooling", "dense", "normalize")):
         log.warning("%s was not pooled as %s declares. The queries are pooled as it was.", path, model.name)
-    if (change := _change_in_data(origin)) and with_text:
+    sources, change = _sources_of(origin)
+    if change and with_text:
         raise InputError(f"--rerank needs the texts of {path}, and {change}. Give the texts as --data.")
     if change and origin.data:
         log.warning("%s may be out of date: %s. Run `bert-jax embed` again.", path, change)
-
-    def with_texts(rows: Collection[int]) -> dict[int, Entry]:
+    if with_text:  # They are copied now, as the files may change while results are being taken.
         examples = TextReader(load_config(vectorizer.config, origin.reading))(as_files(origin.data))
-        return {row: _entry(example) for row, example in enumerate(examples) if row in rows}
-
-    return Index(vectors, with_texts if with_text else files.entries, vectorizer, wanted, origin.normalized)
+        entries = EntryLines.of(map(_entry, vectorizer.screened(examples, "passages")))
+        check_unchanged(sources)
+        if sum(1 for _ in entries) != len(vectors):
+            raise InputError(f"The texts of {path} are not read as they were. Run `bert-jax embed` again.")
+    if len(blank_rows := entries.blank_rows()) == len(vectors):
+        raise InputError(f"There is no text to search: each row of {path} is of a blank text.")
+    return Index(vectors, entries, vectorizer, wanted, origin.normalized, blank_rows)
 
 
 def data_index(
@@ -84,7 +93,9 @@ def data_index(
     """`split` cuts long texts into passages, and by default holds for a folder or several files."""
     if collection := find_collection(paths):
         paths, split = [collection.corpus], bool(split)
-    sources = find_sources(paths, quiet=True, also=PassageReader.also_suffixes) if paths else []
+    (cache := IndexCache(cache_dir("search"))).tidy()
+    also = PassageReader.also_suffixes
+    sources = find_sources(paths, one_split=True, also=also, skip_unreadable=True) if paths else []
     reader = PassageReader(vectorizer.config)
     are_documents = len(sources) > 1 or any(
         not source.named or names.suffix(source.name) in reader.also_suffixes for source in sources
@@ -95,37 +106,71 @@ def data_index(
         reader.capacity = room - vectorizer.prompt_tokens(prompt)
         reader.root = _root(paths, [source.name for source in sources]) if paths else None
 
-    def parts() -> Iterator[tuple[list[Entry], np.ndarray]]:
-        is_empty = True
-        for examples, vectors in vectorizer(reader(as_files(paths) if paths else data), prompt):
-            is_empty = False
-            yield list(map(_entry, examples)), vectors
-        if is_empty:
-            raise InputError("There is no text to search. Give it as --data.")
-
     if not paths:
-        some_entries, some_vectors = zip(*parts(), strict=True)
+        some_entries, some_vectors = zip(*_parts(vectorizer, reader(data), prompt), strict=True)
         entries = [entry for some in some_entries for entry in some]
         return Index(
             np.concatenate(some_vectors), lambda rows: {n: entries[n] for n in rows}, vectorizer, prompt
         )
     origin = Origin.of(vectorizer, prompt, paths, sources)
-    # The files' versions stay out of the name, so that new vectors replace stale ones.
-    name = f"{__version__} {reader.capacity} {origin.model_dump_json(exclude={'model', 'files'})}"
-    files = VectorFiles(
-        as_path(cache_dir("search") / f"{hashlib.sha256(name.encode()).hexdigest()[:24]}.npy")
-    )
-    stored = None
-    with suppress(InputError):  # Missing or damaged, and so made again.
-        stored = files.origin(files.vectors())
-    if stored and stored.files == origin.files:
-        log.info("Using the stored vectors of this data and model, in %s.", files.path)
+    stored = cache.get(key := _key(origin, reader))
+    if stored and stored.origin and stored.origin.files == origin.files:
+        log.info("Using the stored vectors of this data and model, in %s.", cache.folder)
+        _report_unreadable(stored.origin.left_out)
     else:
-        log.info(
-            "%s Storing its vectors in %s.", "The data has changed." if stored else "New data.", files.path
-        )
-        files.write(parts(), vectorizer.width, origin)
-    return Index(files.vectors(), files.entries, vectorizer, prompt)
+        news = "The data has changed." if stored else "New data."
+        log.info("%s Storing its vectors in %s.", news, cache.folder)
+        origin = origin.model_copy(update={"left_out": _unreadable(sources, reader)})
+        _report_unreadable(origin.left_out)
+        # Reading is quick and embedding slow, so a copy spares the files from having to stay unchanged.
+        files = as_files([source.name for source in sources if source.name not in origin.left_out])
+        is_whole = any(source.rows for source in sources)  # TFDS's slices have no names of their own.
+        copy = EntryLines.of(map(dataclasses.asdict, reader(as_files(paths) if is_whole else files)))
+        check_unchanged(sources)
+
+        def parts() -> Parts:
+            return _parts(vectorizer, (Example(**x | {"parts": tuple(x["parts"])}) for x in copy), prompt)
+
+        stored = cache.put(key, parts, vectorizer.width, origin)
+    assert stored.entries is not None
+    return Index(stored.vectors, stored.entries, vectorizer, prompt)
+
+
+def _key(origin: Origin, reader: PassageReader) -> str:
+    """All that shapes the vectors and ids but the files' content, so that new vectors replace stale ones."""
+    made_with = origin.model_dump_json(exclude={"model", "files", "left_out"})
+    settings = __version__, reader.capacity, reader.root, reader.config.speed.model_dump_json(), made_with
+    return hashlib.sha256(repr(settings).encode()).hexdigest()[:24]
+
+
+def _parts(vectorizer: Vectorizer, examples: Iterable[Example], prompt: str) -> Parts:
+    is_empty = True
+    for some, vectors in vectorizer(vectorizer.screened(examples, "passages"), prompt):
+        is_empty = False
+        yield list(map(_entry, some)), vectors
+    if is_empty:
+        raise InputError("There is no text to search. Give it as --data.")
+
+
+def _unreadable(sources: Sequence[Source], reader: PassageReader) -> dict[str, str]:
+    """The files found in a folder that give no text, each with the reason."""
+    reasons = {}
+    for source in (source for source in sources if not source.named):
+        try:
+            with quietly():
+                texts = sum(not has_no_text(x) for x in reader.whole_records(as_files(source.name)))
+        except InputError as error:
+            reasons[source.name] = str(error)
+        else:
+            reasons |= {} if texts else {source.name: f"{source.name} holds no text."}
+    if len(reasons) == len(sources):
+        raise InputError(f"There is no text to search. {reasons[sources[0].name]}")
+    return reasons
+
+
+def _report_unreadable(reasons: dict[str, str]) -> None:
+    for reason in reasons.values():
+        log.warning("Left out of the search: %s", reason)
 
 
 def _bare_index(vectorizer: Vectorizer, path: Path, vectors: np.ndarray, with_text: bool) -> Index:
@@ -144,14 +189,15 @@ def _bare_index(vectorizer: Vectorizer, path: Path, vectors: np.ndarray, with_te
     return Index(vectors, lambda rows: {row: {"id": row} for row in rows}, vectorizer, "")
 
 
-def _change_in_data(origin: Origin) -> str | None:
+def _sources_of(origin: Origin) -> tuple[list[Source], str | None]:
+    """The files of some vectors as they are now, and how they have changed, if they have."""
     if not origin.data:
-        return "they were given in memory"
+        return [], "they were given in memory"
     try:
-        is_same = versions(find_sources(origin.data, quiet=True)) == origin.files
+        sources = find_sources(origin.data, quiet=True)
     except InputError:
-        return f"{', '.join(origin.data)} is no longer there"
-    return None if is_same else f"{', '.join(origin.data)} has changed since"
+        return [], f"{', '.join(origin.data)} is no longer there"
+    return sources, None if origin.is_of(sources) else f"{', '.join(origin.data)} has changed since"
 
 
 def _root(paths: list[str], files: list[str]) -> str:
@@ -163,4 +209,4 @@ def _root(paths: list[str], files: list[str]) -> str:
 
 
 def _entry(example: Example) -> Entry:
-    return {"id": id_of(example), **(example.record or {}), "text": example.parts[0]}
+    return {"id": id_of(example), **(example.record or {}), "text": example.parts[0]} | marks(example)

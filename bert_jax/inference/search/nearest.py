@@ -1,5 +1,6 @@
 """The exact best rows for each query, found a block of rows at a time."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -20,8 +21,10 @@ class Ranking(NamedTuple):
     scores: np.ndarray
 
 
-def nearest(queries: np.ndarray, vectors: np.ndarray, top: int, similarity: Similarity) -> Ranking:
-    """Of two rows with one score, the earlier comes first."""
+def nearest(
+    queries: np.ndarray, vectors: np.ndarray, top: int, similarity: Similarity, last: Sequence[int] = ()
+) -> Ranking:
+    """Of two rows with one score, the earlier comes first. The rows in `last` come after all others."""
     best = Ranking(np.zeros((len(queries), 0), np.int64), np.zeros((len(queries), 0), np.float32))
     for start in range(0, len(vectors), _ROWS_AT_ONCE):
         block = np.asarray(vectors[start : start + _ROWS_AT_ONCE], np.float32)
@@ -30,7 +33,9 @@ def nearest(queries: np.ndarray, vectors: np.ndarray, top: int, similarity: Simi
             raise InputError(
                 f"Vector {row:,} holds NaN or infinity, so it has no rank. Embed its text again."
             )
-        best = _merge(best, similarities(queries, block, similarity), start, top)
+        scores = similarities(queries, block, similarity)
+        scores[:, [row - start for row in last if 0 <= row - start < len(block)]] = -np.inf
+        best = _merge(best, scores, start, top)
     return best
 
 
