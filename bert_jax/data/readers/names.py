@@ -17,6 +17,7 @@ _CLUTTER = re.compile(
     re.VERBOSE | re.IGNORECASE,
 )
 _SPLIT_NAME = re.compile(r"(?<![a-z])(train(?:ing)?|dev|val(?:id(?:ation)?)?|test(?:ing|[ab])?)(?![a-z])")
+_ONLY_A_SPLIT = re.compile(r"(^|[/._-])\{\}([/.]|[-_]*(of[-_]*)?(\.|$))")
 
 
 def suffix(name: str) -> str:
@@ -45,15 +46,24 @@ def choose_data(names: Sequence[str], also: Collection[str] = ()) -> list[str]:
     return sorted(chosen, key=_natural_order)
 
 
-def in_test_split(files: Sequence[str]) -> list[str]:
-    """Those named like another file but for the split, as wiki.test.txt is beside wiki.train.txt."""
+def in_test_split(files: Sequence[str], *, alone: bool = False) -> list[str]:
+    """Those named like another file but for the split, as wiki.test.txt is beside wiki.train.txt.
+
+    With `alone`, so are test.csv and test/part-1.csv with nothing beside them, but not "test drives.csv".
+    """
     shapes: dict[str, dict[str, list[str]]] = {}
     for name in files:
         if split := _SPLIT_NAME.search(plain := re.sub(r"\d+", "", name.lower())):
             kind = "test" if split[1].startswith("test") else "other"
-            shape = _SPLIT_NAME.sub("{}", plain)
-            shapes.setdefault(shape.rpartition(".")[0] or shape, {}).setdefault(kind, []).append(name)
-    return [name for kinds in shapes.values() if "other" in kinds for name in kinds.get("test", ())]
+            shape = _SPLIT_NAME.sub("{}", _COMPRESSIONS.sub("", plain))
+            shape = re.sub(r"\.[a-z]+$", "", shape)  # The splits may differ in their format.
+            shapes.setdefault(shape, {}).setdefault(kind, []).append(name)
+    return [
+        name
+        for shape, kinds in shapes.items()
+        if "other" in kinds or (alone and _ONLY_A_SPLIT.search(shape))
+        for name in kinds.get("test", ())
+    ]
 
 
 def _natural_order(name: str) -> tuple[list[str | int], str]:

@@ -71,16 +71,16 @@ def find_sources(
     return list(sources.values())
 
 
-def refuse_test_split(data: Sequence[str]) -> None:
-    """For text to train on. A file or a glob that names a test split is the user's own choice."""
+def refuse_test_split(data: Sequence[str], *, labelled: bool = False) -> None:
+    """For data that trains or picks an epoch. A test split named by file or glob is the user's choice."""
     for entry in data:
         if entry.startswith((tfds.PREFIX, memory.PREFIX)) or not (folder := as_path(entry)).is_dir():
             continue
         files = [source.name.removeprefix(f"{folder}/") for source in find_sources(entry, quiet=True)]
-        if tests := names.in_test_split(files):
+        if tests := names.in_test_split(files, alone=labelled):
             raise InputError(
-                f"{entry} holds the test split {tests[0]}, and a model that has seen it "
-                f"cannot be tested on it. Name the files to use; or, for all of them, give '{folder}/**'."
+                f"{entry} holds the test split {tests[0]}, which cannot score a model that was trained "
+                f"or chosen on it. Name the files to use; or, for all of them, give '{folder}/**'."
             )
 
 

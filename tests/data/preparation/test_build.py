@@ -160,7 +160,7 @@ def test_the_manifest_and_a_sample_tell_how_the_tokenizer_fits(write, tokenizer,
         ("鳥", 2),
         ("船", 1),
     ]
-    manifest = prepare_corpus(data, tmp_path / "out", tokenizer).manifest
+    manifest = prepare_corpus(data, tmp_path / "out", tokenizer, TextConfig(allow_unknown=True)).manifest
     assert (manifest.fit, manifest.unknown_tokens) == (fit, 3)
 
 
