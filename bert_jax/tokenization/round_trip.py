@@ -1,11 +1,11 @@
 """Checks that targets survive encoding and decoding, and adds the characters that a vocabulary lacks."""
 
 import logging
-import os
 import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import takewhile
 from typing import NamedTuple
 
 from bert_jax.errors import InputError
@@ -35,7 +35,7 @@ class Change(NamedTuple):
         return before == after
 
     def __str__(self) -> str:
-        place = len(os.path.commonprefix([self.before, self.after]))
+        place = sum(takewhile(bool, map(str.__eq__, self.before, self.after)))
         window = slice(max(place - _CONTEXT, 0), place + _CONTEXT)
         return f"{self.location}, where {self.before[window]!r} becomes {self.after[window]!r}"
 

@@ -46,9 +46,7 @@ def with_target_characters(start: Pretrained, config: Config, train: Data, run: 
         targets = [text for x in task.reader(config, labelled=True)(train) for text in references(x.label)]
     if not (missing := missing_characters(start.tokenizer, targets)):
         return start
-    log.info(
-        f"The targets have characters that {start.name} lacks, which join its vocabulary: {name_characters(missing)}"
-    )
+    log.info(f"The targets need {name_characters(missing)}, which join the vocabulary of {start.name}.")
     return _with_rows_for(start, with_characters(start.tokenizer, sorted(missing)))
 
 
