@@ -66,7 +66,7 @@ def generate(
         )
     _, data = memory.paths_in(data, strings_are_paths=False)
     reader = spec_of(untuned_head(model)).reader(config, False, model.head.columns if model.head else ())
-    prompts = _Prompts(model, config, seed, may_cut)
+    prompts = _Prompts(model, config, rules, seed, may_cut)
     examples = Screen(model, config, "inputs").ahead(reader, data, prompts.refuse_long)
     return _texts(model, rules, run_over(model, rules, config, examples, lambda some, *_: prompts(some)))
 
@@ -74,8 +74,9 @@ def generate(
 def _rules(model: Pretrained, asked: dict[str, Any]) -> Generation:
     """To ask for beams or for sampling turns off the other, if only the model declared it."""
     other = {"beams": 1} if asked.get("temperature") else {"temperature": 0} if "beams" in asked else {}
+    length = {"max_length": None} if "max_new_tokens" in asked else {}
     try:
-        rules = Generation.model_validate(model.generation.model_dump() | other | asked)
+        rules = Generation.model_validate(model.generation.model_dump() | other | length | asked)
     except ValidationError as error:
         problem = error.errors()[0]
         flag, wanted = str(problem["loc"][0]).replace("_", "-"), problem["msg"].removeprefix("Input ")
@@ -84,7 +85,7 @@ def _rules(model: Pretrained, asked: dict[str, Any]) -> Generation:
         raise InputError("Beam search does not sample. Give --beams 1, or --temperature 0.")
     if not rules.temperature and asked.keys() & {"top_k", "top_p"}:
         raise InputError("--top-k and --top-p are for sampling. Give a --temperature above 0 too.")
-    if asked.get("max_new_tokens", 0) > (limit := model.config.max_positions):
+    if asked.get("max_new_tokens", 0) > (limit := model.config.length_limit):
         raise InputError(f"{model.name} writes {limit:,} tokens at most. Lower --max-new-tokens.")
     return rules
 
@@ -93,12 +94,15 @@ def _rules(model: Pretrained, asked: dict[str, Any]) -> Generation:
 class _Prompts:
     model: Pretrained
     config: Config
+    rules: Generation
     seed: int
     may_cut: bool
 
     @property
     def limit(self) -> int:
-        return self.config.data.seq_len if self.may_cut else self.model.config.max_positions
+        if self.rules.max_length:  # It counts the prompt, and must leave room for one new token.
+            return min(self.rules.max_length - 1, self.model.config.length_limit)
+        return self.config.data.seq_len if self.may_cut else self.model.config.length_limit
 
     def __call__(self, examples: Sequence[Example]) -> list[Chunks]:
         """An example that is blank or too long has no prompt."""
@@ -113,11 +117,18 @@ class _Prompts:
     def refuse_long(self, examples: Sequence[Example]) -> None:
         for example, (_, is_cut) in zip(examples, self._framed(examples), strict=True):
             if is_cut and not self.may_cut:
-                cut = f", or cut every input with --set data.seq_len={self.limit}"
                 raise InputError(
                     f"{example.location} is longer than the {self.limit:,} tokens that {self.model.name} "
-                    f"takes. Shorten it{'' if self.model.config.causal else cut}."
+                    f"takes. Shorten it{self._other_way()}."
                 )
+
+    def _other_way(self) -> str:
+        if self.rules.max_length:
+            return (
+                f", or give --max-new-tokens in place of the model's max_length of {self.rules.max_length:,}"
+            )
+        usual = self.model.config.max_positions
+        return "" if self.model.config.causal else f", or cut every input with --set data.seq_len={usual}"
 
     def _framed(self, examples: Sequence[Example]) -> Iterator[tuple[list[int], bool]]:
         """Each example's ids with their special tokens, and whether they were cut to the limit."""
@@ -151,8 +162,8 @@ def _texts(
         if prompts:
             (prompt,), (ids,) = prompts, outputs
             written = written_text(model.tokenizer, rules, ids, prompt.ids if is_decoder else ())
-            is_short = len(ids) < min(rules.max_new_tokens, model.config.max_positions)
-            crowded += is_decoder and is_short and not written.finished
+            is_short = len(ids) < min(rules.max_new_tokens, model.config.length_limit)
+            crowded += is_decoder and is_short and not (written.finished or rules.max_length)
             yield place | written._asdict() | marks(example)
         elif has_no_text(example):
             yield place | {"text": "", "finished": True} | marks(example)
@@ -160,7 +171,7 @@ def _texts(
             log.warning(f"{example.location} is longer than {model.name} takes, so it has no text.")
             yield place | {"text": "", "finished": False, "too_long": True}
     if crowded:
-        limit = model.config.max_positions
+        limit = model.config.length_limit
         log.warning(
             f"{crowded:,} text(s) stopped early, where they and their prompts filled {limit:,} positions."
         )

@@ -52,7 +52,7 @@ def without_blanks(examples: Sequence[Example], *, any_part: bool) -> tuple[list
             f"{found}. The first: {blank[0].location}. Remove them, or name the column that has the text as "
             "task.text_column."
         )
-    log.warning(f"{found}, and are left out of the scores. The first: {blank[0].location}.")
+    log.warning(f"{found}, and are left out. The first: {blank[0].location}.")
     return [x for x in examples if not has_no_text(x, any_part=any_part)], {"blank_examples": len(blank)}
 
 

@@ -26,11 +26,21 @@ _MASK = re.compile(r"\[MASK\]|<mask>")
 
 class Screen:
     def __init__(
-        self, model: Pretrained, config: Config, what: str, *, vectors: bool = False, words: bool = False
+        self,
+        model: Pretrained,
+        config: Config,
+        what: str,
+        *,
+        vectors: bool = False,
+        words: bool = False,
+        repeats: bool = False,
     ) -> None:
-        """`what` names the inputs in messages. `vectors` is for embedding, and `words` for lists of words."""
+        """`what` names the inputs in messages. `vectors` is for embedding, and `words` for lists of words.
+
+        `repeats` says that one text may be in many inputs, as a passage is among the pairs to rerank.
+        """
         self._count = UnknownText(model.tokenizer, model.name, what)
-        self._allowed, self._words = config.text.allow_unknown, words
+        self._allowed, self._words, self._repeats = config.text.allow_unknown, words, repeats
         self._advice = _advice(model, vectors)
         self._blank = 0
 
@@ -90,7 +100,7 @@ class Screen:
 
     def _refuse_if_much(self) -> None:
         if not self._allowed:
-            self._count.refuse_if_much(self._advice)
+            self._count.refuse_if_much(self._advice, repeats=self._repeats)
 
     def _report(self) -> None:
         self._count.report()

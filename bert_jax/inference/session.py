@@ -60,11 +60,13 @@ def default_length(model: Pretrained, task: str | None) -> int:
 def settings_for(model: Pretrained, overrides: Overrides, command: str) -> Config:
     overrides = parse_overrides(overrides)
     length = default_length(model, model.head.task if model.head else None)
+    if model.config.generates and not model.history and not (model.head and model.head.seq_len):
+        length = model.config.length_limit  # A published T5 reads a long source whole, as in transformers.
     config = load_config(Config(), {"init": model.name, "data.seq_len": length} | overrides)
     refuse_others(overrides, _SETTINGS + _FOR_WRITING * model.config.generates, command)
-    if config.data.seq_len > model.config.max_positions:
+    if config.data.seq_len > model.config.length_limit:
         raise InputError(
-            f"{model.name} takes {model.config.max_positions} tokens at most. Lower data.seq_len."
+            f"{model.name} takes {model.config.length_limit} tokens at most. Lower data.seq_len."
         )
     return config
 

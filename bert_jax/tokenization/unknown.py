@@ -112,10 +112,13 @@ class UnknownText:
         self.total_share += sum(shares)
         return shares
 
-    def refuse_if_much(self, advice: str) -> None:
-        """`advice` says what model would do, as a sentence with no full stop."""
+    def refuse_if_much(self, advice: str, *, repeats: bool = False) -> None:
+        """`advice` says what model would do, as a sentence with no full stop.
+
+        Where a text `repeats` in many inputs, a few texts can be much of them, so the limit is MOST.
+        """
         share = self.total_share / max(self.inputs, 1)
-        if share > (MUCH if self.inputs >= _FEW_TEXTS else MOST):
+        if share > (MUCH if self.inputs >= _FEW_TEXTS and not repeats else MOST):
             raise InputError(
                 f"{self.model} cannot read {share:.0%} of the text in the {self.what}, so the results would "
                 f"mean little. {self._cause()} {advice}. To go on all the same, set {SETTING}=true."

@@ -1,5 +1,6 @@
 """`generate`: its cache, its sampling, its limits and its command."""
 
+import dataclasses
 import json
 from collections import Counter
 
@@ -10,6 +11,7 @@ import pytest
 import bert_jax
 from bert_jax import InputError, generate
 from bert_jax.cli.main import main
+from bert_jax.config.generation import Generation
 from bert_jax.model.compute import ComputeConfig
 from bert_jax.model.definition import ModelDef
 from bert_jax.model.language_model import LanguageModel
@@ -81,9 +83,15 @@ def test_a_text_stops_with_a_warning_where_the_positions_run_out(gpt2, caplog):
     assert "filled 64 positions" in caplog.text
 
 
+def test_a_prompt_must_leave_room_within_a_declared_max_length(gpt2):
+    model = dataclasses.replace(gpt2, generation=Generation(max_length=4))
+    with pytest.raises(InputError, match=r"item 2 is longer than the 3 tokens.*--max-new-tokens"):
+        texts(model, ["w7 w8 w9", "w7 w8 w9 w10"])
+
+
 def test_a_long_source_is_refused_unless_it_may_be_cut(t5, caplog):
-    with pytest.raises(InputError, match=r"item 2 is longer than the 64 tokens.*data.seq_len=64"):
-        texts(t5, ["w7", "w7 " * 64])
+    with pytest.raises(InputError, match=r"item 2 is longer than the 8,192 tokens.*data.seq_len=64"):
+        texts(t5, ["w7", "w7 " * 8192])
     assert len(texts(t5, ["w7 " * 64], max_new_tokens=2, overrides=["data.seq_len=16"])) == 1
     assert "1 of the 1 inputs were truncated" in caplog.text
 
