@@ -56,7 +56,7 @@ def evaluate(
         return _score_writer(model, rereadable(data), paths, overrides)
     if collection := find_collection(paths):
         read = partial(collection.read, split=split or "test")
-        if model.scores_pairs and query_prompt is None and document_prompt is None:
+        if model.can_rerank and query_prompt is None and document_prompt is None:
             judged = read(settings_for(model, overrides, "evaluate"))
             return score_reranking(CrossEncoder(model, overrides), judged)
         if model.head:

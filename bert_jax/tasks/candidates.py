@@ -17,12 +17,13 @@ from bert_jax.data.labelled.examples import Example
 from bert_jax.data.labelled.labels import folded
 from bert_jax.data.labelled.matches import Matches, distinct
 from bert_jax.data.lexical import BM25, highest
+from bert_jax.data.readers.earlier_rules import under_earlier_rules
 from bert_jax.tasks.ranking import ranking_scores
 from bert_jax.tasks.search_spec import RANKING
 from bert_jax.tasks.task_spec import Examples, Metrics
 
 _HITS = 20
-_WRONG_HITS = 10  # Beside the positives, in a run of data version 1.
+_WRONG_HITS = 10  # Beside the positives, under the earlier rules.
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,8 +34,9 @@ class Candidate(Example):
     missed: tuple[int, ...] = ()  # The grades of the query's positives that are not among its candidates.
 
 
-def candidates(dev: Matches, others: Sequence[str], *, add_positives: bool = False) -> Iterator[Candidate]:
-    """`others` are more passages to search. `add_positives` is for resuming a run of data version 1."""
+def candidates(dev: Matches, others: Sequence[str]) -> Iterator[Candidate]:
+    """`others` are more passages to search."""
+    add_positives = under_earlier_rules()  # A run's epochs compare only on the candidates that it began with.
     pool = distinct([*dev.passages, *others])
     pool = pool if add_positives else sorted(pool, key=_tie_order)
     bm25, rows = BM25(pool), {folded(text): row for row, text in enumerate(pool)}

@@ -46,8 +46,8 @@ class SearchSpec(TaskSpec):
     def training_examples(self, training: Matches) -> list[Example]: ...
 
     @abstractmethod
-    def dev_examples(self, dev: Matches, others: Sequence[str], data_version: int) -> list[Example]:
-        """`others` are more passages, of which it may take some as negatives. `data_version` is the run's."""
+    def dev_examples(self, dev: Matches, others: Sequence[str]) -> list[Example]:
+        """`others` are more passages, of which it may take some as negatives."""
 
     @abstractmethod
     def baseline(self, examples: Examples) -> Metrics:

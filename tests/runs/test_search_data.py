@@ -16,6 +16,7 @@ from bert_jax.config.finetuning import finetuning_settings
 from bert_jax.data.labelled.examples import Example
 from bert_jax.data.labelled.matches import Matches
 from bert_jax.data.lexical import BM25
+from bert_jax.data.readers.earlier_rules import earlier_rules
 from bert_jax.runs.finetuning import mining
 from bert_jax.runs.finetuning.recipe import finetuning_config
 from bert_jax.runs.finetuning.search_data import read_search_data
@@ -27,9 +28,9 @@ from bert_jax.tasks.finetuning import spec_class
 def read(small_bert):
     start = bert_jax.load_model(small_bert)
 
-    def read(task, train, dev=None, **options):
+    def read(task, train, dev=None):
         config = finetuning_config(finetuning_settings(task, "model"), start)
-        return read_search_data(spec_class(task), config, start, train, dev, [], **options)
+        return read_search_data(spec_class(task), config, start, train, dev, [])
 
     return read
 
@@ -59,7 +60,8 @@ def test_a_test_split_never_chooses_the_epoch(read, tmp_path, task):
     with pytest.raises(InputError, match=r"has no qrels/dev\.tsv.*Leave --dev out"):
         read(task, folder, folder)
     assert max(numbers_asked(read(task, folder).dev)) < 40
-    assert numbers_asked(read(task, folder, folder, data_version=1).dev) == set(range(40, 80))
+    with earlier_rules():
+        assert numbers_asked(read(task, folder, folder).dev) == set(range(40, 80))
 
 
 def test_a_validation_split_is_a_dev_set(read, tmp_path):
@@ -113,7 +115,8 @@ def test_a_reranker_and_bm25_rank_bm25s_own_hits():
 def test_a_positive_that_shares_no_word_with_its_query_is_a_candidate_only_by_chance():
     rows, others = [(f"ask{n}", f"reply{n}") for n in range(15)], [f"other{n}" for n in range(2000)]
     assert sum(x.label for x in candidates(matches_of(rows), others)) <= 1
-    assert sum(x.label for x in candidates(matches_of(rows), others, add_positives=True)) == 15
+    with earlier_rules():
+        assert sum(x.label for x in candidates(matches_of(rows), others)) == 15
 
 
 TEXTS = st.lists(st.sampled_from("abcdef"), min_size=1, max_size=3).map(" ".join)

@@ -10,6 +10,7 @@ from bert_jax.data.labelled.beir import Split
 from bert_jax.data.labelled.examples import Example
 from bert_jax.data.lexical import BM25
 from bert_jax.errors import InputError
+from bert_jax.inference.scoring import without_blanks
 from bert_jax.inference.search.nearest import QUERIES_AT_ONCE, nearest
 from bert_jax.inference.search.reranking import CrossEncoder
 from bert_jax.inference.vectorizer import Vectorizer, normalized
@@ -21,9 +22,10 @@ from bert_jax.tasks.task_spec import Metrics, with_baseline
 
 def score_retrieval(vectorizer: Vectorizer, split: Split, query_prompt: str, document_prompt: str) -> Metrics:
     documents = [split.documents[id_] for id_ in tie_order(split.documents)]
-    queries, lexical = list(split.queries.values()), _bm25_hits(split, documents)
+    queries = list(vectorizer.screened(split.queries.values(), "queries"))
+    passages, lexical = vectorizer.screened(documents, "passages"), _bm25_hits(split, documents)
     with explain_write_errors("the corpus's vectors"), tempfile.TemporaryFile() as spool:
-        spool.writelines(vectors.tobytes() for _, vectors in vectorizer(documents, document_prompt))
+        spool.writelines(vectors.tobytes() for _, vectors in vectorizer(passages, document_prompt))
         spool.flush()
         stored = np.memmap(spool, np.float32, "r").reshape(len(documents), -1)
     asked, similarity = vectorizer.array(queries, query_prompt), vectorizer.embedder.similarity
@@ -44,15 +46,15 @@ def score_reranking(cross_encoder: CrossEncoder, split: Split) -> Metrics:
 
 
 def score_pairs(vectorizer: Vectorizer, examples: Sequence[Example], prompt: str) -> Metrics:
+    examples, blank = without_blanks(examples, any_part=True)
     gold = np.array([example.label for example in examples])
     if not np.ptp(gold):
         raise InputError(f"Every pair has the score {gold[0]:g}, so none ranks. Check task.label_column.")
     texts = (dataclasses.replace(x, parts=(part,)) for x in examples for part in x.parts)
     vectors = normalized(vectorizer.array(texts, prompt))
     cosines = (vectors[::2] * vectors[1::2]).sum(1)
-    return with_baseline(correlations(gold, cosines), overlap_correlations(examples)) | {
-        "examples": len(gold)
-    }
+    scores = with_baseline(correlations(gold, cosines), overlap_correlations(examples))
+    return scores | {"examples": len(gold)} | blank
 
 
 def _bm25_hits(split: Split, documents: Sequence[Example]) -> list[np.ndarray]:

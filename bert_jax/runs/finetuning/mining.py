@@ -68,7 +68,8 @@ def _scorer(config: Config) -> Scorer:
     if config.task.miner is None:
         return lambda queries, passages: map(BM25(passages).scores, queries)
     speed = {f"speed.{key}": x for key, x in config.speed.model_dump(exclude_defaults=True).items()}
-    return partial(_similarities, Vectorizer.of(load_model(config.task.miner), speed, "finetune"))
+    settings = speed | {"text.allow_unknown": config.text.allow_unknown}
+    return partial(_similarities, Vectorizer.of(load_model(config.task.miner), settings, "finetune"))
 
 
 def _similarities(

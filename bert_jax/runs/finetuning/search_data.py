@@ -15,6 +15,7 @@ from bert_jax.data.labelled.labels import folded
 from bert_jax.data.labelled.matches import Matches, read_matches
 from bert_jax.data.labelled.passages import passages
 from bert_jax.data.labelled.reading import Data
+from bert_jax.data.readers.earlier_rules import under_earlier_rules
 from bert_jax.data.readers.memory import paths_in
 from bert_jax.errors import InputError
 from bert_jax.pretrained import Pretrained
@@ -45,20 +46,18 @@ def read_search_data(
     train: Data,
     dev: Data | None,
     mined: Mined,
-    *,
-    data_version: int = 2,
 ) -> SearchData:
     """`mined` are those of a run that is being resumed: on other hardware, a model may rank otherwise."""
     whole = _in_passages(read_matches(config, train, "--train", "train"), start.tokenizer, config)
-    if whole.mismatches and not (task.learns_from_mismatches and data_version > 1):
+    if whole.mismatches and (under_earlier_rules() or not task.learns_from_mismatches):
         log.info(
             f"Left out {len(whole.mismatches):,} pairs that do not match, as their query has no positive."
         )
         whole = replace(whole, mismatches=())
     head = choose_head(config, start, task.model_fields(config, start, whole), in_order=False)
-    split = _dev_split(train, dev, data_version)
+    split = _dev_split(train, dev)
     if dev is None and split is None:
-        training, held_out = _hold_out(whole, task.most_dev_queries, data_version)
+        training, held_out = _hold_out(whole, task.most_dev_queries)
     else:
         held_out = read_matches(config, train if dev is None else dev, "--dev", split or "dev")
         training, held_out = whole, _in_passages(held_out, start.tokenizer, config)
@@ -74,17 +73,17 @@ def read_search_data(
     examples = spec.training_examples(training)
     spec = spec.adapted(config.task, examples)
     spec.metrics = CORRELATION if held_out.kind == "scored" else RANKING
-    dev_examples = spec.dev_examples(held_out, training.passages, data_version)
+    dev_examples = spec.dev_examples(held_out, training.passages)
     return SearchData(spec, examples, dev_examples, mined if count else [], training.kind == "corpus")
 
 
-def _dev_split(train: Data, dev: Data | None, data_version: int) -> str | None:
+def _dev_split(train: Data, dev: Data | None) -> str | None:
     """The qrels that choose the epoch, if a BEIR folder has them. They are never its test split."""
     if not (
         collection := find_collection(paths_in(train if dev is None else dev, strings_are_paths=True)[0])
     ):
         return None
-    names = _DEV_SPLITS if data_version > 1 else ("dev",) if dev is None else ("dev", "test")
+    names = (("dev",) if dev is None else ("dev", "test")) if under_earlier_rules() else _DEV_SPLITS
     if (split := next(filter(collection.has, names), None)) is None and dev is not None:
         raise InputError(
             f"--dev is {collection.folder}, which has no qrels/dev.tsv, and a test split that chose the "
@@ -136,11 +135,11 @@ def _groups(keys: set[str], links: set[tuple[str, str]]) -> list[list[str]]:
     return sorted(sorted(group) for group in joined.subsets() if not group.isdisjoint(keys))
 
 
-def _hold_out(whole: Matches, most: int, data_version: int) -> tuple[Matches, Matches]:
+def _hold_out(whole: Matches, most: int) -> tuple[Matches, Matches]:
     keys = {_key(whole, example) for example in whole.examples}
     what = {"pairs": "queries", "scored": "pairs", "corpus": "passages"}[whole.kind]
     wanted, held = min(len(keys) // 10, _MOST_DEV_DOCUMENTS if whole.kind == "corpus" else most), set[str]()
-    for group in _groups(keys, _links(whole) if data_version > 1 else set()):
+    for group in _groups(keys, set() if under_earlier_rules() else _links(whole)):
         # A group may overshoot, so that a small file with every pair in both orders has a dev set too.
         if len(held) < wanted and len(held) + len(group) <= 2 * wanted:
             held.update(group)

@@ -101,9 +101,8 @@ class Reranking(SearchSpec):
             raise InputError("Every query matches every passage, so none has a negative. Check the columns.")
         return examples
 
-    def dev_examples(self, dev: Matches, others: Sequence[str], data_version: int) -> list[Example]:
-        # A run's epochs can be compared only on the candidates that it began with.
-        return _examples_to_score(dev, others, add_positives=data_version == 1)
+    def dev_examples(self, dev: Matches, others: Sequence[str]) -> list[Example]:
+        return _examples_to_score(dev, others)
 
     def target(self, example: Example) -> float:
         low, high = self._range if isinstance(example.label, float) else (0, 1)
@@ -140,12 +139,12 @@ class Reranking(SearchSpec):
         return hf_labels(["relevance"])
 
 
-def _examples_to_score(dev: Matches, others: Sequence[str], *, add_positives: bool = False) -> list[Example]:
+def _examples_to_score(dev: Matches, others: Sequence[str]) -> list[Example]:
     if dev.kind == "corpus":
         raise InputError(_NEEDS_QUERIES)
     if dev.mismatches:
         log.info(f"{len(dev.mismatches):,} pairs are not scored, as their query has no positive to rank.")
-    return dev.examples if dev.kind == "scored" else [*candidates(dev, others, add_positives=add_positives)]
+    return dev.examples if dev.kind == "scored" else [*candidates(dev, others)]
 
 
 SPEC = Reranking

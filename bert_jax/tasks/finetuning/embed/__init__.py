@@ -94,7 +94,7 @@ class Embedding(SearchSpec):
             raise InputError("Every query has the same match, so none has a negative. Check the columns.")
         return training.examples
 
-    def dev_examples(self, dev: Matches, others: Sequence[str], data_version: int) -> list[Example]:
+    def dev_examples(self, dev: Matches, others: Sequence[str]) -> list[Example]:
         if dev.kind == "scored":
             return dev.examples
         judged, pool = dataclasses.replace(dev, others=()), dev.others or others
