@@ -26,7 +26,7 @@ def score_model(model: Pretrained, data: Data, overrides: Overrides) -> dict[str
     if not (examples := list((reader := spec.read(config, labelled=True))(data))):
         raise InputError("There are no examples to score. Give them as --data.")
     examples, blank = without_blanks(examples, any_part=needs_both_texts(model))
-    Screen(model, config, "examples", words=spec.head_kind == "token").check(examples)
+    unknown = Screen(model, config, "examples", words=spec.head_kind == "token").check(examples)
     if are_numbers(model.head.labels):
         config = with_class_names(config, reader)
     spec = spec.adapted(config.task, examples)
@@ -38,7 +38,8 @@ def score_model(model: Pretrained, data: Data, overrides: Overrides) -> dict[str
     scores, details = spec.score(examples, predictions), breakdown(spec, examples, predictions)
     if "per_class" in details:
         scores |= {f"{kind}micro_f1": scores[kind + spec.metrics[0]] for kind in ("", "baseline_")}
-    return scores | {"examples": len(examples)} | blank | details
+    counts = {"examples": len(examples)} | blank | ({"unknown_examples": unknown} if unknown else {})
+    return scores | counts | details
 
 
 def without_blanks(examples: Sequence[Example], *, any_part: bool) -> tuple[list[Example], dict[str, int]]:

@@ -54,11 +54,13 @@ class Screen:
         self._refuse_if_much()
         self._report()
 
-    def check(self, examples: Iterable[Example]) -> None:
+    def check(self, examples: Iterable[Example]) -> int:
+        """Judges them all together, and returns how many lose much of their text."""
         for group in in_groups(examples):
             self._measure(group)
         self._refuse_if_much()
         self._count.report()
+        return self._count.marked
 
     def ahead(
         self, reader: Reader, data: Data, check: Callable[[list[Example]], object]

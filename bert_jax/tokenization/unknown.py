@@ -75,6 +75,11 @@ def explain_loss(missing: Counter[str]) -> str:
     """A sentence on the characters that a vocabulary lacks, with their script if most share one."""
     if not missing:
         return "Its vocabulary cannot spell these words, or they run on too long without a space."
+    if 2 * sum(count for c, count in missing.items() if "\u0300" <= c <= "\u036f") > missing.total():
+        return (
+            f"Its vocabulary lacks {name_characters(missing)}, which are mostly accents that the text stores "
+            "apart from their letters, so normalising the text to NFC may be enough."
+        )
     scripts = Counter[str]()
     for character, count in missing.items():
         if character.isalpha():

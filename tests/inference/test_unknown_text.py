@@ -119,10 +119,12 @@ def test_a_blank_input_gets_an_empty_prediction_in_its_place(task, blank, empty,
     assert "blank" not in second
 
 
+@pytest.mark.slow
 def test_blank_texts_are_left_out_of_scores_or_refused(models):
     rows, blank = labelled(ENGLISH), {"text": " ", "label": "other"}
     scores = bert_jax.evaluate(models["classify"], rows + [blank] * 5)
     assert scores == bert_jax.evaluate(models["classify"], rows) | {"blank_examples": 5}
+    assert bert_jax.evaluate(models["classify"], [*rows, blank | {"text": KHMER}])["unknown_examples"] == 1
     with pytest.raises(InputError, match=r"40 of the 70 examples have no text.*item 31"):
         bert_jax.evaluate(models["classify"], rows + [blank] * 40)
 

@@ -1,5 +1,7 @@
 """How much of a text a tokenizer loses, and whether a target survives it."""
 
+from collections import Counter
+
 import pytest
 import tokenizers
 from tokenizers import decoders, models, normalizers, pre_tokenizers
@@ -8,8 +10,8 @@ from bert_jax import InputError
 from bert_jax.data.preparation.tokenizer_stats import TokenizerStats
 from bert_jax.tokenization import Tokenizer
 from bert_jax.tokenization.round_trip import check_targets, missing_characters, with_characters
-from bert_jax.tokenization.unknown import UnknownText
-from tests.letters import KHMER, LETTERS, unigram_letters, wordpiece_letters
+from bert_jax.tokenization.unknown import UnknownText, explain_loss
+from tests.letters import KHMER, LETTERS, TAMIL, unigram_letters, wordpiece_letters
 
 
 def bpe_with_no_unknown_token():
@@ -51,6 +53,11 @@ def test_much_is_refused_and_one_row_is_not(good, bad, is_refused):
             count.refuse_if_much("Use another")
     else:
         count.refuse_if_much("Use another")
+
+
+def test_accents_that_are_stored_apart_get_their_own_advice():
+    assert "NFC" in explain_loss(Counter("\u0301\u0323\u0323ơ"))
+    assert "NFC" not in explain_loss(Counter(TAMIL))
 
 
 def test_a_corpus_counts_characters_that_leave_no_token():
