@@ -71,8 +71,7 @@ def _undone_if_refused(folder: RunFolder) -> Iterator[None]:
     except InputError:
         with suppress(OSError, BertJaxError):
             is_claimed = folder.metadata_file in new and folder.exists()
-            has_text = folder.data.exists() and any(folder.data.iterdir())
-            if is_claimed and not has_text and not folder.metadata().started:
+            if is_claimed and not _corpora_in(folder) and not folder.metadata().started:
                 for path in reversed(new):
                     path.rmtree() if path.is_dir() else path.unlink(missing_ok=True)
         raise

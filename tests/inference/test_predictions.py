@@ -106,7 +106,7 @@ def test_the_command_reports_its_file_and_never_overwrites_its_data(
         ("new.csv", "a.xls"),
     ]:
         assert main(["predict", "model", "--data", data, "--out", out]) == 2
-        assert f"error: --out is {out}" in capsys.readouterr().err
+        assert (f"--out is {out}" if "xls" in out else "it is the input") in capsys.readouterr().err
     assert (tmp_path / "new.csv").read_text() == content
     assert main(["predict", "model", "--data", "new.csv", "--out", "made/out.csv", "--json"]) == 0
     assert json.loads(capsys.readouterr().out) == {"out": "made/out.csv", "rows": 2}
@@ -158,7 +158,8 @@ def test_thousands_of_scores_are_left_to_json_lines(tmp_path, caplog):
 @pytest.mark.parametrize("suffix", SUFFIXES)
 @pytest.mark.parametrize("rows", [1, 1000])  # The write fails at the end, or while rows are being added.
 def test_a_failed_write_gives_one_message_and_leaves_the_earlier_file(tmp_path, suffix, rows):
-    (out := tmp_path / f"out{suffix}").write_text("earlier")
+    written(out := tmp_path / f"out{suffix}", [{"text": "earlier"}])
+    earlier = out.read_bytes()
     limits, handler = resource.getrlimit(resource.RLIMIT_FSIZE), signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
     resource.setrlimit(resource.RLIMIT_FSIZE, (100, limits[1]))
     try:
@@ -167,7 +168,7 @@ def test_a_failed_write_gives_one_message_and_leaves_the_earlier_file(tmp_path, 
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
         signal.signal(signal.SIGXFSZ, handler)
-    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [(out.name, "earlier")]
+    assert [(path.name, path.read_bytes()) for path in tmp_path.iterdir()] == [(out.name, earlier)]
 
 
 def test_few_inputs_are_held_at_once_where_classes_are_many_or_texts_are_long(classifier, monkeypatch):

@@ -66,6 +66,42 @@ def test_after_a_bad_record_is_fixed_only_its_unit_is_encoded_again(
     assert encoded == documents[350:]
 
 
+def edit_unseen(path, old, new):
+    """Keeps the file's size and its time of modification."""
+    before = os.stat(path)
+    Path(path).write_text(Path(path).read_text().replace(old, new))
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
+def test_an_edit_that_keeps_size_and_time_makes_a_corpus_stale(write, documents, tokenizer, tmp_path):
+    prepare_corpus(data := [write(documents)], tmp_path / "out", tokenizer)
+    edit_unseen(data[0], "bat", "cat")
+    with pytest.raises(InputError, match="of other text"):
+        prepare_corpus(data, tmp_path / "out", tokenizer)
+
+
+@pytest.mark.parametrize(("new", "encoded_again"), [("bat", 50), ("cat", 350)])
+def test_unfinished_work_is_kept_by_its_content(
+    write, documents, tokenizer, tmp_path, small_parts, encoded, new, encoded_again
+):
+    data = [write(documents[:300], "a.jsonl"), write([*documents[300:], 7], "b.jsonl")]
+    with pytest.raises(InputError, match="line 101"):
+        prepare_corpus(data, tmp_path / "out", tokenizer)
+    write(documents[350:], "b.jsonl")
+    edit_unseen(data[0], "bat", new)
+    encoded.clear()
+    prepare_corpus(data, tmp_path / "out", tokenizer)
+    assert len(encoded) == encoded_again
+
+
+def test_text_that_changes_while_it_is_encoded_makes_no_corpus(write, tokenizer, tmp_path, monkeypatch):
+    data, encode = [write(["Bat cat."])], workers.encode_documents
+    monkeypatch.setattr(workers, "encode_documents", lambda *args: write(["Cat bat."]) and encode(*args))
+    with pytest.raises(ResumableError, match="changed while it was being read"):
+        prepare_corpus(data, tmp_path / "out", tokenizer)
+    assert not is_corpus(tmp_path / "out")
+
+
 def test_a_dead_worker_stops_the_run_as_resumable(write, documents, tokenizer, tmp_path, monkeypatch):
     def start_and_kill(start=workers._start_worker):
         (process := start()).kill()

@@ -1,7 +1,9 @@
 import os
+from contextlib import nullcontext
 
 import pytest
 
+from bert_jax.data.readers.sources import refuse_test_split
 from bert_jax.errors import InputError
 
 PARAGRAPHS = ["The boat left. It was red.", "Rain came later. We went home."]
@@ -30,10 +32,32 @@ def test_stray_files_and_letter_case_change_nothing(read, tmp_path, caplog):
     write(tmp_path, data | dict.fromkeys(strays, "Stray.") | {"empty.txt": ""})
     (tmp_path / "sub/loop").symlink_to(tmp_path)
     assert read(tmp_path) == read(tmp_path / "*") == ["One.", "Two.", "Ten.", "Deep."]
-    assert "a.pdf" in caplog.text
-    assert "empty.txt" in caplog.text
+    assert [name for name in [*strays, "empty.txt"] if name.removesuffix("/x.txt") not in caplog.text] == []
     assert read(tmp_path / "**/wiki_*") == ["Deep."]
     assert read(tmp_path / "*.md") == read(tmp_path / "README.txt") == ["Stray."]
+
+
+def test_many_files_of_one_kind_do_not_hide_the_others_that_are_left_out(read, tmp_path, caplog):
+    read(write(tmp_path, dict.fromkeys(["a.txt", "z.docx", *(f"art/{n}.png" for n in range(30))], "A.")))
+    assert "z.docx, art/*.png (30 files)" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("files", "as_text", "as_labelled"),
+    [
+        (["fables.train.txt", "fables.test.txt.gz"], True, True),
+        (["train/1.txt", "test/2.txt"], True, True),
+        (["dev-00000-of-00002.jsonl", "test-00000-of-00001.jsonl"], True, True),
+        (["fables_test.csv"], False, True),
+        (["train times.txt", "test drives.txt", "latest.txt"], False, False),
+    ],
+)
+def test_a_folders_test_split_is_not_trained_on_unless_it_is_named(tmp_path, files, as_text, as_labelled):
+    write(tmp_path, dict.fromkeys(files, "A."))
+    for labelled, is_refused in ((False, as_text), (True, as_labelled)):
+        refuse_test_split([f"{tmp_path}/**", str(tmp_path / files[-1])], labelled=labelled)
+        with pytest.raises(InputError, match="holds the test split") if is_refused else nullcontext():
+            refuse_test_split([str(tmp_path)], labelled=labelled)
 
 
 def test_sources_keep_the_order_given_and_are_read_once(read, tmp_path):
