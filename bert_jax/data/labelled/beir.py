@@ -1,19 +1,28 @@
 """A retrieval test collection in BEIR's layout: `corpus.*`, `queries.*` and `qrels/SPLIT.*`."""
 
 import logging
-import re
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from bert_jax.config import Config
-from bert_jax.data.labelled.cells import BadRecordError, Record, as_label, cell
+from bert_jax.data.labelled.cells import (
+    BadRecordError,
+    Record,
+    as_label,
+    as_number,
+    cell,
+    without_zero_fraction,
+)
 from bert_jax.data.labelled.columns import Columns
 from bert_jax.data.labelled.examples import Example
 from bert_jax.data.labelled.passages import QueryReader, TextReader
 from bert_jax.data.labelled.reading import Reader, Records
-from bert_jax.data.readers import tfds
+from bert_jax.data.readers import ReadContext, tfds
 from bert_jax.data.readers.context import TableHints
+from bert_jax.data.readers.decoding import Text, numbered_lines
+from bert_jax.data.readers.header import known_names
 from bert_jax.errors import InputError
 from bert_jax.storage.files import Path, as_path
 
@@ -48,18 +57,20 @@ class Collection:
             )
         if (asked := _named(self.folder, "queries")) is None:
             raise InputError(f"{self.folder} has a corpus and qrels, but no queries.jsonl. Add it.")
+        judgements = list(_QrelsReader(config, labelled=True)(judged))
+        queries, documents = _by_id(_QueryReader(config)(asked)), _by_id(_CorpusReader(config)(self.corpus))
+        columns = (
+            _ids([x.parts[n] for x in judgements], known) for n, known in enumerate((queries, documents))
+        )
         qrels: Qrels = {}
-        for example in _QrelsReader(config, labelled=True)(judged):
-            query, document = example.parts
+        for example, query, document in zip(judgements, *columns, strict=True):
             if qrels.setdefault(query, {}).setdefault(document, example.label) != example.label:
                 raise InputError(f"{example.location}, gives a pair a second, different score. Keep one.")
-        queries = _by_id(QueryReader(config)(asked))
         if absent := [query for query in qrels if query not in queries]:
             raise InputError(
                 f"{judged} judges {len(absent):,} queries that {asked} lacks, such as `{absent[0]}`. "
                 "Check that both come from the same collection."
             )
-        documents = _by_id(TextReader(config)(self.corpus))
         named = {document for own in qrels.values() for document in own}
         if unknown := sorted(named - documents.keys()):
             problem = (
@@ -94,8 +105,33 @@ def _by_id(examples: Iterable[Example]) -> dict[str, Example]:
     return by_id
 
 
+def _ids(written: list[str], known: Container[str]) -> list[str]:
+    """Ids stay as typed, unless none is known that way: pandas may have turned every `7` into `7.0`."""
+    return written if any(x in known for x in written) else list(map(without_zero_fraction, written))
+
+
+class _CorpusReader(TextReader):
+    def check_unread(self, columns: Columns) -> None:
+        """In this layout `title` and `text` are what is searched, and published scores rest on those."""
+        if not columns.named("text"):
+            super().check_unread(columns)
+
+
+class _QueryReader(_CorpusReader, QueryReader):
+    pass
+
+
 class _QrelsReader(Reader):
     hints = TableHints(names=(*_QUERY_IDS, *_DOCUMENT_IDS, *_GRADES), guess_header=False)
+
+    def read_text(self, reading: ReadContext, text: Text) -> Records:
+        """TREC's files have any run of spaces and tabs between their cells."""
+        lines = list(filter(str.strip, text.head if text.is_whole else text.head[:-1]))
+        widths = Counter(len(line.split()) for line in lines).most_common(1)
+        has_delimiter = any(all(line.count(mark) > 1 for line in lines[-5:]) for mark in "\t,;|")
+        if reading.config.delimiter or has_delimiter or not widths or widths[0][0] not in (3, 4):
+            return super().read_text(reading, text)
+        return _spaced_records(reading, text, widths[0][0])
 
     def open(self, columns: Columns, records: Records) -> Records:
         found = [name for x in (_QUERY_IDS, _DOCUMENT_IDS, _GRADES) if (name := columns.named(*x))]
@@ -110,6 +146,20 @@ class _QrelsReader(Reader):
         return tuple(as_label(cell(record, column), column) for column in self.text_columns)
 
     def label(self, record: Record, parts: tuple[str, ...]) -> int:
-        if not re.fullmatch(r"-?\d+", grade := super().label(record, parts)):
-            raise BadRecordError(f"has the relevance `{grade}`. Give a whole number.")
+        written = super().label(record, parts)
+        if (grade := as_number(written, self.label_columns[0], set())) is None or not grade.is_integer():
+            raise BadRecordError(f"has the relevance `{written}`. Give a whole number.")
         return int(grade)
+
+
+def _spaced_records(reading: ReadContext, text: Text, width: int) -> Records:
+    names = [str(n + 1) for n in range(width)]
+    for number, line in numbered_lines(reading, text):
+        if len(cells := line.split()) == width:
+            if len(known_names(reading, cells)) > 1:
+                names = cells
+            else:
+                yield f"line {number}", dict(zip(names, cells, strict=True))
+        elif cells:
+            problem = f"has {len(cells)} cells, but most lines have {width}. Correct it."
+            reading.bad_record(problem, f"line {number}")

@@ -4,11 +4,12 @@ import ast
 import json
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
 from bert_jax.data.readers.decoding import is_unicode
+from bert_jax.data.readers.earlier_rules import under_earlier_rules
 
 Record = Mapping[str, Any]
 
@@ -34,6 +35,18 @@ def cell(record: Record, column: str) -> Any:
     return record[column]
 
 
+def columns_in(name: str, columns: Container[str]) -> list[str]:
+    """The column of this name, or else those that the name joins with commas."""
+    return [name] if name in columns else name.split(",")
+
+
+def text_in(record: Record, name: str) -> str:
+    """The text in a column, or the texts in several with a line for each. Some of several may be missing."""
+    if not (present := [column for column in columns_in(name, record) if column in record]):
+        return as_text(cell(record, name), name)
+    return "\n".join(filter(None, (as_text(record[column], column) for column in present)))
+
+
 def is_missing(value: Any) -> bool:
     return value is None or (isinstance(value, float) and math.isnan(value))
 
@@ -49,10 +62,10 @@ def as_text(value: Any, column: str) -> str:
 
 
 def as_label(value: Any, column: str) -> str:
-    """One spelling for 1, 1.0 and " 1". It is empty where the value is missing."""
+    """Text stays as it was typed, since `250.0` and `250.00` may be two codes. The number 1.0 is `1`."""
     label = as_text(value, column).strip()
-    whole, point, fraction = label.partition(".")
-    return whole if point and not fraction.strip("0") and whole.lstrip("-").isdigit() else label
+    is_typed = isinstance(value, str | bytes) and not under_earlier_rules()
+    return label if is_typed else without_zero_fraction(label)
 
 
 def without_zero_fraction(label: str) -> str:

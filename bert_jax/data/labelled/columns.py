@@ -2,12 +2,14 @@
 
 import datetime
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from bert_jax.config import TaskConfig
+from bert_jax.data.labelled.cells import columns_in
 from bert_jax.data.readers import ReadContext
-from bert_jax.data.readers.fields import is_date, plain_name
+from bert_jax.data.readers.fields import OR_LINES, is_date, plain_name
+from bert_jax.data.readers.prose import unread_prose
 from bert_jax.errors import InputError
 
 _PAIRS = (
@@ -49,6 +51,42 @@ class Columns:
             raise self.refusal(f"has no `{wanted}` column", key)
         return found
 
+    def joined(self, wanted: str) -> str | None:
+        """The column of this name, or the several that it lists with commas, as one name for `text_in`."""
+        found = [self.named(name) for name in wanted.split(",")]
+        return (
+            wanted
+            if wanted in self.names
+            else ",".join(filter(None, found))
+            if all(found)
+            else self.named(wanted)
+        )
+
+    def chosen_text(self, key: str) -> str | None:
+        """The column that `task.KEY` sets, or the several that it joins."""
+        wanted = getattr(self.settings, key)
+        return wanted and (self.joined(wanted) or self.chosen(key))
+
+    def remembered(self, trained_on: Sequence[str]) -> tuple[str, ...]:
+        """The columns that the model was trained on, if this file has them all."""
+        # Column numbers do not carry over, since a file without labels has fewer columns.
+        found = [None if name.replace(",", "").isdigit() else self.joined(name) for name in trained_on]
+        return tuple(filter(None, found)) if all(found) else ()
+
+    def refuse_unread(self, texts: Sequence[str], others: Iterable[str | None], fix: str = "") -> None:
+        """Asks about prose that is in neither `texts` nor `others`, unless the user chose the columns."""
+        used = [column for name in (*texts, *others) if name for column in columns_in(name, self.names)]
+        ids = [name for name in self.names if _KEY.fullmatch(name)]
+        if self.settings.text_column or not (unread := unread_prose(self.reading, self.sample, used + ids)):
+            return
+        every = ",".join(name for name in self.names if name in (texts[0], *unread))
+        second = f" task.second_column={texts[1]}" if len(texts) > 1 else ""
+        fix = fix or f"Set task.text_column={every}{second} to join them as one text"
+        raise self.reading.refusal(
+            f"has text in `{'` and `'.join(unread)}` as well as in `{'` and `'.join(texts)}`. {fix}. To "
+            f"leave it out, set task.text_column={texts[0]}{second}.{OR_LINES * self.reading.may_be_lines}"
+        )
+
     def required(self, key: str, what: str, *usual: str) -> str:
         if (found := self.chosen(key, *usual)) is None:
             raise self.refusal(f"has no {what}", key)
@@ -56,15 +94,15 @@ class Columns:
 
     def texts(self, trained_on: Sequence[str]) -> tuple[str, ...]:
         """One column, or the two of a pair."""
-        first, second = self.chosen("text_column"), self.chosen("second_column")
+        first, second = self.chosen_text("text_column"), self.chosen_text("second_column")
         if first is not None:
             return (first,) if second is None else (first, second)
         if second is not None:
             raise InputError("task.second_column is set, so set task.text_column too.")
-        # Column numbers do not carry over, since a file without labels has fewer columns.
-        known = [] if any(map(str.isdigit, trained_on)) else [trained_on]
-        for names in (*known, *_PAIRS, ("anchor", "positive"), ("text",), ("sentence",)):
-            if names and all(found := [self.named(name) for name in names]):
+        if known := self.remembered(trained_on):
+            return known
+        for names in (*_PAIRS, ("anchor", "positive"), ("text",), ("sentence",)):
+            if all(found := [self.named(name) for name in names]):
                 return tuple(filter(None, found))
         others = self.besides(self.named(self.settings.label_column) if self.settings.label_column else None)
         prose = others if len(others) == 1 else [name for name in others if self.is_prose(name)]
@@ -97,7 +135,8 @@ class Columns:
 
     def besides(self, *taken: str | None) -> list[str]:
         """The other columns, without those that number the records or date them."""
-        others = [name for name in self.names if name not in taken and not _IDENTIFIER.fullmatch(name)]
+        used = {column for name in taken if name is not None for column in columns_in(name, self.names)}
+        others = [name for name in self.names if name not in used and not _IDENTIFIER.fullmatch(name)]
         return [name for name in others if not self._holds_times(name)]
 
     def describe(self, roles: Mapping[str, Sequence[str]]) -> None:
@@ -106,7 +145,8 @@ class Columns:
 
     def refusal(self, problem: str, key: str) -> InputError:
         listed = ", ".join(f"`{name[:40]}`" for name in self.names[:20])
-        return self.reading.refusal(f"{problem}. Set task.{key} to one of: {listed}.")
+        lines = OR_LINES * (self.reading.may_be_lines and key == "text_column")
+        return self.reading.refusal(f"{problem}. Set task.{key} to one of: {listed}.{lines}")
 
     def values(self, name: str) -> list[str]:
         cells = (record.get(name, "") for record in self.sample)

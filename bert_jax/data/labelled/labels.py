@@ -5,6 +5,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
+from bert_jax.data.labelled.cells import without_zero_fraction
 from bert_jax.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -16,7 +17,7 @@ NO_LABEL = "-1", "-"  # As Hugging Face's datasets and SNLI mark a row that has 
 def ordered(names: Iterable[str]) -> tuple[str, ...]:
     """Numbers by their value, and names by the alphabet."""
     distinct = sorted(set(names))
-    return tuple(sorted(distinct, key=int) if all(map(_is_integer, distinct)) else distinct)
+    return tuple(sorted(distinct, key=_as_integer) if all(map(_is_integer, distinct)) else distinct)
 
 
 def distinct_classes(labels: Iterable[str]) -> tuple[str, ...]:
@@ -24,6 +25,11 @@ def distinct_classes(labels: Iterable[str]) -> tuple[str, ...]:
     counts, spellings = Counter(labels), dict[str, str]()
     for label in sorted(counts, key=lambda label: (-counts[label], label)):
         spellings.setdefault(folded(label), label)
+    if alike := [" and ".join(sorted(group)) for group in _by_value(counts).values() if len(group) > 1]:
+        log.warning(
+            f"These labels spell one number in several ways, and stay classes of their own: {listed(alike)}. "
+            "If they are one class, spell them alike."
+        )
     return ordered(spellings.values() if len(spellings) > 1 else counts)
 
 
@@ -43,13 +49,15 @@ def listed(items: Sequence[str]) -> str:
 
 def unlabelled_marks(counts: Mapping[str, int], classes: Sequence[str]) -> set[str]:
     """Which of -1 and `-` mark a row with no label. Without known `classes`, either may be a real class."""
-    marks = {mark for mark in NO_LABEL if mark in counts}
+    marks = {label for label in counts if without_zero_fraction(label) in NO_LABEL}
     if classes:
-        return marks - set(classes)
+        return {mark for mark in marks if without_zero_fraction(mark) not in _by_value(classes)}
     others, rows = counts.keys() - marks, sum(counts.values())
     if not others:
         return marks
-    if len(others) == 1 or "-2" in others:  # The classes are -1 and 1, + and -, or a scale around 0.
+    if len(others) == 1 or "-2" in _by_value(
+        others
+    ):  # The classes are -1 and 1, + and -, or a scale around 0.
         return set()
     few = max(rows / 10, min(rows / 5, 10))
     return {mark for mark in marks if counts[mark] <= few}
@@ -65,8 +73,10 @@ class LabelIds(dict[str, int]):
         super().__init__({label: n for n, label in enumerate(labels)})
         self._labels, self._is_named = labels, bool(names)
         self._numbers: dict[str, int] = {}
+        self._values = _by_value(labels)
         if are_numbers(labels):
-            numbered = {label.removeprefix("LABEL_"): n for n, label in enumerate(labels)}
+            numbered = {without_zero_fraction(x.removeprefix("LABEL_")): n for n, x in enumerate(labels)}
+            numbered = numbered if len(numbered) == len(labels) else {}
             named = {name: numbered[str(n)] for n, name in enumerate(names) if str(n) in numbered}
             self.update(numbered | (named if not are_numbers(names) else {}) | self)
         spellings = {folded(label): n for label, n in self.items()}
@@ -87,13 +97,17 @@ class LabelIds(dict[str, int]):
                 f"{location}, has the label `{label}`, which is not among the model's classes: "
                 f"{listed(self._labels)}. {fix}"
             )
-        if label in self._numbers:
+        if without_zero_fraction(label) in self._numbers:
             self._show_numbers()
         self[label] = found
         return found
 
     def _find(self, label: str) -> int | None:
-        return self[label] if label in self else self._spellings.get(folded(label))
+        if label in self or folded(label) in self._spellings:
+            return self[label] if label in self else self._spellings[folded(label)]
+        # One file may have 1.0 where another has 1. That is one class, unless the model has both.
+        alike = self._values.get(value := without_zero_fraction(label), [value])
+        return self.get(alike[0]) if len(alike) == 1 else None
 
     def _show_numbers(self) -> None:
         read = listed([f"{number} = {self._labels[n]}" for number, n in self._numbers.items()])
@@ -108,4 +122,16 @@ class LabelIds(dict[str, int]):
 
 
 def _is_integer(name: str) -> bool:
-    return name.removeprefix("-").isdecimal()
+    return without_zero_fraction(name).removeprefix("-").isdecimal()
+
+
+def _as_integer(name: str) -> int:
+    return int(without_zero_fraction(name))
+
+
+def _by_value(labels: Iterable[str]) -> dict[str, list[str]]:
+    """The labels that spell each whole number. Any other label stands alone."""
+    groups: dict[str, list[str]] = {}
+    for label in labels:
+        groups.setdefault(without_zero_fraction(label), []).append(label)
+    return groups

@@ -1,15 +1,26 @@
 """Reads the records that search models learn from: pairs, triplets, labelled pairs, or documents."""
 
+import ast
+import json
 import re
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
-from bert_jax.data.labelled.cells import BadRecordError, Record, as_list, as_text, cell
+from bert_jax.data.labelled.cells import (
+    BadRecordError,
+    Record,
+    as_list,
+    as_text,
+    text_in,
+    without_zero_fraction,
+)
 from bert_jax.data.labelled.columns import LABEL_NAMES, Columns
 from bert_jax.data.labelled.reading import Reader, Records
 from bert_jax.data.readers import ReadContext, delimited, plain
 from bert_jax.data.readers.context import TableHints
 from bert_jax.data.readers.decoding import Text
+from bert_jax.data.readers.earlier_rules import under_earlier_rules
 from bert_jax.data.readers.fields import plain_name
 from bert_jax.errors import InputError
 
@@ -19,7 +30,10 @@ NO_LABEL = "none"  # As task.label_column.
 
 _QUERIES = "anchor", "query", "question"
 _POSITIVES = "positive", "positives", "pos", "passage", "document", "context", "answer", "response", "text"
-_NEGATIVE = re.compile(r"(hard)?neg(ative)?s?\d*")
+_KINDS = "passage", "ctx", "context", "doc", "document", "text", "answer", "response", "sentence", "example"
+# Such as DPR's `positive_ctxs` and Tevatron's `positive_passages`.
+_NAMED_POSITIVES = tuple(f"{x}_{kind}{s}" for x in ("positive", "pos") for kind in _KINDS for s in ("", "s"))
+_NEGATIVE = re.compile(rf"(hard)?neg(ative)?s?(?P<kind>{'|'.join(_KINDS)})?(?(kind)s?)\d*")
 _MOST_LABELS = 5
 
 
@@ -31,27 +45,33 @@ class MatchReader(Reader):
     also_suffixes = ("md", "markdown", "rst")
 
     def open(self, columns: Columns, records: Records) -> Records:
-        negatives = [name for name in columns.names if _NEGATIVE.fullmatch(plain_name(name))]
+        negatives = _negatives(columns)
         texts = _texts(columns, negatives)
         self.text_columns, self._negatives = texts[:2], [*texts[2:], *negatives]
         if len(texts) == 1:
             self._title = title if (title := columns.named("title")) not in texts else None
             self.label_columns = []
+            self.check_unread(columns)
             columns.describe({"title": [self._title] if self._title else [], "text": texts})
             return records
         self.label_columns = [] if self._negatives else _label(columns, texts)
         for name in self.label_columns:
             self.stored_labels = tuple(columns.reading.classes.get(name) or self.stored_labels)
+        columns.refuse_unread(
+            texts[:2],
+            [*self._negatives, *self.label_columns, columns.named("answers")],
+            "Rename a column of negatives to `negative`. Otherwise set task.text_column and "
+            "task.second_column, each of which may join several columns with commas",
+        )
         roles = {"query": texts[:1], "match": texts[1:2], "negatives": self._negatives}
         columns.describe(roles | {"label": self.label_columns})
-        return (
-            (where, {**record, texts[1]: positive} if positive is not None else record)
-            for where, record in records
-            for positive in _texts_listed(record.get(texts[1])) or [None]
-        )
+        return _for_each_positive(columns.reading, records, texts[1])
+
+    def columns_read(self) -> list[str]:
+        return [*super().columns_read(), *self._negatives]
 
     def parts(self, record: Record) -> tuple[str, ...]:
-        texts = [as_text(cell(record, column), column) for column in self.text_columns]
+        texts = [text_in(record, column) for column in self.text_columns]
         if len(texts) == 1:
             return as_text(record.get(self._title), self._title) if self._title else "", texts[0]
         for column, text in zip(self.text_columns, texts, strict=True):
@@ -59,13 +79,13 @@ class MatchReader(Reader):
                 raise BadRecordError(f"has nothing in `{column}`. Give it a text, or remove the record.")
         for column in self._negatives:
             listed = _texts_listed(value := record.get(column))
-            negatives = (as_text(x, column) for x in ([value] if listed is None else listed))
+            negatives = (as_text(_passage(x), column) for x in ([value] if listed is None else listed))
             texts += filter(str.strip, negatives)
         return tuple(texts)
 
     def label(self, record: Record, parts: tuple[str, ...]) -> object:
         if self.label_columns:
-            return self.label_columns[0], super().label(record, parts)
+            return self.label_columns[0], without_zero_fraction(super().label(record, parts))
         return DOCUMENT if len(self.text_columns) == 1 else PAIR
 
     def read_text(self, reading: ReadContext, text: Text) -> Records:
@@ -79,11 +99,43 @@ class MatchReader(Reader):
         return ((f"document {number}", {"text": x}) for number, x in enumerate(documents, 1))
 
 
+def _negatives(columns: Columns) -> list[str]:
+    found = [(name, x) for name in columns.names if (x := _NEGATIVE.fullmatch(plain_name(name)))]
+    if under_earlier_rules():
+        return [name for name, match in found if not match["kind"]]
+    chosen = [columns.named(x) for x in (columns.settings.text_column, columns.settings.second_column) if x]
+    return [
+        name for name, match in sorted(found, key=lambda x: not x[1][1]) if name not in chosen
+    ]  # Hard first.
+
+
+def _for_each_positive(reading: ReadContext, records: Records, column: str) -> Records:
+    """A record that lists no positive is left out: DPR's files have many such questions."""
+    left_out = 0
+    for where, record in records:
+        positives = _texts_listed(value := record.get(column))
+        if positives is None:
+            yield where, {**record, column: _passage(value)} if isinstance(value, Mapping) else record
+        else:
+            left_out += not positives
+            yield from ((where, {**record, column: _passage(positive)}) for positive in positives)
+    if left_out:
+        reading.warn(f"has {left_out:,} record(s) with an empty list in `{column}`, which are left out.")
+
+
+def _passage(value: object) -> object:
+    """DPR and Tevatron give a passage as a record. Its title goes before its text, as in BEIR."""
+    if isinstance(value, Mapping) and "text" in value:
+        return f"{as_text(value.get('title'), 'title')} {as_text(value['text'], 'text')}".strip()
+    return value
+
+
 def _texts(columns: Columns, negatives: list[str]) -> tuple[str, ...]:
     """A document's column; or the query's, the positive's and, with no header, those of negatives."""
     if columns.settings.text_column or columns.settings.second_column:
         return columns.texts(())
-    if (query := columns.named(*_QUERIES)) and (positive := columns.named(*_POSITIVES)):
+    positives = _POSITIVES if under_earlier_rules() else (*_POSITIVES[:3], *_NAMED_POSITIVES, *_POSITIVES[3:])
+    if (query := columns.named(*_QUERIES)) and (positive := columns.named(*positives)):
         return query, positive
     with suppress(InputError):
         if columns.is_named_pair(pair := columns.texts(())):
@@ -129,5 +181,17 @@ def _may_be_label(columns: Columns, name: str) -> bool:
 
 def _texts_listed(value: object) -> list[object] | None:
     """None for one text, even one such as `[1]`."""
+    if isinstance(value, str) and value.strip() == "[]" and not under_earlier_rules():
+        return []
+    if isinstance(value, Mapping) and isinstance(
+        texts := value.get("text"), list
+    ):  # As Datasets stores records.
+        titles = value.get("title") or [None] * len(texts)
+        return [{"title": title, "text": text} for title, text in zip(titles, texts, strict=False)]
+    if isinstance(value, str) and value.startswith(('[{"', "[{'")) and not under_earlier_rules():
+        for parse in (json.loads, ast.literal_eval):  # Records that were saved into a cell.
+            with suppress(ValueError, SyntaxError, TypeError, RecursionError):
+                if all("text" in item for item in parse(value)):
+                    return list(parse(value))
     listed = as_list(value)
     return None if listed is None or (isinstance(value, str) and str not in map(type, listed)) else listed

@@ -8,13 +8,23 @@ from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 from bert_jax.config import Config
-from bert_jax.data.labelled.cells import BadRecordError, Record, as_label, as_text, cell, is_missing
-from bert_jax.data.labelled.columns import Columns
+from bert_jax.data.labelled.cells import (
+    BadRecordError,
+    Record,
+    as_label,
+    as_text,
+    columns_in,
+    is_missing,
+    text_in,
+)
+from bert_jax.data.labelled.columns import LABEL_NAMES, Columns
 from bert_jax.data.labelled.examples import Example
 from bert_jax.data.readers import Data as Data
-from bert_jax.data.readers import ReadContext, delimited, find_sources, grid, memory, tables
+from bert_jax.data.readers import ReadContext, delimited, find_sources, grid, memory, splits, tables
 from bert_jax.data.readers.context import IN_MEMORY, TableHints
 from bert_jax.data.readers.decoding import Text
+from bert_jax.data.readers.earlier_rules import under_earlier_rules
+from bert_jax.data.readers.sources import refuse_test_split
 from bert_jax.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -40,21 +50,29 @@ class Reader:
     trained_on: tuple[str, ...] = ()  # The columns in which the model's training file had its text.
     labels: tuple[str, ...] = ()  # The model's, once it has them.
     text_columns: tuple[str, ...] = ()  # Those of the file that was read last.
+    label_columns: list[str] = field(default_factory=list, init=False)  # Of the same file.
     stored_labels: tuple[str, ...] = ()  # The class names that the data stores for its labels, in its order.
     keep_records: bool = False  # Whether each example carries all of its columns.
     one_text: bool = False  # For vectors: a title goes before its text, and a pair has to be asked for.
-    blank: int = field(default=0, init=False)  # Labelled rows that were left out since they have no text.
     _title: str | None = field(default=None, init=False)
 
     def __call__(self, data: Data) -> Iterator[Example]:
         task = self.config.task
         named = (task.text_column, task.second_column, task.label_column, *self.trained_on)
         names = (*self.hints.names, *(name for name in named if name and not name.isdigit()))
-        whole = ReadContext(self.config.text, logged=set(), hints=replace(self.hints, names=names))
+        if not under_earlier_rules():
+            names += tuple(x for name in named if name for x in name.split(",") if not x.isdigit())
+        hints = replace(self.hints, names=names, needs_columns=self.labelled or len(self.trained_on) > 1)
+        whole = ReadContext(self.config.text, logged=set(), hints=hints)
         for _, rows in itertools.groupby(self._rows(data, whole), lambda row: id(row[0])):
             yield from self._examples(rows)
         if skipped := whole.tally.skipped_records:
             log.warning(f"Left out {skipped:,} bad record(s). The first: {whole.tally.first_skipped[0]}")
+
+    @property
+    def trains(self) -> bool:
+        """Whether the examples train a model or pick its epoch. Only fine-tuning sets task.name."""
+        return self.labelled and self.config.task.name is not None and not under_earlier_rules()
 
     def open(self, columns: Columns, records: Records) -> Records:
         """Chooses the columns of one file, and gives a record for each of its examples."""
@@ -67,6 +85,8 @@ class Reader:
             found, wanted = (("one text", "a pair of texts")[len(x) - 1] for x in (texts, self.trained_on))
             raise columns.refusal(f"has {found} in each record, and the model takes {wanted}", "text_column")
         self.label_columns = self.find_labels(columns) if self.labelled else []
+        if not columns.remembered(self.trained_on):
+            self.check_unread(columns)
         if len(self.label_columns) == 1 and (stored := columns.reading.classes.get(self.label_columns[0])):
             self.stored_labels = tuple(dict.fromkeys([*self.stored_labels, *stored]))
         columns.describe(
@@ -74,14 +94,24 @@ class Reader:
         )
         return records
 
+    def check_unread(self, columns: Columns) -> None:
+        labels = self.label_columns or map(
+            columns.named, (columns.settings.label_column or "label", *LABEL_NAMES)
+        )
+        columns.refuse_unread(self.text_columns, [self._title, *labels])
+
+    def columns_read(self) -> list[str]:
+        """Those of the file that was opened last, in which a spreadsheet's error is refused."""
+        return [*filter(None, [self._title]), *self.text_columns, *self.label_columns]
+
     def find_labels(self, columns: Columns) -> list[str]:
         return [columns.label(self.text_columns)]
 
     def parts(self, record: Record) -> tuple[str, ...]:
         if self._title:
             title, text = as_text(record.get(self._title), self._title), self.text_columns[-1]
-            return (f"{title} {as_text(cell(record, text), text)}".strip(),)
-        return tuple(as_text(cell(record, column), column) for column in self.text_columns)
+            return (f"{title} {text_in(record, text)}".strip(),)
+        return tuple(text_in(record, column) for column in self.text_columns)
 
     def label(self, record: Record, parts: tuple[str, ...]) -> Any:
         (column,) = self.label_columns
@@ -130,24 +160,42 @@ class Reader:
                 taken.append((where, number))
                 yield where, self.as_record(value)
 
-        for where, record in self.open(columns, grid.warn_of_totals(reading, records())):
+        checked = grid.warn_of_totals(reading, records())
+        if self.labelled:
+            checked = splits.checked_for_test_rows(
+                reading, self._split_columns(columns), checked, trains=self.trains
+            )
+        opened = self.open(columns, checked)
+        # In JSON or in a list, `#N/A` is a text like any other. As a label it never is.
+        read = self.columns_read() if reading.shape else self.label_columns
+        read = [column for name in read for column in columns_in(name, columns.names)]
+        for where, record in opened:
             while taken and taken[0][0] != where:
                 taken.popleft()
             row = taken.popleft()[1] if taken else row + 1
             try:
                 if reading.name in IN_MEMORY:
                     _refuse_missing(record, self.text_columns)
+                if error := grid.error_in(record, read):
+                    raise BadRecordError(error)
                 parts = self.parts(record)
                 label = self.label(record, parts) if self.labelled else None
             except BadRecordError as problem:
                 totals = " If it is a row of totals, remove it." if grid.is_totals(record) else ""
                 reading.bad_record(f"{problem}{totals}", where)
             else:
-                if len(record) > 1 and not (self.labelled or any(map(str.strip, parts))):
-                    reading.warn("has no text, so its result means nothing. There may be more.", where)
                 kept = record if self.keep_records else None
                 id_, location = _id(record.get(id_column)), f"{reading.name}, {where}"
                 yield Example(location, parts, label, id_, row, kept, reading.name)
+
+    def _split_columns(self, columns: Columns) -> list[str]:
+        """Not that of the labels, since a class may be called `test`."""
+        label = columns.named(columns.settings.label_column or "label", *LABEL_NAMES)
+        return [
+            name
+            for name in columns.names
+            if name != label and splits.marks_splits(name, columns.values(name))
+        ]
 
     def _rows(self, data: Data, whole: ReadContext) -> Iterator[_Row]:
         """Numbered through all the files, with the rows that the files' readers pass over."""
@@ -171,14 +219,21 @@ class Reader:
         """Each with its file and its location."""
         paths, data = memory.paths_in(data, strings_are_paths=self.labelled)
         if not paths:
+            if self.trains:
+                splits.refuse_test_dataset(data)
             reading = replace(whole, name=memory.name_of(data))
             yield from ((reading, *record) for record in memory.records(reading, data))
             return
+        if self.trains:
+            refuse_test_split([x for x in paths if not splits.is_named_test(x)], labelled=True)
         for source in find_sources(paths, one_split=True, also=self.also_suffixes):
             records = tables.read_table(source, whole, self.read_text)
             if (record := next(records, None)) is None:
                 raise InputError(f"{source.name} holds no examples. Check that it was written in full.")
-            yield from itertools.chain([record], records)
+            for name, found in itertools.groupby(itertools.chain([record], records), lambda x: x[0].name):
+                if self.trains and name != source.name:
+                    splits.refuse_test_member(source.name, name)
+                yield from found
 
 
 def _warn_of_guessed_pair(columns: Columns, texts: tuple[str, ...]) -> None:
@@ -198,7 +253,7 @@ def _is_empty_row(value: Any) -> bool:
 
 def _refuse_missing(record: Record, columns: Iterable[str]) -> None:
     for column in columns:
-        if is_missing(cell(record, column)):
+        if column in record and is_missing(record[column]):
             raise BadRecordError(f"has None or NaN for `{column}`. Give it a text, or drop it.")
 
 

@@ -75,6 +75,7 @@ class TableHints:
     names: tuple[str, ...] = ()  # Column names of its own, which mark a row as the header.
     guess_header: bool = True  # Whether a row that has no known name can be the header.
     keep_empty_rows: bool = False  # As records with no fields.
+    needs_columns: bool = False  # Whether a record needs several cells, such as a text and its label.
 
 
 @dataclass
@@ -92,6 +93,7 @@ class ReadContext:
     classes: dict[str, list[str]] = field(default_factory=dict)  # The names that it stores for class numbers.
     shape: str = ""  # If it is a table: what was taken for its header,
     doubt: str = ""  # and what to set if that may be wrong.
+    may_be_lines: bool = False  # Whether its columns may be the halves of lines that have a comma in them.
 
     def describe(self, form: str, warning: str = "") -> None:
         """Records how the file is read. `warning` says what else it could be, and what to set if it is."""

@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from bert_jax.config.text import DELIMITERS
+from bert_jax.config.text import DELIMITERS, NO_DELIMITER
 from bert_jax.data.readers import grid, names
 from bert_jax.data.readers.context import MAX_RECORD_CHARACTERS, ReadContext, Records
-from bert_jax.data.readers.decoding import Text, numbered_lines
+from bert_jax.data.readers.decoding import TABLE_SUFFIXES, Text, numbered_lines
+from bert_jax.data.readers.earlier_rules import under_earlier_rules
 from bert_jax.data.readers.header import (
     ROWS_SAMPLED,
     TITLE_ROWS,
@@ -23,10 +24,11 @@ from bert_jax.data.readers.header import (
     known_names,
     usual_width,
 )
+from bert_jax.data.readers.prose import are_labels
 
-SUFFIXES = "csv", "tsv", "tab"
+SUFFIXES = TABLE_SUFFIXES
 _WORDS = {character: word for word, character in DELIMITERS.items()}
-_NO_DELIMITER = "\x1f"  # For a table of one column, whose texts may hold any of the others.
+_HIDDEN_RETURN = "\udc0d"  # The csv module would end a row at \r. No valid text has this character.
 _CHARACTERS_SAMPLED = 200_000
 _TIGHT = {",": r"(?<!\d),(?! )|,(?![ \d])", "\t": "\t"}
 _SEP_LINE = re.compile(r'(?i)"?sep=(.)"?\W*')  # Excel's way of naming the delimiter.
@@ -90,6 +92,22 @@ class _Dialect:
         return self.tight_share == 1
 
     @property
+    def is_punctuation(self) -> bool:
+        """Whether the delimiter mostly stands as in a sentence, with no header or quotes to bear it out."""
+        if self.delimiter not in ",;" or self.names or self.header.is_named or under_earlier_rules():
+            return False
+        quoted = re.compile(rf'^\s*"[^"]*"\s*{self.delimiter}|{self.delimiter}\s*"[^"]*"\s*$')
+        with_quotes = sum(bool(quoted.search(self.lines[row.line - 1])) for row in self.rows)
+        return self.tight_share < 0.5 and 2 * with_quotes <= len(self.rows)
+
+    @property
+    def has_labels(self) -> bool:
+        """Whether one of its columns holds numbers or labels."""
+        rows = [row.cells for row in self.body if row.line > self.header.end and fits(row.cells, self.width)]
+        columns = ([cells[n] for cells in rows if cells[n]] for n in range(self.width))
+        return self.is_regular and any(column and are_labels(column) for column in columns)
+
+    @property
     def parts_columns(self) -> bool:
         if self.names or (self.is_tight and 2 * len(self.body) > len(self.rows)):
             return True
@@ -117,6 +135,8 @@ def is_table(context: ReadContext, text: Text, *, needs_header: bool = False) ->
         return True
     if config.layout != "auto" and needs_header:
         return False
+    if config.delimiter == NO_DELIMITER:
+        return bool(config.header)
     if config.header is not None or config.delimiter:
         return True
     top = [line[:10_000] for line in itertools.islice(filter(str.strip, text.head), TITLE_ROWS)]
@@ -129,6 +149,8 @@ def is_table(context: ReadContext, text: Text, *, needs_header: bool = False) ->
         return False
     if best.header.is_named and not best.header.is_unclear and best.names:
         return best.is_regular or (not best.header.titles and 2 * best.share > 1)
+    if config.layout == "lines" and not under_earlier_rules():
+        return False
     if best.header.row and not best.header.is_unclear and best.is_regular and best.is_tight:
         return len(best.body) > 2 or not needs_header
     has_columns = best.share == 1 and (best.delimiter == "\t" or (best.is_tight and len(best.rows) > 2))
@@ -150,8 +172,25 @@ def read_grid(context: ReadContext, text: Text) -> grid.Grid:
         raise context.refusal(
             f"has columns both by {first}s and by {second}s. Set text.delimiter={first} or ={second}."
         )
+    is_guessed = not (context.config.delimiter or _SEP_LINE.fullmatch(text.head[0]))
+    if is_guessed and best.is_punctuation:
+        best = _settle_punctuation(context, text, best)
+    elif is_guessed and best.delimiter in ",;|":
+        is_named = names.suffix(context.name) in SUFFIXES
+        context.may_be_lines = not best.header.row or not (is_named or best.header.is_named)
     form = f"a table parted by {_WORDS[best.delimiter]}s" if best.delimiter in _WORDS else "a table"
     return grid.Grid(form, "line", best.header, _rows(context, text, best))
+
+
+def _settle_punctuation(context: ReadContext, text: Text, dialect: _Dialect) -> _Dialect:
+    """`Great boat, very fast` is one text and `Great boat, good` has a label, if the reader expects so."""
+    if dialect.has_labels == context.hints.needs_columns:
+        return dialect if dialect.has_labels else _sample(context, text, NO_DELIMITER)
+    word = _WORDS[dialect.delimiter]
+    raise context.refusal(
+        f"has no header that we know, and its {word}s may part columns or be part of the text. "
+        f"Set text.delimiter={word} for columns, or text.delimiter=none if each line is one text."
+    )
 
 
 def _dialects(context: ReadContext, text: Text) -> list[_Dialect]:
@@ -166,7 +205,7 @@ def _dialects(context: ReadContext, text: Text) -> list[_Dialect]:
     # Below a known name that stands alone, commas are text, unless that name is the title above a header.
     if found and found[0].header.row and found[0].header.titles and not found[0].header.is_unclear:
         return found
-    return [_sample(context, text, _NO_DELIMITER)]
+    return [_sample(context, text, NO_DELIMITER)]
 
 
 def _starts_with_lone_name(context: ReadContext, text: Text) -> bool:
@@ -179,7 +218,7 @@ def _sample(context: ReadContext, text: Text, delimiter: str) -> _Dialect:
     quoting = context.config.quoting
     if quoting is None:
         # Quotes may be only text in a TSV file, and in a list of texts if none of them is quoted as a whole.
-        is_list = delimiter == _NO_DELIMITER
+        is_list = delimiter == NO_DELIMITER
         may_be_bare = delimiter == "\t" or (is_list and not _QUOTED_CELL.search("\n".join(lines)))
         quoting = not (may_be_bare and _quotes_are_text(text))
     parser = _parser((f"{line}\n" for line in lines), delimiter, quoting)
@@ -192,7 +231,7 @@ def _sample(context: ReadContext, text: Text, delimiter: str) -> _Dialect:
     ):
         first = parser.line_num + 1
         try:
-            cells = [cell.strip() for cell in next(parser)]
+            cells = [cell.strip() for cell in _with_returns(next(parser))]
         except csv.Error:
             errors += text.is_whole or parser.line_num < len(lines)
             continue
@@ -223,7 +262,7 @@ def _rows(context: ReadContext, text: Text, dialect: _Dialect) -> Iterator[tuple
                     f"line {number}",
                 )
             pending.clear()
-            yield number, cells if line.strip() else []
+            yield number, _with_returns(cells) if line.strip() else []
     except csv.Error as error:
         # Not a record to skip: a stray quote may have swallowed any number of rows.
         raise context.refusal(
@@ -247,9 +286,14 @@ def _are_rows(lines: list[tuple[int, str]], dialect: _Dialect) -> bool:
 def _parser(lines: Iterable[str], delimiter: str, quoting: bool) -> Any:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD_CHARACTERS))
     mode: Any = csv.QUOTE_MINIMAL if quoting else csv.QUOTE_NONE
+    lines = (line.replace("\r", _HIDDEN_RETURN) for line in lines)
     return csv.reader(
         lines, delimiter=delimiter, quoting=mode, skipinitialspace=delimiter != " ", strict=True
     )
+
+
+def _with_returns(cells: list[str]) -> list[str]:
+    return [cell.replace(_HIDDEN_RETURN, "\r") for cell in cells]
 
 
 def _quotes_are_text(text: Text) -> bool:

@@ -12,8 +12,8 @@ from bert_jax.data.readers.context import MANY_FILES, ReadContext, Source
 from bert_jax.data.readers.decoding import decode, numbered_lines
 from bert_jax.data.readers.fields import (
     RECORDS_SAMPLED,
-    choose_field,
-    describe_field,
+    choose_fields,
+    describe_fields,
     match_field,
     read_records,
 )
@@ -82,13 +82,17 @@ def _documents(context: ReadContext, content: Content) -> Iterator[str]:
 
 def _grid_documents(context: ReadContext, table: grid.Grid) -> Iterator[str]:
     records = grid.warn_of_totals(context, grid.records(context, table, distinct=False))
-    rows = (record for _, record in records)
-    if sample := list(itertools.islice(rows, RECORDS_SAMPLED)):
-        is_alone = len(table.header.columns) == 1 and not context.config.field
-        field = table.header.columns[0] if is_alone else choose_field(context, sample, table.header_location)
-        grid.refuse_repeated(context, table, [field])
-        describe_field(context, table.form, field)
-        yield from (record[field] for record in itertools.chain(sample, rows))
+    if not (first := list(itertools.islice(records, RECORDS_SAMPLED))):
+        return
+    if len(fields := table.header.columns) > 1 or context.config.field:
+        fields = choose_fields(context, [record for _, record in first], table.header_location)
+    grid.refuse_repeated(context, table, fields)
+    describe_fields(context, table.form, fields)
+    for location, record in itertools.chain(first, records):
+        if problem := grid.error_in(record, fields):
+            context.bad_record(problem, location)
+        else:
+            yield "\n".join(filter(None, (record[field] for field in fields)))
 
 
 def _unwrap(context: ReadContext, value: dict[str, Any]) -> list[Any] | None:

@@ -1,8 +1,7 @@
 """Reads files as version 0.2.0 did, so that a run that it began finds the same data and resumes.
 
-A stored run or corpus knows its data by a fingerprint of what was read. Where a file gives another
-fingerprint or is refused, the caller reads it once more inside `earlier_rules()`, and keeps that result only
-if it has the stored fingerprint. New work never starts under these rules.
+A stored run or corpus knows its data by a fingerprint of what was read. So every rule that gives other data
+than that version did, or refuses a file that it read, is off inside `earlier_rules()`.
 """
 
 from collections.abc import Iterator

@@ -9,10 +9,13 @@ from typing import Any
 from bert_jax.data.readers import context as limits
 from bert_jax.data.readers.context import NOT_UNICODE, ReadContext, Records
 from bert_jax.data.readers.decoding import is_unicode
+from bert_jax.data.readers.prose import unread_prose
 
 RECORDS_SAMPLED = 50
 _PROSE_CHARACTERS = 30  # On average. Less is a title or a label.
 _CLEAR_SHARE = 0.8
+_TITLES = "title", "headline", "subject"  # A corpus does without them.
+OR_LINES = " If each line is one text, set text.delimiter=none."
 _DATE = re.compile(
     r"""(\d{4}[-/]\d\d[-/]\d\d | \d\d?[./]\d\d?[./]\d{4}) ([ T][-+:.\dZ]+)? (\ [A-Z]{2,4})?
     | (?=.*\d{4}) (\w{3,9},?\ )? (\d\d?\w{0,2}\.?[ -])?
@@ -39,8 +42,29 @@ def match_field(context: ReadContext, fields: Iterable[str]) -> str | None:
     return wanted if wanted in matches else next(iter(matches), None)
 
 
+def choose_fields(context: ReadContext, sample: Sequence[Mapping[str, Any]], location: str = "") -> list[str]:
+    """Those that text.field lists, or the one with the text. Other prose is never dropped without a word."""
+    records = [dict(_flatten(record)) for record in sample]
+    fields = {field.strip().casefold(): field for record in records for field in record}
+    if wanted := context.config.field:
+        several = [fields.get(name.strip().casefold()) for name in wanted.split(",")]
+        if len(several) > 1 and all(several) and match_field(context, fields) is None:
+            return list(filter(None, several))
+        return [choose_field(context, sample, location)]
+    field = choose_field(context, sample, location)
+    titles = [name for name in fields.values() if plain_name(name.rpartition(".")[2]) in _TITLES]
+    if unread := unread_prose(context, records, [field, *titles]):
+        both = ",".join(name for name in fields.values() if name == field or name in unread)
+        problem = f"has text in `{'` and `'.join(unread)}` as well as in `{field}`"
+        fix = f"Set text.field={both} to read them all, or text.field={field} to read that alone."
+        if match_field(context, [field]) is None:
+            raise context.refusal(f"{problem}. {fix}{OR_LINES * context.may_be_lines}", location)
+        context.warn(f"{problem}, and only that is read. {fix}")
+    return [field]
+
+
 def choose_field(context: ReadContext, sample: Sequence[Mapping[str, Any]], location: str = "") -> str:
-    """The field that was asked for, or `text`, or the only one that holds prose."""
+    """The field that was asked for, or `text`, or the one that holds most of the prose."""
     records = [dict(_flatten(record)) for record in sample]
     fields = list(dict.fromkeys(field for record in records for field in record))
     if (field := match_field(context, fields)) is not None:
@@ -61,7 +85,8 @@ def choose_field(context: ReadContext, sample: Sequence[Mapping[str, Any]], loca
         if size >= _PROSE_CHARACTERS * len(records) and size >= _CLEAR_SHARE * prose.total():
             return field
     raise context.refusal(
-        f"has no `text` field, and no other clearly holds the text. Set text.field to one of: {listed}.",
+        f"has no `text` field, and no other clearly holds the text. Set text.field to one of: {listed}. "
+        f"Several may be joined with commas.{OR_LINES * context.may_be_lines}",
         location,
     )
 
@@ -76,12 +101,13 @@ def read_records(context: ReadContext, form: str, records: Records) -> Iterator[
     if not first:
         return
     sample = [(location, record) for location, record in first if isinstance(record, dict)]
-    field = choose_field(context, [record for _, record in sample], sample[0][0]) if sample else None
-    describe_field(context, form, field)
+    fields = choose_fields(context, [record for _, record in sample], sample[0][0]) if sample else []
+    describe_fields(context, form, fields)
+    fields = fields or ["text"]
     for location, record in itertools.chain(first, records):
-        value = _look_up(record, field or "text") if isinstance(record, dict) else record
+        value = _joined(record, fields) if isinstance(record, dict) else record
         if value is ...:
-            context.bad_record(f"has no `{field or 'text'}` field. Add one, or check text.field.", location)
+            context.bad_record(f"has no `{fields[0]}` field. Add one, or check text.field.", location)
         elif (text := _as_text(value)) is None:
             kind = type(value).__name__
             context.bad_record(
@@ -95,10 +121,10 @@ def read_records(context: ReadContext, form: str, records: Records) -> Iterator[
             yield text
 
 
-def describe_field(context: ReadContext, form: str, field: str | None) -> None:
-    guessed = field is not None and match_field(context, [field]) is None
+def describe_fields(context: ReadContext, form: str, fields: Sequence[str]) -> None:
+    guessed = len(fields) == 1 and match_field(context, fields) is None
     context.describe(
-        form if field is None else f"{form} with the text in `{field}`",
+        f"{form} with the text in `{'` and `'.join(fields)}`" if fields else form,
         "It has no `text` field. If that is the wrong one, set text.field." if guessed else "",
     )
 
@@ -144,6 +170,15 @@ def _flatten(record: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str,
             yield from _flatten(value, f"{prefix}{key}.")
         else:
             yield f"{prefix}{key}", value
+
+
+def _joined(record: dict[str, Any], fields: Sequence[str]) -> Any:
+    """The value of one field, or the texts of several as paragraphs. It is ... if all are missing."""
+    values = [value for field in fields if (value := _look_up(record, field)) is not ...]
+    if len(fields) == 1 or not values:
+        return next(iter(values), ...)
+    texts = (str(value) if isinstance(value, int | float) else _as_text(value) for value in values)
+    return [value if text is None else text for value, text in zip(values, texts, strict=True) if text != ""]
 
 
 def _look_up(record: dict[str, Any], field: str) -> Any:

@@ -6,10 +6,16 @@ from dataclasses import dataclass
 from typing import Any
 
 from bert_jax.data.readers.context import ReadContext, Records
+from bert_jax.data.readers.earlier_rules import under_earlier_rules
 from bert_jax.data.readers.header import Header, filled_width, fits, shown
 
 _TOTAL = re.compile(
     r"(?i)\s*((grand |sub-?)?totals?|totale|sum|summe|gesamt|average|mean|итого|合计|合計)\s*:?\s*"
+)
+UNCALCULATED = "#FORMULA!"  # Stands for a formula whose value the workbook does not store.
+ERROR_CELLS = frozenset(
+    {"#N/A", "#REF!", "#VALUE!", "#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#SPILL!", "#CALC!", "#ERROR!"}
+    | {"#FIELD!", "#BLOCKED!", "#CONNECT!", "#BUSY!", "#UNKNOWN!", "#GETTING_DATA", UNCALCULATED}
 )
 
 
@@ -63,6 +69,20 @@ def refuse_repeated(context: ReadContext, grid: Grid, columns: Iterable[str]) ->
     for name in columns:
         if grid.header.columns.count(name) > 1:
             raise context.refusal(f"has two `{name}` columns. Rename one.", grid.header_location)
+
+
+def error_in(record: Mapping[str, Any], columns: Iterable[str]) -> str | None:
+    """What is wrong and what to do, if one of these cells is a spreadsheet's error in place of a value."""
+    for column in columns:
+        if isinstance(value := record.get(column), str) and value in ERROR_CELLS:
+            if under_earlier_rules():
+                return None
+            if value == UNCALCULATED:
+                return (
+                    f"has a formula with no saved value in `{column}`. Open the workbook and save it again."
+                )
+            return f"has the spreadsheet error {value} in `{column}`. Correct that cell."
+    return None
 
 
 def is_totals(record: Any) -> bool:

@@ -9,6 +9,7 @@ from typing import Any
 from bert_jax.data.readers import context as limits
 from bert_jax.data.readers.context import MANY_FILES, ReadContext
 from bert_jax.data.readers.decoding import Text, numbered_lines
+from bert_jax.data.readers.earlier_rules import under_earlier_rules
 from bert_jax.data.readers.sentences import split_sentences
 
 LAYOUTS = {
@@ -20,11 +21,19 @@ _ARTICLE_CHARACTERS = 256_000
 _LINES_SAMPLED = 200
 _LINES_IN_A_LONG_DOCUMENT = 100
 
+# The token that ends a document for GPT-2 or Llama, unless it stands in quotes as a mention of itself.
+_END = r"<\|end_?of_?text\|>"
+_END_MARK = re.compile(rf"""(?<![`"']){_END}|{_END}(?![`"'])|^\s*(?:</s>|<eos>)\s*$""")
+_START_MARK = re.compile(r"^\s*(?:<\|(?:start|begin)_?of_?text\|>|<s>\s*$)")
+
 WIKI_START = re.compile(r'<doc id="[^"]*"')
 _WIKI_TITLE = re.compile(r' title="(.*)">')
 
 
 def read_plain(context: ReadContext, text: Text) -> Iterator[str]:
+    if _has_end_marks(text):
+        context.describe("text with an end-of-text token between documents")
+        return _gather(context, _cut_at_marks(numbered_lines(context, text), context.config.layout))
     layout, warning = (
         (context.config.layout, "") if context.config.layout != "auto" else _guess(context, text)
     )
@@ -71,6 +80,28 @@ def from_wiki_json(record: Any) -> Any:
     lines = [line for line in html.unescape(record["text"]).split("\n") if line.strip()]
     repeats_title = bool(lines) and lines[0].strip() == html.unescape(str(record["title"]))
     return record | {"text": "\n".join(lines[repeats_title:])}
+
+
+def _has_end_marks(text: Text) -> bool:
+    """A mark counts at the edge of a line. Inside lines it has to recur, since prose may mention it."""
+    lines = [] if under_earlier_rules() else [_END_MARK.split(line) for line in text.head if "<" in line]
+    marked = [parts for parts in lines if len(parts) > 1]
+    if any(not (parts[0].strip() and parts[-1].strip()) for parts in marked):
+        return True
+    return sum(len(parts) - 1 for parts in marked) > max(len(text.head) / _LINES_IN_A_LONG_DOCUMENT, 1)
+
+
+def _cut_at_marks(lines: Iterable[tuple[int, str]], layout: str) -> Iterator[tuple[int, str] | None]:
+    """For `_gather`. Blank lines part stanzas and paragraphs here, unless text.layout says otherwise."""
+    has_begun = False
+    for number, line in lines:
+        for position, part in enumerate(_END_MARK.split(line)):
+            if position or layout == "lines" or (layout == "blank-lines" and not line.strip()):
+                has_begun = False
+                yield None
+            part = part if has_begun else _START_MARK.sub("", part)
+            if has_begun := has_begun or bool(part.strip()):
+                yield number, part
 
 
 def _gather(context: ReadContext, lines: Iterable[tuple[int, str] | None]) -> Iterator[str]:

@@ -10,7 +10,9 @@ from typing import Any
 import numpy as np
 
 from bert_jax.data.readers.context import ReadContext, Records, Source, raise_if_transient
+from bert_jax.data.readers.earlier_rules import under_earlier_rules
 from bert_jax.data.readers.fields import class_names, with_class_names
+from bert_jax.data.readers.splits import split_of
 from bert_jax.errors import InputError
 from bert_jax.storage.files import as_path
 
@@ -70,7 +72,8 @@ def _open(entry: str) -> tuple[Any, str]:
             "Check the name, and that TFDS_DATA_DIR is the folder in which it was prepared."
         ) from error
     splits = list(builder.info.splits)
-    split = split or (splits[0] if len(splits) == 1 else "train")
+    is_plain = len(splits) == 1 and (split_of(splits[0]) != "test" or under_earlier_rules())
+    split = split or (splits[0] if is_plain else "train")
     if split not in splits:
         raise InputError(
             f"{entry} has no {split} split. Write tfds:{name}@SPLIT with one of: {', '.join(splits)}."

@@ -15,12 +15,21 @@ import optax
 from scipy.special import expit, logit
 
 from bert_jax.config import Head, TaskConfig
-from bert_jax.data.labelled.cells import BadRecordError, Record, as_label, as_list, cell
+from bert_jax.data.labelled.cells import (
+    BadRecordError,
+    Record,
+    as_label,
+    as_list,
+    cell,
+    without_zero_fraction,
+)
 from bert_jax.data.labelled.columns import Columns
 from bert_jax.data.labelled.epochs import LabelFormat, LabelledBatch
 from bert_jax.data.labelled.examples import Chunks, Example
 from bert_jax.data.labelled.labels import distinct_classes
 from bert_jax.data.labelled.reading import Reader, Records
+from bert_jax.data.readers.earlier_rules import under_earlier_rules
+from bert_jax.data.readers.grid import ERROR_CELLS
 from bert_jax.errors import InputError
 from bert_jax.model.definition import Params
 from bert_jax.tasks.bag_of_words import linear_outputs
@@ -69,6 +78,7 @@ class LabelSetReader(Reader):
             return tuple(sorted(name for name in columns if self._is_set(record, name)))
         items = _label_items(cell(record, columns[0]), columns[0])
         if self._width:
+            items = list(map(without_zero_fraction, items))
             if len(items) != self._width or set(items) - {"0", "1"}:
                 raise BadRecordError(f"lacks the list of {self._width} zeros and ones that the others have.")
             items = [str(index) for index, item in enumerate(items) if item == "1"]
@@ -97,7 +107,7 @@ class LabelSetReader(Reader):
         return indicators
 
     def _is_set(self, record: Record, column: str) -> bool:
-        value = as_label(record.get(column), column)
+        value = without_zero_fraction(as_label(record.get(column), column))
         if value.lower() not in _YES + _NO and (value or column in self._explicit):
             found = f"`{value[:40]}`" if value else "nothing"
             raise BadRecordError(
@@ -109,7 +119,9 @@ class LabelSetReader(Reader):
 
 def _label_items(value: Any, column: str) -> list[str]:
     """From a list, a list saved as text, or text such as `a,b`, `a;b`, `a|b` or `[a, b]`."""
-    if (items := as_list(value)) is None:
+    # JSON would read the codes in `[250.0, 250.00]` as one number.
+    has_codes = isinstance(value, str) and re.fullmatch(r"\[[\d., ]+\]", value) and not under_earlier_rules()
+    if (items := None if has_codes else as_list(value)) is None:
         text = as_label(value, column)
         if text[:1] + text[-1:] == "{}" and ":" in text:
             raise BadRecordError(f"holds a dict in `{column}`. Give a list of labels.")
@@ -123,7 +135,12 @@ def _label_items(value: Any, column: str) -> list[str]:
 def indicator_columns(columns: Columns, texts: Sequence[str]) -> list[str]:
     """Two or more columns that hold mostly flags. A stray value is then refused, not its column dropped."""
     flags = {name: list(filter(None, _flags(columns, name))) for name in columns.besides(*texts)}
-    found = [name for name, own in flags.items() if sum(x in _YES + _NO for x in own) >= 0.75 * len(own)]
+    errors = () if under_earlier_rules() else ERROR_CELLS
+    found = [
+        name
+        for name, own in flags.items()
+        if sum(x in _YES + _NO or x.upper() in errors for x in own) >= 0.75 * len(own)
+    ]
     return found if sum(bool(flags[name]) for name in found) > 1 else []
 
 

@@ -145,13 +145,9 @@ def test_goemotions_is_read_whole_and_classify_points_here(real_data):
     examples = list(spec_class("multilabel").reader(Config(), True)(real_data / "goemotions/dev.tsv.gz"))
     assert len(examples) == 5426
     assert spec_class("multilabel").head_fields(examples, None)["labels"] == tuple(map(str, range(28)))
-    classes = list(
-        spec_class("classify").reader(Config(task={"label_column": "2"}), True)(
-            real_data / "goemotions/dev.tsv.gz"
-        )
-    )
+    reader = spec_class("classify").reader(Config(task={"label_column": "2"}), True)
     with pytest.raises(InputError, match="--task multilabel"):
-        spec_class("classify").head_fields(classes, None)
+        reader(real_data / "goemotions/dev.tsv.gz")
 
 
 def test_a_new_output_layer_starts_at_each_labels_share():
