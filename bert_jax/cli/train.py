@@ -65,13 +65,16 @@ def _pretrain(arguments: argparse.Namespace) -> None:
         result = bert_jax.pretrain(**options_of(arguments))
     summary = {"out": result.path} | result.metrics
     if arguments.json:
-        return report(arguments, summary)
+        compared = {"against_init": result.against_init} if result.against_init else {}
+        return report(arguments, summary | compared)
     folder = _shortest(result.path)
     print(f"Finished step {result.step:,}. The run is in {folder}.")
     if "eval_unigram_loss" in summary:
         term = "mlm" if "eval_mlm_loss" in summary else "lm"
         loss, baseline = (result.metrics[f"eval_{name}_loss"] for name in (term, "unigram"))
         print(f"Held-out loss {loss:.3f}; word frequencies alone give {baseline:.3f}.")
+    if result.against_init:
+        print(result.against_init)
     for key, score in result.metrics.items():
         if (metric := key.removeprefix("eval_probe_")) != key:
             baseline = result.metrics[f"eval_baseline_probe_{metric}"]

@@ -17,6 +17,7 @@ from bert_jax.pretrained import Pretrained
 from bert_jax.run_folder.folder import runs_in
 from bert_jax.run_folder.metrics import repeated_scores
 from bert_jax.storage.files import Path, PathLike, as_path, read_json
+from bert_jax.storage.hub_download import cached_snapshot, split_revision
 from bert_jax.storage.locate import CARD_FILE, METADATA_FILE
 from bert_jax.tasks.finetuning import spec_of
 
@@ -113,12 +114,8 @@ def _inherited(name: str | None, hub_names: list[str]) -> Fields:
 
 def _of_hub_model(name: str) -> Fields:
     """Its terms are known only where it has been downloaded."""
-    from huggingface_hub import try_to_load_from_cache
-
-    repository, _, revision = name.partition("@")
-    config_file = try_to_load_from_cache(repository, "config.json", revision=revision or None)
-    terms = _terms(as_path(config_file).parent) if isinstance(config_file, str) else {}
-    return {"base_model": repository} | terms
+    snapshot = cached_snapshot(name)
+    return {"base_model": split_revision(name)[0]} | (_terms(snapshot) if snapshot else {})
 
 
 def _terms(folder: Path, *more: str) -> Fields:

@@ -11,9 +11,9 @@ from bert_jax.config import Config, Head
 from bert_jax.config.stages import stages
 from bert_jax.interop.caveats import HELD_OUT_NOTE, against_init, caveats, dev_note, dev_role
 from bert_jax.interop.privacy import is_hub_name, last_part
-from bert_jax.interop.privacy import public_history as public_history
 from bert_jax.pretrained import Pretrained
 from bert_jax.run_folder.metrics import repeated_scores
+from bert_jax.storage.hub_download import split_revision
 from bert_jax.tasks.finetuning import spec_of
 from bert_jax.version import __version__
 
@@ -48,7 +48,7 @@ def model_card(
         "Layers, width, heads": f"{layers}, {config.hidden_size}, {config.num_heads}",
         "Parameters": f"{model.parameters:,}",
         "Vocabulary": f"{model.tokenizer.vocab_size:,}",
-        "Length limit": f"{config.max_positions:,} tokens",
+        "Length limit": f"{config.length_limit:,} tokens",
     }
     lines = [
         "---",
@@ -96,7 +96,7 @@ def pipeline_tag(model: Pretrained) -> str:
 
 
 def title(name: str) -> str:
-    return f"# {_as_text(last_part(name.partition('@')[0] if is_hub_name(name) else name))}"
+    return f"# {_as_text(last_part(split_revision(name)[0] if is_hub_name(name) else name))}"
 
 
 def head_rows(head: Head | None) -> dict[str, str]:

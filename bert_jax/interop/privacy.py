@@ -8,6 +8,7 @@ from typing import Any
 from bert_jax.config import Config
 from bert_jax.config.loading import settings_of
 from bert_jax.storage.files import as_path, is_remote
+from bert_jax.storage.hub_download import cached_snapshot
 
 # The settings that hold the user's own words, in which a slash is only a character. Every other string is
 # treated as a path, so a new setting stays private unless it is added here.
@@ -16,7 +17,7 @@ TEXT_SETTINGS = (
     *("task.text_column", "task.second_column", "task.label_column", "task.labels", "task.unlabelled"),
     *("task.query_prompt", "task.document_prompt", "task.prefix"),
 )
-_REPOSITORY = re.compile(r"([A-Za-z0-9][\w.-]*(?:/[\w.-]+)?)(?:@.+)?")
+_HUB_NAME = re.compile(r"\w[\w.-]*(/[\w.-]+)?(@[\w./-]+)?")
 _TFDS = "tfds:"
 
 
@@ -60,9 +61,4 @@ def hub_names(config: Config) -> list[str]:
 
 def is_hub_name(name: str) -> bool:
     """`acme/names` may as well be a folder that has moved, so only a repository in the Hub's cache counts."""
-    if not (match := _REPOSITORY.fullmatch(name)):
-        return False
-    from huggingface_hub import constants
-
-    snapshots = os.path.join(constants.HF_HUB_CACHE, f"models--{match[1].replace('/', '--')}", "snapshots")
-    return os.path.isdir(snapshots) and not as_path(name).exists()
+    return bool(_HUB_NAME.fullmatch(name) and cached_snapshot(name)) and not as_path(name).exists()

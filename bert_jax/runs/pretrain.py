@@ -14,6 +14,7 @@ from bert_jax.data.readers import Data, data_paths
 from bert_jax.distributed import hosts
 from bert_jax.distributed.devices import open_devices, select_platform
 from bert_jax.errors import InputError
+from bert_jax.interop.caveats import WORSE_ADVICE, against_init, is_worse_than_init
 from bert_jax.run_folder.folder import RunFolder
 from bert_jax.run_folder.metrics import Callback, read_metrics
 from bert_jax.runs.ending import check_finished
@@ -38,6 +39,7 @@ class RunResult:
     path: str
     step: int
     metrics: dict[str, float]  # The last line of metrics.jsonl.
+    against_init: str | None = None  # In words, how it compares with the model that it began from.
 
     def __fspath__(self) -> str:
         return self.path
@@ -87,7 +89,7 @@ def pretrain(
         platform = select_platform(platform)
         with hosts.joined(cluster, platform, 60 * settings.mesh.join_minutes), ExitStack() as lock:
             devices = open_devices(platform)
-            lock_folder(folder, lock)
+            lock_folder(folder, lock, [*settings.data.paths, *settings.data.eval_paths])
             loop = _open_loop(settings, typed, epochs, folder, devices, callbacks)
             resolved = loop.train_step.config
             ending = loop.run() if loop.step < resolved.train.steps else Ending.FINISHED
@@ -95,7 +97,10 @@ def pretrain(
     last = (read_metrics(folder.path) or [{}])[-1]
     if warning := objective_class(resolved.objective).warning(last):
         log.warning("%s Train for longer, or try another train.learning_rate.", warning)
-    return RunResult(str(folder.path), loop.step, last)
+    compared = against_init(resolved, last, folder.metadata().init_unscored)
+    if is_worse_than_init(resolved, last):
+        log.warning("%s %s", compared, WORSE_ADVICE)
+    return RunResult(str(folder.path), loop.step, last, compared)
 
 
 def _open_loop(
@@ -115,6 +120,8 @@ def _open_loop(
         nonlocal probe
         config = with_epochs(config, inputs, epochs) if epochs else config
         probe = Probe(of_probe, config, inputs, devices) if of_probe else None
+        if probe:
+            probe.record_in(folder)
         return config
 
     # The `task` settings describe the probe's file, and are no part of the run.

@@ -20,6 +20,7 @@ from bert_jax.model.definition import Params
 from bert_jax.model.kernel_check import check_kernel
 from bert_jax.run_folder.metrics import Callback
 from bert_jax.runs.build import build_train_step, layout_for, loop_for
+from bert_jax.runs.init_record import InitLoss, keep_modules
 from bert_jax.runs.passes import warn_of_many_passes
 from bert_jax.runs.probe import Probe
 from bert_jax.runs.setup import OpenRun
@@ -48,7 +49,8 @@ def build_loop(
     if run.checkpoint:
         state = place(run.checkpoint.groups, train_step.shardings)
     else:
-        state = train_step.initial_state(objective.initial_weights(init, teacher, inputs.token_counts()))
+        start = init and keep_modules(init, config, run.folder)
+        state = train_step.initial_state(objective.initial_weights(start, teacher, inputs.token_counts()))
     score = _scorer(run, objective, train_step.mesh, layout, probe)
 
     # This closure must not refer to `run`, which would keep a copy of the weights alive.
@@ -76,15 +78,16 @@ def build_loop(
 
 
 def _log_summary(run: OpenRun, train_step: TrainStep, layout: Layout, devices: Sequence[Any]) -> None:
+    if run.step == run.config.train.steps:  # `resume_point` has said that it is finished.
+        log.info(f"It ended at step {run.step:,}. More --steps or --epochs extend it.")
+        return
     streams = run.inputs.train_streams()
     log.info(
         f"{train_step.parameters:,} parameters, {sum(s.documents for s in streams):,} documents, "
         f"{sum(s.tokens for s in streams):,} tokens; {len(devices)} x {devices[0].device_kind} ({layout}). "
         f"Writing to {run.folder.path}."
     )
-    if run.step == run.config.train.steps:
-        log.info(f"This run has finished already, at step {run.step:,}. More --steps or --epochs extend it.")
-    elif run.step:
+    if run.step:
         log.info("Resuming from step %s.", f"{run.step:,}")
 
 
@@ -103,9 +106,11 @@ def _scorer(
     baseline = objective.corpus_baselines(rows, run.inputs.token_counts())
     stage, microbatches = next(iter(layout.microbatches.items()))
     scorer = Scorer(objective, mesh, rows, config.eval.batch_size or stage.batch_size // microbatches)
+    init_loss = InitLoss(config, run.folder, run.models.start, run.step, baseline)
 
     def score(params: Params, step: int, after_batch: Callable[[], None]) -> dict[str, float]:
         probed = probe(params, step) if probe else {}
-        return scorer(params, after_batch) | baseline | probed
+        scores = scorer(params, after_batch)
+        return scores | baseline | init_loss(step, scores) | probed
 
     return score

@@ -93,6 +93,8 @@ def with_architecture(
     # A preset's larger max_positions applies only if its rows need it.
     if "model.max_positions" in overrides or config.longest_row > model.max_positions:
         fields["max_positions"] = max(model.max_positions, chosen.get("max_positions", 0))
+    if model.max_positions < config.longest_row <= model.length_limit:  # T5 has no table of positions.
+        fields["max_positions"] = max(fields["max_positions"], config.longest_row)
     for name, value in fields.items():
         if f"model.{name}" in overrides and getattr(config.model, name) != value:
             raise InputError(

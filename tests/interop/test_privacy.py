@@ -46,7 +46,11 @@ def planted_run(name, folder):
 
 @pytest.fixture
 def hub_cache(tmp_path, monkeypatch):
-    shutil.copytree(STORED / "export", tmp_path / "hub/models--lab--nordic/snapshots" / ("a" * 40))
+    repository = tmp_path / "hub/models--lab--nordic"
+    snapshot = shutil.copytree(STORED / "export", repository / "snapshots" / ("a" * 40))
+    for revision in ("main", "v2", "refs/pr/3"):
+        (repository / "refs" / revision).parent.mkdir(parents=True, exist_ok=True)
+        (repository / "refs" / revision).write_text(snapshot.name)
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "hub"))
     return tmp_path / "hub"
 
