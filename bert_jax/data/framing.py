@@ -1,4 +1,4 @@
-"""The special tokens around the texts of a model that writes."""
+"""The special tokens around the texts of a generative model."""
 
 from collections.abc import Sequence
 from typing import NamedTuple, Self
@@ -8,7 +8,7 @@ from bert_jax.tokenization import Tokenizer
 
 
 class Framing(NamedTuple):
-    start: tuple[int, ...]  # [CLS], or nothing.
+    start: tuple[int, ...]  # [CLS] or the like, or nothing.
     end: int
     decoder_start: int  # What a decoder reads first.
 
@@ -16,14 +16,14 @@ class Framing(NamedTuple):
     def of(cls, model: ModelConfig, tokenizer: Tokenizer) -> Self:
         if model.decoder_layers or model.start_token:
             return cls.of_pairs(tokenizer, start_token=model.start_token)
-        return cls((), tokenizer.sep_id, tokenizer.sep_id)
+        return cls(tokenizer.prompt_start, tokenizer.sep_id, tokenizer.sep_id)
 
     @classmethod
     def of_pairs(cls, tokenizer: Tokenizer, *, start_token: bool) -> Self:
         """BART's decoder starts from the end token, and T5's from padding."""
         if start_token:
             return cls((tokenizer.cls_id,), tokenizer.sep_id, tokenizer.sep_id)
-        return cls((), tokenizer.sep_id, tokenizer.pad_id)
+        return cls(tokenizer.prompt_start, tokenizer.sep_id, tokenizer.pad_id)
 
     def whole(self, ids: Sequence[int]) -> list[int]:
         """A source or a target."""

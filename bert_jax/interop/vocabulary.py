@@ -14,6 +14,7 @@ from bert_jax.interop.loading import load_model
 from bert_jax.model.definition import TOKENS
 from bert_jax.pretrained import Pretrained
 from bert_jax.storage.files import PathLike, as_path
+from bert_jax.storage.ownership import check_not_input
 from bert_jax.tokenization import load_tokenizer
 from bert_jax.tokenization.pieces import spell_in, with_words
 
@@ -32,8 +33,7 @@ def change_vocabulary(
     """
     if (add is None) == (tokenizer is None):
         raise InputError("Give either --add, with words for the model's tokenizer, or a new --tokenizer.")
-    if not isinstance(model, Pretrained) and as_path(model) == as_path(out):
-        raise InputError(f"{out} is the model itself. Choose a new --out.")
+    check_not_input(as_path(out), [x for x in (model, tokenizer) if isinstance(x, str | os.PathLike)])
     model = load_model(model)
     model.require_encoder("vocabulary")
     old = model.tokenizer

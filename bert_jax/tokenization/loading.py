@@ -2,52 +2,59 @@
 
 import codecs
 import logging
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Mapping
 
 import tokenizers
 from tokenizers import AddedToken
 
 from bert_jax.errors import InputError
-from bert_jax.storage.files import Path, PathLike, read_json
+from bert_jax.storage.files import Path, PathLike
 from bert_jax.storage.locate import locate
+from bert_jax.tokenization.marian import MODEL_FILES, MarianTokenizer, read_marian
 from bert_jax.tokenization.sentencepiece_file import parse_model
-from bert_jax.tokenization.sentencepiece_model import from_sentencepiece, special_token
-from bert_jax.tokenization.tokenizer import ANGLE_SPECIALS, BERT_SPECIALS, Conventions, Tokenizer
-from bert_jax.tokenization.vocab_txt import bert_normalizer, from_vocab_txt
+from bert_jax.tokenization.sentencepiece_model import FAIRSEQ_FILE, from_sentencepiece, special_token
+from bert_jax.tokenization.settings import Settings, read_settings
+from bert_jax.tokenization.templates import prompt_start
+from bert_jax.tokenization.tokenizer import (
+    ANGLE_SPECIALS,
+    BERT_SPECIALS,
+    END_OF_TEXT,
+    Conventions,
+    Tokenizer,
+)
+from bert_jax.tokenization.tokenizer_json import from_tokenizer_json
+from bert_jax.tokenization.vocab_json import MERGES_FILE, VOCAB_FILE, from_vocab_json
+from bert_jax.tokenization.vocab_txt import from_vocab_txt
 
 log = logging.getLogger(__name__)
 
 _MAX_FILE_BYTES = 256 << 20
-_FILE_NAMES = ("tokenizer.json", "vocab.txt", "spiece.model", "tokenizer.model", "sentencepiece.model")
-_GENERIC_CLASSES = ("PreTrainedTokenizerFast", "TokenizersBackend")
+_FILE_NAMES = (
+    *("tokenizer.json", "vocab.txt", "spiece.model", "tokenizer.model", "sentencepiece.model"),
+    *(FAIRSEQ_FILE, "spm.model", MODEL_FILES[0], VOCAB_FILE),
+)
 _UNLIKELY_CHARACTER = "\U00013000"  # An Egyptian hieroglyph.
-_END_OF_TEXT = "<|endoftext|>"
 _TOKEN_FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 
 
 def load_tokenizer(source: PathLike) -> Tokenizer:
-    """From a run, a corpus, an export, a Hub name, a vocab.txt, a tokenizer.json or a SentencePiece model."""
+    """From a run, a corpus, an export or a Hub name, or from any one of a tokenizer's own files."""
     path = _find_file(locate(source), source)
     if path.stat().length > _MAX_FILE_BYTES:
         raise InputError(
             f"{path} is over {_MAX_FILE_BYTES >> 20} MB, so it is not a tokenizer. Check the path."
         )
-    content, settings = path.read_bytes(), _read_settings(path.parent)
-    if path.suffix.lower() == ".json" or content.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b'{"'):
-        backend = _from_json(path, content, settings)
-    elif (proto := parse_model(content)) is not None:
-        backend = from_sentencepiece(path, proto, settings)
-        _add_listed_tokens(path, backend, settings)
-        _add_missing_specials(path, backend, settings)
-    else:
-        backend = from_vocab_txt(path, content, settings)
+    settings = read_settings(path.parent)
+    is_marian = _is_marian(path, settings)
+    backend, models = read_marian(settings) if is_marian else (_read_backend(path, settings), None)
+    if is_marian:
         _add_listed_tokens(path, backend, settings)
     _check_unknown_text(path, backend)
     specials = _check_specials(path, _find_specials(backend, settings))
-    return Tokenizer(
-        backend, specials, Conventions(listed=tuple(_listed_specials(backend, settings, specials.values())))
-    )
+    conventions = _conventions(path, backend, specials, settings)
+    if models:
+        return MarianTokenizer(backend, specials, conventions, models)
+    return Tokenizer(backend, specials, conventions)
 
 
 def _find_file(path: Path, source: PathLike) -> Path:
@@ -63,46 +70,43 @@ def _find_file(path: Path, source: PathLike) -> Path:
     )
 
 
-def _read_settings(folder: Path) -> dict[str, Any]:
-    """What transformers keeps beside a tokenizer, merged, with special tokens as plain strings."""
-
-    def read(name: str) -> dict[str, Any]:
-        content = read_json(folder / name) if (folder / name).exists() else {}
-        return content if isinstance(content, dict) else {}
-
-    settings = {"model_type": read("config.json").get("model_type"), "added": read("added_tokens.json")}
-    settings |= read("special_tokens_map.json") | read("tokenizer_config.json")
-    return {
-        key: value.get("content") if key.endswith("_token") and isinstance(value, dict) else value
-        for key, value in settings.items()
-        if value is not None
-    }
+def _is_marian(path: Path, settings: Settings) -> bool:
+    """A Marian model that was trained here has another tokenizer, and may not name its class."""
+    has_files = all((path.parent / name).exists() for name in (*MODEL_FILES, VOCAB_FILE))
+    if settings.kind == "marian":
+        return has_files or "tokenizer_class" in settings.values or path.name != "tokenizer.json"
+    return has_files and path.name in (*MODEL_FILES, VOCAB_FILE)
 
 
-def _from_json(path: Path, content: bytes, settings: Mapping[str, Any]) -> tokenizers.Tokenizer:
-    try:
-        backend = tokenizers.Tokenizer.from_str(content.decode("utf-8-sig"))
-    except Exception as error:  # The library raises the base class.
-        raise InputError(
-            f"{path} is not a tokenizer.json that can be read ({error}). "
-            "Give the file that `save_pretrained` writes under that name, or its folder."
-        ) from error
-    normalizer = backend.normalizer
-    if (
-        isinstance(normalizer, tokenizers.normalizers.BertNormalizer)
-        and "do_lower_case" in settings
-        and settings.get("tokenizer_class") not in _GENERIC_CLASSES
-    ):
-        # Where the two files disagree, transformers' BERT classes go by the config.
-        backend.normalizer = bert_normalizer(settings)
+def _read_backend(path: Path, settings: Settings) -> tokenizers.Tokenizer:
+    content = path.read_bytes()
+    # The tokenizers library saves the two files with one prefix, as in `mine-vocab.json`.
+    prefix = path.name.removesuffix(VOCAB_FILE).removesuffix(MERGES_FILE)
+    if prefix != path.name:
+        backend = from_vocab_json(*(path.parent / (prefix + x) for x in (VOCAB_FILE, MERGES_FILE)), settings)
+    elif path.suffix.lower() == ".json" or content.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b'{"'):
+        backend = from_tokenizer_json(path, content, settings)
+        _add_listed_tokens(path, backend, settings, only_new=True)
+        return backend
+    elif (proto := parse_model(content)) is not None:
+        backend = from_sentencepiece(path, proto, settings)
+        _add_listed_tokens(path, backend, settings)
+        _add_missing_specials(path, backend, settings)
+        return backend
+    else:
+        backend = from_vocab_txt(path, content, settings.values)
+    _add_listed_tokens(path, backend, settings)
     return backend
 
 
-def _add_listed_tokens(path: Path, backend: tokenizers.Tokenizer, settings: Mapping[str, Any]) -> None:
-    """Tokens that were added after training. Only a tokenizer.json holds them itself."""
-    listed = {id_: {"content": content} for content, id_ in settings["added"].items()}
-    listed |= {int(id_): token for id_, token in settings.get("added_tokens_decoder", {}).items()}
-    for id_, token in sorted(listed.items()):
+def _add_listed_tokens(
+    path: Path, backend: tokenizers.Tokenizer, settings: Settings, *, only_new: bool = False
+) -> None:
+    """Tokens that were added after training. A tokenizer.json holds those that it was saved with."""
+    for id_, token in sorted(settings.added.items()):
+        is_new = backend.token_to_id(token["content"]) is None
+        if only_new and not is_new:
+            continue
         flags = {flag: token[flag] for flag in _TOKEN_FLAGS if flag in token}
         backend.add_tokens([AddedToken(token["content"], **flags)])
         if backend.token_to_id(token["content"]) != id_:
@@ -110,29 +114,42 @@ def _add_listed_tokens(path: Path, backend: tokenizers.Tokenizer, settings: Mapp
                 f"The config beside {path} gives {token['content']} the id {id_}, which does not fit that "
                 "file. They belong to different tokenizers: put each in its own folder."
             )
+    # transformers gives the next ids to special tokens that have none. Past the model's table, none was used.
+    if missing := [token for token in settings.special_tokens if backend.token_to_id(token) is None]:
+        size = backend.get_vocab_size()
+        room = max((settings.model.get("vocab_size") or size + len(missing)) - size, 0)
+        backend.add_special_tokens(missing[:room])
 
 
-def _listed_specials(
-    backend: tokenizers.Tokenizer, settings: Mapping[str, Any], with_roles: Iterable[str]
-) -> list[str]:
-    """Pieces of the vocabulary, such as `[unused0]`, that only the config makes special tokens."""
-    listed = settings.get("additional_special_tokens") or settings.get("extra_special_tokens") or []
-    tokens = listed.values() if isinstance(listed, dict) else listed
-    names = [token["content"] if isinstance(token, dict) else token for token in tokens]
-    added = {*with_roles, *(token.content for token in backend.get_added_tokens_decoder().values())}
-    return [x for x in names if x not in added and backend.token_to_id(x) is not None]
+def _conventions(
+    path: Path, backend: tokenizers.Tokenizer, roles: Mapping[str, str], settings: Settings
+) -> Conventions:
+    added = {token.content for token in backend.get_added_tokens_decoder().values()}
+    marked = (token["content"] for token in settings.added.values() if token.get("special"))
+    named = [x for x in (*settings.special_tokens, *marked) if backend.token_to_id(x) is not None]
+    start = prompt_start(path, backend, roles, settings)
+    start = start if start and backend.token_to_id(start) is not None else None
+    bos, eos = (token if (token := settings.get(f"{x}_token")) in named else None for x in ("bos", "eos"))
+    return Conventions(
+        listed=tuple(dict.fromkeys(x for x in named if x not in added and x not in roles.values())),
+        spells_specials=bool(settings.get("split_special_tokens")),
+        bos=start or (None if bos in (roles.get("cls"), roles.get("sep")) else bos),
+        eos=None if eos == roles.get("sep") else eos,
+        adds_bos=start is not None,
+    )
 
 
-def _add_missing_specials(path: Path, backend: tokenizers.Tokenizer, settings: Mapping[str, Any]) -> None:
+def _add_missing_specials(path: Path, backend: tokenizers.Tokenizer, settings: Settings) -> None:
     """SentencePiece's own defaults have no padding or mask piece. New ids at the end move no others."""
     found = _find_specials(backend, settings)
-    missing = [token for role, token in BERT_SPECIALS.items() if role not in found and role != "unk"]
+    needed = () if settings.kind == "t5" else ("pad", "cls", "sep", "mask")
+    missing = [BERT_SPECIALS[role] for role in needed if role not in found]
     backend.add_special_tokens([special_token(token) for token in [*found.values(), *missing]])
     if missing:
         log.info("%s has no %s: added after its last piece.", path.name, " or ".join(missing))
 
 
-def _find_specials(backend: tokenizers.Tokenizer, settings: Mapping[str, Any]) -> dict[str, str]:
+def _find_specials(backend: tokenizers.Tokenizer, settings: Settings) -> dict[str, str]:
     model, found = backend.model, {}
     for role in BERT_SPECIALS:
         names = [settings.get(f"{role}_token"), BERT_SPECIALS[role], ANGLE_SPECIALS[role]]
@@ -141,7 +158,7 @@ def _find_specials(backend: tokenizers.Tokenizer, settings: Mapping[str, Any]) -
         if present := [name for name in names if name and backend.token_to_id(name) is not None]:
             found[role] = present[0]
     if found.keys().isdisjoint({"cls", "mask"}):  # GPT-2 has one special token, and names it for every role.
-        ends = found.get("sep"), settings.get("eos_token"), _END_OF_TEXT
+        ends = found.get("sep"), settings.get("eos_token"), END_OF_TEXT
         if end := next((name for name in ends if name and backend.token_to_id(name) is not None), None):
             return {role: name for role, name in found.items() if name != end} | {"sep": end}
     return found

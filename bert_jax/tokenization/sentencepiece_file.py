@@ -17,10 +17,14 @@ message_type { name: "Piece"
   field { name: "score" number: 2 type: TYPE_FLOAT }
   field { name: "type" number: 3 type: TYPE_INT32 default_value: "1" } }
 message_type { name: "Trainer"
+  field { name: "input" number: 1 type: TYPE_BYTES label: LABEL_REPEATED }
+  field { name: "model_prefix" number: 2 type: TYPE_BYTES }
+  field { name: "seed_sentencepieces_file" number: 54 type: TYPE_BYTES }
   field { name: "model_type" number: 3 type: TYPE_INT32 default_value: "1" }
   field { name: "treat_whitespace_as_suffix" number: 24 type: TYPE_BOOL }
   field { name: "byte_fallback" number: 35 type: TYPE_BOOL } }
 message_type { name: "Normalizer"
+  field { name: "normalization_rule_tsv" number: 6 type: TYPE_BYTES }
   field { name: "precompiled_charsmap" number: 2 type: TYPE_BYTES }
   field { name: "add_dummy_prefix" number: 3 type: TYPE_BOOL default_value: "true" }
   field { name: "remove_extra_whitespaces" number: 4 type: TYPE_BOOL default_value: "true" } }
@@ -41,3 +45,11 @@ def parse_model(content: bytes) -> Any | None:
     except message.DecodeError:
         return None
     return model if model.HasField("trainer") and any(p.type == UNKNOWN for p in model.pieces) else None
+
+
+def without_paths(model: Any) -> bytes:
+    """The file's content. Its trainer recorded local paths in it, which an export must not pass on."""
+    for field in ("input", "model_prefix", "seed_sentencepieces_file"):
+        model.trainer.ClearField(field)
+    model.normalizer.ClearField("normalization_rule_tsv")
+    return bytes(model.SerializeToString())

@@ -1,7 +1,7 @@
 """Converts a SentencePiece model into a `tokenizers` one that gives the same ids."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import tokenizers
@@ -10,39 +10,59 @@ from tokenizers import AddedToken, Regex, decoders, models, normalizers, pre_tok
 from bert_jax.errors import InputError
 from bert_jax.storage.files import Path
 from bert_jax.tokenization.sentencepiece_file import BPE, CONTROL, UNIGRAM, UNKNOWN
+from bert_jax.tokenization.settings import Kind, Settings
+from bert_jax.tokenization.tokenizer import SENTINEL
 
 log = logging.getLogger(__name__)
 
+FAIRSEQ_FILE = "sentencepiece.bpe.model"
 
-def from_sentencepiece(path: Path, proto: Any, settings: Mapping[str, Any]) -> tokenizers.Tokenizer:
-    """`settings` is the tokenizer_config.json beside the file, or empty."""
-    trainer, rules = proto.trainer, proto.normalizer
+Pieces = list[tuple[str, float]]
+
+
+def from_sentencepiece(path: Path, proto: Any, settings: Settings) -> tokenizers.Tokenizer:
+    trainer, kind = proto.trainer, settings.kind
     if trainer.model_type not in (UNIGRAM, BPE) or trainer.treat_whitespace_as_suffix:
         raise InputError(
             f"{path} is a word, character or suffix-marking SentencePiece model. "
             "Give a unigram or BPE model that marks the start of words."
         )
-    pieces = [(piece.piece, piece.score) for piece in proto.pieces]
-    unknown = next(id_ for id_, piece in enumerate(proto.pieces) if piece.type == UNKNOWN)
+    if kind == "generic" and path.name == FAIRSEQ_FILE and settings.get("mask_token") == "<mask>":
+        kind = "xlm_roberta"  # The multilingual MiniLMs have XLM-R's file, and name no class for it.
+    own = [(piece.piece, piece.score) for piece in proto.pieces]
+    pieces, specials = _laid_out(own, kind, settings)
+    names = [piece for piece, _ in pieces]
+    unknown = names.index(next(piece.piece for piece in proto.pieces if piece.type == UNKNOWN))
     model: models.Model
     if trainer.model_type == UNIGRAM:
         model = models.Unigram(pieces, unknown, trainer.byte_fallback)
     else:
         model = _bpe(pieces, unknown, trainer.byte_fallback)
 
-    steps = _albert_steps(path, settings)
-    if rules.precompiled_charsmap:
-        steps.append(normalizers.Precompiled(rules.precompiled_charsmap))
-    if rules.remove_extra_whitespaces:
-        steps += tidy_spaces(" ")
-    backend = assemble(model, steps, mark_first_word=rules.add_dummy_prefix)
+    if kind in ("xlm_roberta", "camembert", "t5"):
+        backend = _as_in_transformers(proto, model, kind == "t5" or settings.get("add_prefix_space", True))
+    else:
+        marks_first_word = kind == "generic" or settings.get("add_prefix_space", True)
+        backend = convert(proto, model, _albert_steps(path, settings), mark_first_word=marks_first_word)
     if trainer.byte_fallback:
         backend.decoder = decoders.Sequence(
             [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse(), decoders.Strip(" ", 1, 0)]
         )
     controls = [piece.piece for piece in proto.pieces if piece.type in (CONTROL, UNKNOWN)]
-    backend.add_special_tokens([special_token(token) for token in controls])
+    backend.add_special_tokens([special_token(x) for x in (*controls, *specials) if x in names])
     return backend
+
+
+def convert(
+    proto: Any, model: models.Model, first: Sequence[normalizers.Normalizer], *, mark_first_word: bool = True
+) -> tokenizers.Tokenizer:
+    """`model` under the file's rules for text, which come after the `first` ones."""
+    rules, steps = proto.normalizer, list(first)
+    if rules.precompiled_charsmap:
+        steps.append(normalizers.Precompiled(rules.precompiled_charsmap))
+    if rules.remove_extra_whitespaces:
+        steps += tidy_spaces(" ")
+    return assemble(model, steps, mark_first_word=mark_first_word and rules.add_dummy_prefix)
 
 
 def assemble(
@@ -67,6 +87,38 @@ def special_token(content: str) -> AddedToken:
     return AddedToken(content, lstrip=True, special=True, normalized=False)
 
 
+def _laid_out(own: Pieces, kind: Kind, settings: Settings) -> tuple[Pieces, list[str]]:
+    """The pieces in the order of the model's ids, and the special tokens that it puts among them.
+
+    fairseq starts every vocabulary with four tokens of its own, which moves all the file's ids.
+    """
+    before: list[str] = []
+    after: list[str] = []
+    if kind == "xlm_roberta":
+        before, own, after = ["<s>", "<pad>", "</s>", "<unk>"], own[3:], ["<mask>"]
+    elif kind == "camembert":
+        before, own, after = (
+            ["<s>NOTUSED", "<pad>", "</s>NOTUSED", "<unk>", "<unk>NOTUSED"],
+            own[1:],
+            ["<mask>"],
+        )
+    elif kind == "t5":
+        after = [SENTINEL.format(n) for n in reversed(range(settings.get("extra_ids", 100)))]
+    return [*((token, 0.0) for token in before), *own, *((token, 0.0) for token in after)], before + after
+
+
+def _as_in_transformers(proto: Any, model: models.Model, marks_words: bool) -> tokenizers.Tokenizer:
+    """With the rules of XLM-R's and T5's tokenizer.json, so that both files have one fingerprint."""
+    backend, scheme = tokenizers.Tokenizer(model), "always" if marks_words else "never"
+    if charsmap := proto.normalizer.precompiled_charsmap:
+        backend.normalizer = normalizers.Precompiled(charsmap)
+    backend.pre_tokenizer = pre_tokenizers.Sequence(
+        [pre_tokenizers.WhitespaceSplit(), pre_tokenizers.Metaspace(prepend_scheme=scheme)]
+    )
+    backend.decoder = decoders.Metaspace(prepend_scheme=scheme)
+    return backend
+
+
 def _bpe(pieces: Sequence[tuple[str, float]], unknown: int, byte_fallback: bool) -> models.BPE:
     """SentencePiece stores no merges: it joins whichever neighbours make the piece with the best score."""
     vocab = {piece: id_ for id_, (piece, _) in enumerate(pieces)}
@@ -79,9 +131,9 @@ def _bpe(pieces: Sequence[tuple[str, float]], unknown: int, byte_fallback: bool)
     return models.BPE(vocab, merges, unk_token=pieces[unknown][0], fuse_unk=True, byte_fallback=byte_fallback)
 
 
-def _albert_steps(path: Path, settings: Mapping[str, Any]) -> list[normalizers.Normalizer]:
+def _albert_steps(path: Path, settings: Settings) -> list[normalizers.Normalizer]:
     """ALBERT prepares the text outside its SentencePiece model, which alone would not know capitals."""
-    is_albert = settings.get("model_type") == "albert" or "Albert" in settings.get("tokenizer_class", "")
+    is_albert = settings.kind == "albert"
     steps: list[normalizers.Normalizer] = []
     if is_albert:
         steps += [normalizers.Replace("``", '"'), normalizers.Replace("''", '"')]

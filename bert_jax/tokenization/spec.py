@@ -63,6 +63,17 @@ def without_leading_space(spec: Spec) -> Spec:
     return spec
 
 
+def with_leading_space(spec: Spec) -> Spec:
+    """A byte-level tokenizer that puts a space before a text that starts with none."""
+    splitter = spec["pre_tokenizer"]
+    if splitter["type"] == "ByteLevel":
+        return spec | {"pre_tokenizer": splitter | {"add_prefix_space": True}}
+    # After a step that splits words, ByteLevel's own switch would put a space before every one of them.
+    space = {"type": "Metaspace", "replacement": " ", "prepend_scheme": "always", "split": False}
+    others = [step for step in steps(spec | {"normalizer": None}) if step != space]
+    return spec | {"pre_tokenizer": {"type": "Sequence", "pretokenizers": [space, *others]}}
+
+
 def for_word_endings(spec: Spec) -> Spec:
     """Encodes a text as the rest of a word."""
     model = spec["model"]

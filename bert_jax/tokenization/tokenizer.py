@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 import tokenizers
 from numpy.typing import NDArray
+from tokenizers import processors
 from tokenizers.processors import TemplateProcessing
 
 from bert_jax.errors import InputError
-from bert_jax.storage.files import PathLike, as_path, write_json, write_text
+from bert_jax.storage.files import Path, PathLike, as_path, write_json, write_text
 from bert_jax.tokenization import spec as specs
 from bert_jax.tokenization.word_cache import WordCache, words_are_independent
 from bert_jax.tokenization.words import Span, continuations, word_spans
@@ -24,6 +25,7 @@ BERT_SPECIALS = {"pad": "[PAD]", "unk": "[UNK]", "cls": "[CLS]", "sep": "[SEP]",
 ANGLE_SPECIALS = {"cls": "<s>", "pad": "<pad>", "sep": "</s>", "unk": "<unk>", "mask": "<mask>"}
 
 SENTINEL = "<extra_id_{}>"
+END_OF_TEXT = "<|endoftext|>"
 
 LONGEST_INPUT = 2_000_000  # Characters. Encoding takes a few hundred bytes for each.
 _PIECES_NEAR_A_CUT = 512  # Cutting a text changes no more than these, which are its last word's.
@@ -38,12 +40,15 @@ class Conventions:
     spells_specials: bool = False  # Whether every special token in an input is plain text.
     bos: str | None = None  # The tokens that start and end a text, where they are not `cls` and `sep`.
     eos: str | None = None
-    adds_bos: bool = False  # Whether a decoder's prompt starts with `bos`.
+    adds_bos: bool = False  # Whether `bos` starts each text, in a model that has no `cls` there.
     roles_in_inputs: tuple[str, ...] = ()  # The roles whose tokens an input may name.
 
 
 class Tokenizer:
     """Text to ids and back. Get one from `load_tokenizer` or `train_tokenizer`."""
+
+    # transformers' generic class takes tokenizer.json as it is; BertTokenizer would swap the normalizer.
+    _class_name = "PreTrainedTokenizerFast"
 
     pad_id = cached_property[int](lambda self: self.require("pad")[0])
     cls_id = cached_property[int](lambda self: self.require("cls")[0])
@@ -108,6 +113,15 @@ class Tokenizer:
         return max(self.vocab_size, self.bounds[0] + 1)
 
     @property
+    def prompt_start(self) -> tuple[int, ...]:
+        """The token that GPT-2, T5 or Marian reads before any text, if its tokenizer adds one."""
+        return (self._backend.token_to_id(self.conventions.bos),) if self.conventions.adds_bos else ()
+
+    @property
+    def is_byte_level(self) -> bool:
+        return "ByteLevel" in repr(self._backend.pre_tokenizer)
+
+    @property
     def keeps_whitespace(self) -> bool:
         """Whether line breaks and indentation survive, as they do in a byte-level tokenizer."""
         return "\n  " in self.decode(self.encode("a\n  b"))
@@ -148,6 +162,10 @@ class Tokenizer:
         listed = tuple(piece for piece in self.conventions.listed if backend.token_to_id(piece) is not None)
         return self._changed(backend, listed=listed)
 
+    def with_prefix_space(self) -> "Tokenizer":
+        """Encodes a text's first word as it does after a space, and so a lone word as `encode_words` does."""
+        return self.with_spec(specs.with_leading_space(self.spec())) if self.is_byte_level else self
+
     @cached_property
     def for_prompts(self) -> "Tokenizer":
         """For a generative model's inputs, where `<|endoftext|>` or `</s>` is its id, as in transformers."""
@@ -187,15 +205,18 @@ class Tokenizer:
         """Each input's ids, and the characters that each piece came from."""
         return [(e.ids, e.offsets) for e in self._input.encode_batch(texts, add_special_tokens=False)]
 
-    def split_words(self, texts: Sequence[str]) -> list[list[Span]]:
-        """The characters of each word of each input. Punctuation is a word of its own."""
+    def split_words(self, texts: Sequence[str], *, by_piece: bool = False) -> list[list[Span]]:
+        """The characters of each word of each input. Punctuation is a word of its own.
+
+        In scripts without spaces a word is one piece, but for WordPiece a whole run, unless `by_piece`.
+        """
         encoded = zip(texts, self._input.encode_batch(texts, add_special_tokens=False), strict=True)
-        knows_words = isinstance(self._backend.model, tokenizers.models.WordPiece)
+        knows_words = not by_piece and isinstance(self._backend.model, tokenizers.models.WordPiece)
         return [word_spans(text, e.offsets, e.word_ids if knows_words else None) for text, e in encoded]
 
     def encode_words(self, words: Sequence[str]) -> list[list[int]]:
         """Each word's ids as after a space. A word that normalises to nothing is one unknown token."""
-        space = " " if "ByteLevel" in repr(self._backend.pre_tokenizer) else ""
+        space = " " if self.is_byte_level else ""
         encoded = self.encode_inputs(space + word for word in words)
         return [ids or [self.mask_id if self.unk_id is None else self.unk_id] for ids in encoded]
 
@@ -230,39 +251,58 @@ class Tokenizer:
         max_length: int | None = None,
         type_ids: bool = True,
         template: str | None = None,
+        trim_offsets: bool = False,
     ) -> None:
         """Writes the files from which `AutoTokenizer` gives the same ids.
 
-        `template` is for a model that writes text: the special tokens around its input, as in `$A sep`.
+        `template` is for a generative model: the special tokens around its input, as in `$A sep`. With
+        `trim_offsets`, the offsets of a byte-level piece leave out its space.
         """
-        path, backend = as_path(folder), self._backend
-        config: dict[str, Any] = {
-            # The generic class takes tokenizer.json as it is; BertTokenizer would swap the normalizer.
-            "tokenizer_class": "PreTrainedTokenizerFast",
+        path, backend, usage = as_path(folder), deepcopy(self._backend), self.conventions
+        # transformers 4 overwrites this switch in tokenizer.json with the one in the config.
+        adds_space = getattr(backend.pre_tokenizer, "add_prefix_space", None)
+        optional = {
+            "bos_token": usage.bos,
+            "eos_token": usage.eos or (template and self._specials["sep"]),
+            "add_bos_token": usage.adds_bos,
+            "add_prefix_space": adds_space,
+            "split_special_tokens": usage.spells_specials,
+            "additional_special_tokens": usage.listed,
+            "model_max_length": max_length,
+        }
+        config = {
+            "tokenizer_class": self._class_name,
             "model_input_names": ["input_ids", *(["token_type_ids"] if type_ids else []), "attention_mask"],
             "clean_up_tokenization_spaces": False,
             **{f"{role}_token": token for role, token in self._specials.items()},
+            **{key: value for key, value in optional.items() if value},
         }
         if template:
+            template = f"bos {template}" if usage.adds_bos and template.startswith("$A") else template
+            tokens = self._specials | {"bos": usage.bos}
             roles = [role for role in template.split() if role != "$A"]
-            named = [{"id": r, "ids": self.require(r), "tokens": [self._specials[r]]} for r in roles]
-            backend = deepcopy(backend)
+            self.require(*(role for role in roles if role != "bos"))
+            named = [{"id": r, "ids": [backend.token_to_id(tokens[r])], "tokens": [tokens[r]]} for r in roles]
             backend.post_processor = TemplateProcessing(single=template, special_tokens=named)
-            config["eos_token"] = self._specials["sep"]
-        if self.conventions.listed:
-            config["additional_special_tokens"] = self.conventions.listed
-        if max_length is not None:
-            config["model_max_length"] = max_length
-        if isinstance(self._backend.model, tokenizers.models.WordPiece):
-            # For tools that know only BERT's own files, and would otherwise lower-case a cased model's text.
-            normalize = self._backend.normalizer.normalize_str if self._backend.normalizer else str
-            config |= {"do_lower_case": normalize("A") == "a", "strip_accents": normalize("é") == "e"}
-            write_text(path / "vocab.txt", "".join(f"{self.token(i)}\n" for i in range(self.vocab_size)))
-        write_json(path / "tokenizer_config.json", config)
+        if trim_offsets and self.is_byte_level:
+            # With `add_prefix_space`, the first piece is not trimmed for a space that the text lacks.
+            has_prefix = self.encode("a") == self.encode(" a")
+            trimming = processors.ByteLevel(add_prefix_space=has_prefix, trim_offsets=True)
+            backend.post_processor = processors.Sequence([trimming, backend.post_processor])
+        write_json(path / "tokenizer_config.json", config | self._write_original_files(path))
         write_text(path / "tokenizer.json", backend.to_str())
 
     def spec(self) -> specs.Spec:
         return json.loads(self._backend.to_str())
+
+    def _write_original_files(self, folder: Path) -> dict[str, Any]:
+        """For tools that know only BERT's own files. Returns the settings that those tools need."""
+        if not isinstance(self._backend.model, tokenizers.models.WordPiece):
+            return {}
+        write_text(folder / "vocab.txt", "".join(f"{self.token(i)}\n" for i in range(self.vocab_size)))
+        normalize = self._backend.normalizer.normalize_str if self._backend.normalizer else str
+        settings = {"do_lower_case": normalize("A") == "a", "strip_accents": normalize("é") == "e"}
+        return settings | ({"tokenize_chinese_chars": False} if normalize("一") == "一" else {})
 
     def _changed(self, backend: tokenizers.Tokenizer, **conventions: Any) -> "Tokenizer":
         return Tokenizer(backend, self._specials, replace(self.conventions, **conventions))

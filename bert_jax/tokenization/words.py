@@ -73,6 +73,11 @@ def word_spans(text: str, pieces: Sequence[Span], word_ids: Sequence[int | None]
     return words
 
 
+def splits_word(text: str, at: int) -> bool:
+    """Whether a cut before this character falls inside a word, in a script that shows where words end."""
+    return 0 < at < len(text) and _joins(text[at - 1]) and _joins(text[at])
+
+
 def _is_inside_word(text: str, last_end: int, start: int) -> bool:
     if any(map(str.isspace, text[last_end:start])) or not _joins(text[start]):
         return False

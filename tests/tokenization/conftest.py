@@ -2,7 +2,7 @@ import functools
 
 import pytest
 
-from bert_jax.errors import InputError
+from bert_jax.errors import BertJaxError
 from bert_jax.storage.locate import locate
 
 
@@ -14,7 +14,7 @@ def hub():
     def fetch(name):
         try:
             return locate(name)
-        except InputError as error:
+        except BertJaxError as error:
             pytest.skip(str(error))
 
     return fetch

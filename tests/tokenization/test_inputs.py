@@ -78,3 +78,19 @@ def test_words_are_in_order_and_cover_every_letter(tokenizer, text):
     assert edges == sorted(edges)
     assert all(start < end and not text[start].isspace() for start, end in spans)
     assert [c for a, b in spans for c in text[a:b] if c.isalpha()] == [c for c in text if c.isalpha()]
+
+
+def test_text_keeps_markers_and_unknown_tokens_and_drops_only_the_frame(tokenizer):
+    marked, text = tokenizer.with_sentinels(2), "<extra_id_0> Ida <extra_id_1> Bergen"
+    ids = [marked.cls_id, *marked.encode_inputs([text])[0], marked.sep_id, marked.pad_id]
+    assert marked.text(ids) == text
+    assert marked.token(marked.unk_id) in marked.text([*ids, marked.unk_id])
+
+
+def test_a_prompt_may_name_the_end_token_as_in_transformers(tokenizer, tmp_path, auto_tokenizer):
+    text = f"the boat{tokenizer.token(tokenizer.sep_id)} Ida sold"
+    tokenizer.save(tmp_path)
+    expected = auto_tokenizer(tmp_path)(text, add_special_tokens=False)["input_ids"]
+    assert tokenizer.sep_id in expected
+    assert tokenizer.for_prompts.encode_inputs([text], 99) == [expected]
+    assert tokenizer.sep_id not in tokenizer.encode_inputs([text])[0]

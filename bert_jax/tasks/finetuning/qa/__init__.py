@@ -1,8 +1,5 @@
 """Extractive question answering, over a context that is read in overlapping chunks."""
 
-import re
-import string
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
@@ -19,13 +16,13 @@ from bert_jax.model.attention.multi_head import MOST_QUESTION_TOKENS
 from bert_jax.model.task_head import segment_masks
 from bert_jax.tasks.finetuning.qa.overlap import overlap_answers
 from bert_jax.tasks.finetuning.qa.reading import QuestionReader
+from bert_jax.tasks.finetuning.qa.scores import answer_scores
 from bert_jax.tasks.task_spec import Examples, Metrics, Outputs, Prediction, TaskSpec, with_baseline
 from bert_jax.tokenization import Tokenizer
 
 _MOST_OVERLAP = 128
 _USUAL_ANSWER_TOKENS = 30
 _NO_ANSWER = 0, 0  # Both ends point at [CLS].
-_WITHOUT_PUNCTUATION = str.maketrans("", "", string.punctuation)
 
 
 class QuestionAnswering(TaskSpec):
@@ -109,8 +106,7 @@ class QuestionAnswering(TaskSpec):
         """With questions that have no answer, also the threshold that suits these best, and its scores."""
 
         def scores_of(answers: Sequence[str]) -> np.ndarray:
-            pairs = zip(examples, answers, strict=True)
-            return np.array([answer_scores([gold.text for gold in e.label], answer) for e, answer in pairs])
+            return np.array([_scores(*pair) for pair in zip(examples, answers, strict=True)])
 
         def named(means: np.ndarray, prefix: str = "") -> Metrics:
             return {f"{prefix}exact_match": float(means[0]), f"{prefix}f1": float(means[1])}
@@ -137,7 +133,7 @@ class QuestionAnswering(TaskSpec):
 
     def error(self, example: Example, prediction: Prediction) -> float | None:
         """The probability of an answer that is no exact match, or of wrongly giving none."""
-        if answer_scores([gold.text for gold in example.label], prediction["answer"])[0]:
+        if _scores(example, prediction["answer"])[0]:
             return None
         if "best_guess" in prediction:
             return float(expit(prediction["no_answer_margin"] - (self.head.no_answer_threshold or 0)))
@@ -169,20 +165,8 @@ class QuestionAnswering(TaskSpec):
         return float(sums.max()), probability, start, end
 
 
-def answer_scores(gold: Sequence[str], predicted: str) -> tuple[float, float]:
-    """SQuAD's exact match and F1, against the nearest of the `gold` answers. With none, "" is right."""
-    given = _normalised(predicted)
-    answers = [words for words in map(_normalised, gold) if words] or [[]]
-
-    def f1(words: list[str]) -> float:
-        shared = (Counter(words) & Counter(given)).total()
-        return 2 * shared / (len(words) + len(given)) if words or given else 1.0
-
-    return float(given in answers), max(map(f1, answers))
-
-
-def _normalised(text: str) -> list[str]:
-    return re.sub(r"\b(a|an|the)\b", " ", text.lower().translate(_WITHOUT_PUNCTUATION)).split()
+def _scores(example: Example, answer: str) -> tuple[float, float]:
+    return answer_scores([gold.text for gold in example.label], answer, example.parts[1])
 
 
 def best_threshold(margins: np.ndarray, gains: np.ndarray) -> float:

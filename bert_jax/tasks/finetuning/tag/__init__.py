@@ -17,6 +17,7 @@ from bert_jax.tasks.finetuning.tag.chunks import word_chunks, words_of
 from bert_jax.tasks.finetuning.tag.lookup import commonest_tags
 from bert_jax.tasks.finetuning.tag.reading import RawText, TaggedReader, Tags
 from bert_jax.tasks.finetuning.tag.schemes import Scheme
+from bert_jax.tasks.finetuning.tag.units import joined, word_unit
 from bert_jax.tasks.task_spec import (
     Examples,
     Metrics,
@@ -55,7 +56,7 @@ class Tagging(TaskSpec):
                 f"These tags mark no entity, and are not O either: {listed(strays)}. The first is in the "
                 f"sentence at {first}. Correct it, or if that row is a header, set text.header=true."
             )
-        return {"labels": labels}
+        return {"labels": labels, "word_unit": word_unit(word for e in examples for word in e.parts)}
 
     def adapted(self, settings: TaskConfig, labelled: Examples = ()) -> Self:
         """Tags that are only numbers take their names from task.labels."""
@@ -73,7 +74,7 @@ class Tagging(TaskSpec):
         return super().adapted(settings, labelled)
 
     def chunks(self, examples: Examples, tokenizer: Tokenizer, seq_len: int) -> list[list[Chunk]]:
-        found = words_of(examples, tokenizer)
+        found = words_of(examples, self.head.word_unit, tokenizer)
         distinct = list(dict.fromkeys(word for words, _ in found for word in words))
         pieces = dict(zip(distinct, tokenizer.encode_words(distinct), strict=True))
         return [
@@ -102,7 +103,12 @@ class Tagging(TaskSpec):
         scores = softmax(logits, axis=1).max(1).tolist() if words else []
 
         def described(kind: str, start: int, end: int) -> dict[str, Any]:
-            entity = {"type": kind, "start": start, "end": end, "text": " ".join(words[start:end])}
+            entity = {
+                "type": kind,
+                "start": start,
+                "end": end,
+                "text": joined(words[start:end], self.head.word_unit),
+            }
             if text is not None:
                 first, last = spans[start][0], spans[end - 1][1]
                 entity |= {"text": text[first:last], "char_start": first, "char_end": last}
@@ -156,7 +162,7 @@ class Tagging(TaskSpec):
             pairs = zip(parts, tags, strict=True)
             return " ".join(f"{word}/{tag}" for word, tag in pairs if tag != "O") or "(no entities)"
 
-        return [" ".join(parts)], tagged(self._spelled(label)), tagged(prediction["tags"])
+        return [joined(parts, self.head.word_unit)], tagged(self._spelled(label)), tagged(prediction["tags"])
 
     def _spelled(self, tags: Iterable[str]) -> list[str]:
         """As the model names them, where a file gives numbers or another case."""

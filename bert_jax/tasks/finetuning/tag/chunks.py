@@ -5,7 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bert_jax.config.task import WordUnit
 from bert_jax.data.labelled.examples import UNLABELLED, Chunk, Example, text_capacity
+from bert_jax.tasks.finetuning.tag import units
 from bert_jax.tasks.finetuning.tag.reading import RawText
 from bert_jax.tokenization import Tokenizer
 from bert_jax.tokenization.words import Span
@@ -18,9 +20,11 @@ class Alignment(NamedTuple):
     spans: Sequence[Span]  # Their characters, in raw text.
 
 
-def words_of(examples: Sequence[Example], tokenizer: Tokenizer) -> list[tuple[Sequence[str], list[Span]]]:
+def words_of(
+    examples: Sequence[Example], unit: WordUnit, tokenizer: Tokenizer
+) -> list[tuple[Sequence[str], list[Span]]]:
     """Each example's words, and where they are if it is raw text."""
-    found = iter(tokenizer.split_words([e.parts[0] for e in examples if isinstance(e.parts, RawText)]))
+    found = iter(units.split([e.parts[0] for e in examples if isinstance(e.parts, RawText)], unit, tokenizer))
 
     def words(parts: tuple[str, ...]) -> tuple[Sequence[str], list[Span]]:
         if not isinstance(parts, RawText):

@@ -6,7 +6,16 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
-from bert_jax.data.labelled.cells import BadRecordError, Record, as_label, as_list, as_text, cell, is_missing
+from bert_jax.data.labelled.cells import (
+    BadRecordError,
+    Record,
+    as_label,
+    as_list,
+    as_text,
+    cell,
+    is_missing,
+    without_zero_fraction,
+)
 from bert_jax.data.labelled.columns import Columns
 from bert_jax.data.labelled.reading import Reader, Records
 from bert_jax.data.readers import ReadContext, conll, delimited, names, tables
@@ -99,7 +108,8 @@ class TaggedReader(Reader):
         return tuple(_items(record, self._words))
 
     def label(self, record: Record, parts: tuple[str, ...]) -> Tags:
-        tags = Tags(as_label(tag, self._tags) for tag in _items(record, self._tags))
+        # pandas writes numbered tags as 1.0 once the empty rows between sentences make them floats.
+        tags = Tags(without_zero_fraction(as_label(tag, self._tags)) for tag in _items(record, self._tags))
         if len(tags) != len(parts) or not all(tags):
             raise BadRecordError(
                 f"has {len(parts)} words and {sum(map(bool, tags))} tags. Give each one tag."

@@ -1,0 +1,53 @@
+"""GPT-2's and RoBERTa's original format: a byte-level vocabulary in `vocab.json`, and `merges.txt`."""
+
+import json
+
+import tokenizers
+from tokenizers import AddedToken, decoders, models, pre_tokenizers
+
+from bert_jax.errors import InputError
+from bert_jax.storage.files import Path
+from bert_jax.tokenization.settings import Settings
+from bert_jax.tokenization.tokenizer import ANGLE_SPECIALS, END_OF_TEXT
+
+VOCAB_FILE, MERGES_FILE = "vocab.json", "merges.txt"
+
+
+def read_vocab(path: Path) -> dict[str, int]:
+    try:
+        vocab = json.loads(path.read_bytes())
+    except ValueError as error:
+        raise InputError(f"{path} is not valid JSON ({error}). Restore it from a good copy.") from error
+    if not isinstance(vocab, dict) or not all(type(id_) is int and id_ >= 0 for id_ in vocab.values()):
+        raise InputError(f"{path} does not give each piece an id. Restore it from a good copy.")
+    return vocab
+
+
+def from_vocab_json(vocab_path: Path, merges_path: Path, settings: Settings) -> tokenizers.Tokenizer:
+    for needed, given in ((vocab_path, merges_path), (merges_path, vocab_path)):
+        if not needed.exists():
+            raise InputError(f"{given} is half of a tokenizer. Put its {needed.name} beside it.")
+    vocab = read_vocab(vocab_path)
+    if "Ġ" not in vocab or any(piece.endswith("</w>") for piece in vocab):
+        raise InputError(
+            f"{vocab_path} is not byte-level, as GPT-2's is, and does not say how to split text. "
+            "Give its tokenizer.json instead."
+        )
+    try:
+        lines = merges_path.read_bytes().decode("utf-8-sig").splitlines()
+        merges = [tuple(line.split()) for line in lines if line.strip() and not line.startswith("#version")]
+        backend = tokenizers.Tokenizer(models.BPE(vocab, merges))
+    except Exception as error:  # The library raises the base class.
+        raise InputError(
+            f"{merges_path} is not a list of merges for {vocab_path.name} ({error}). "
+            "Check that both come from the same model."
+        ) from error
+    backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=bool(settings.get("add_prefix_space")))
+    backend.decoder = decoders.ByteLevel()
+    usual = [token for token in (*ANGLE_SPECIALS.values(), END_OF_TEXT) if token in vocab]
+    # RoBERTa's vocabulary keeps GPT-2's end token as an ordinary piece.
+    specials = [
+        token for token in usual if token != END_OF_TEXT or len(usual) == 1 or settings.kind == "gpt2"
+    ]
+    backend.add_special_tokens([AddedToken(x, lstrip=x == "<mask>", special=True) for x in specials])
+    return backend
