@@ -108,8 +108,6 @@ def open_run(
     `settle` fills in the settings that follow from the prepared text.
     """
     check_run_folder(folder.path, finetuning=False, given=_given_inputs(request))
-    if not (folder.exists() and folder.metadata().started):
-        refuse_test_split([path for path in request.data.paths if not is_corpus(path)])
     request = check_continues(folder, request, overrides)
     if request.inherits_architecture and folder.exists() and list_steps(folder.checkpoints):
         models = InitialModels(ModelFacts(teacher=folder.metadata().teacher))  # Checkpoints have the weights.
@@ -119,6 +117,8 @@ def open_run(
     _check_before_preparing(config, devices)
     hosts.exchange(None)  # A barrier: every host has read the folder before process 0 changes it.
     if hosts.is_leader():
+        if not (folder.exists() and folder.metadata().started):
+            refuse_test_split([path for path in request.data.paths if not is_corpus(path)])
         _initialize_folder(folder, request)
         named = {"--init": models.start, "--teacher": models.teacher}
         prepare_inputs(config, folder, {f"{flag} {m.name}": m.tokenizer for flag, m in named.items() if m})

@@ -73,7 +73,10 @@ def check_run_folder(folder: Path, *, finetuning: bool, given: Iterable[PathLike
             path = folder / name
             is_left = _identity(path) in taken and (is_whole if path == tokenizer else name in data)
             if re.fullmatch(pattern, name) and not _is_free(path) and not is_left:
-                raise _would_overwrite(path)
+                raise InputError(
+                    f"{folder} is not a run folder, and its `{name}` would be overwritten. "
+                    "Move it, or choose another --out."
+                )
 
 
 def check_holds_no_model(folder: Path) -> None:

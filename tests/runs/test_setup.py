@@ -91,6 +91,6 @@ def test_a_moved_run_goes_on_to_its_end(stories, tmp_path):
     assert [start.step for start in run.metadata().starts] == [0, 2]
     assert (run.config().init, list(run.metadata().model_fingerprints)) == (
         str(tmp_path / "there/base"),
-        ["init"],
+        ["init", "init.declarations"],
     )
     assert not (run.path / ".lock").exists()

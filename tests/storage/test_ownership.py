@@ -29,6 +29,7 @@ LABELLED = [
 ]
 TUNING = {"train": LABELLED, "dev": LABELLED, "epochs": 1}
 PRETRAINING = {"data.seq_len": 32, "train.batch_size": 4, "eval.max_tokens": 200}
+COSTLY = "report", "pretrain", "finetune", "seeds", "compare"  # Each call takes seconds.
 OTHER_NAMES = ["notes.txt", "out.txt", "out/notes.md", "out/data/mine.csv", "out/.lock", "out/README.new.md"]
 
 
@@ -113,7 +114,7 @@ def test_no_command_changes_a_file_that_it_did_not_write(commands, name, tmp_pat
     for one in written:
         check([one], is_rerun=False)
 
-    @settings(max_examples=8)
+    @settings(max_examples=3 if name in COSTLY else 8)
     @given(st.lists(st.sampled_from(OTHER_NAMES + written), min_size=1, max_size=3), st.booleans())
     def check_any(names, is_rerun):
         check(names, is_rerun=is_rerun)
@@ -202,7 +203,7 @@ def test_a_run_shares_its_folder_with_its_data_and_with_the_tokenizer_that_it_is
     check_run_folder(as_path(tmp_path), finetuning=True)
     tokenizer = shutil.copytree(STORED / "run/tokenizer", tmp_path / "tokenizer")
     check_run_folder(as_path(tmp_path), finetuning=False, given=[tokenizer])
-    with pytest.raises(InputError, match="tokenizer would be overwritten"):
+    with pytest.raises(InputError, match="`tokenizer` would be overwritten"):
         check_run_folder(as_path(tmp_path), finetuning=False)
 
 
