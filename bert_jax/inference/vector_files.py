@@ -19,7 +19,7 @@ from bert_jax.config.embedder import Embedder
 from bert_jax.config.loading import settings_of
 from bert_jax.data.labelled.examples import Example
 from bert_jax.data.readers import Source, tfds
-from bert_jax.data.readers.versions import DIGEST_PREFIX, by_content
+from bert_jax.data.readers.versions import by_content
 from bert_jax.errors import InputError
 from bert_jax.inference.vectorizer import Vectorizer
 from bert_jax.storage.files import Path, as_path, check_format, explain_write_errors, is_remote, replacing
@@ -47,6 +47,7 @@ class Origin(Section):
     files: tuple[tuple[str, int, str], ...] = ()  # The name, size and digest of each.
     left_out: dict[str, str] = Field(default_factory=dict)  # Why some of the files could not be read.
     reading: dict[str, Any]  # The settings that chose the text in them.
+    data_version: int = 1  # Release 0.2.0, which stored none, read some files by other rules.
 
     @classmethod
     def of(
@@ -58,6 +59,7 @@ class Origin(Section):
             model_fingerprint=vectorizer.model.encoder_fingerprint,
             embedder=vectorizer.embedder,
             prompt=prompt,
+            data_version=2,
             data=tuple(path if path.startswith(tfds.PREFIX) else str(as_path(path)) for path in data),
             files=tuple((source.name, source.size, source.version) for source in by_content(sources)),
             reading={k: x for k, x in settings if k.startswith("text.") or k.endswith("_column")},
@@ -69,7 +71,7 @@ class Origin(Section):
         if [(source.name, source.size) for source in sources] != [file[:2] for file in self.files]:
             return False
         stored = [version for *_, version in self.files]
-        if any(version.startswith(DIGEST_PREFIX) for version in stored):
+        if self.data_version > 1:
             return stored == [source.version for source in by_content(sources)]
         # Release 0.2.0 stored only the time of modification, with which a local file's version starts.
         return all(f"{x.version}:".startswith(f"{old}:") for x, old in zip(sources, stored, strict=True))

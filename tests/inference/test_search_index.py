@@ -97,7 +97,7 @@ def test_vectors_that_the_last_release_wrote_are_reranked_and_replaced(embedder,
     data, out = write(tmp_path / "a.txt", BOAT), tmp_path / "v.npy"
     bert_jax.embed(embedder, data, prompt="passage", out=out)
     stored = json.loads((metadata := tmp_path / "v.meta.json").read_text())
-    del stored["replaces"], stored["left_out"]
+    del stored["replaces"], stored["left_out"], stored["data_version"]
     stored["files"][0][2] = str(data.stat().st_mtime_ns)
     metadata.write_text(json.dumps(stored))
     assert texts(search(embedder, out, rerank=scorer)) == [BOAT]

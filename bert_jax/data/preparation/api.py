@@ -49,9 +49,9 @@ def prepare(
     if given:
         given.require(*config.objective.special_tokens if given.roles.keys() & {"cls", "mask"} else ["sep"])
     with data_paths(data) as paths:
+        if not workspace.list_names(as_path(out)):  # A corpus that was begun goes on.
+            refuse_test_split(paths)
         job = Job(find_sources(paths), as_path(out), config.text, workers, beam)
-    if not workspace.list_names(job.out):
-        refuse_test_split(paths)
     if beam is not None:
         check_beam(beam, [str(job.out), *(source.name for source in job.sources)])
     return _prepare(job, given, config, asked)

@@ -230,11 +230,11 @@ def _report_left_out(entry: str, reason: str, left_out: Collection[str]) -> None
 
 
 def _grouped(files: Sequence[str]) -> list[str]:
-    """Five or more that share a subfolder and a suffix become a pattern and a count."""
+    """Five or more in one subfolder, or outside any with one suffix, become a pattern and a count."""
 
     def pattern(name: str) -> str:
-        folder, ending = name.partition("/")[0] + "/" if "/" in name else "", names.suffix(name)
-        return f"{folder}*.{ending}" if ending.isalpha() else f"{folder}*"
+        ending = names.suffix(name)
+        return f"{name.partition('/')[0]}/*" if "/" in name else f"*.{ending}" if ending.isalpha() else "*"
 
     counts = Counter(map(pattern, files))
     rare = [name for name in files if counts[pattern(name)] < 5]

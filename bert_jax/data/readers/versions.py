@@ -9,8 +9,6 @@ from bert_jax.data.readers.context import Source
 from bert_jax.errors import ResumableError
 from bert_jax.progress import progress_bar
 
-DIGEST_PREFIX = "sha256:"
-
 
 def local_version(status: os.stat_result) -> str:
     """Tools restore a file's time of modification, but none can restore its time of change."""
@@ -44,6 +42,6 @@ def _is_local(source: Source) -> bool:
 def _digest(name: str) -> str:
     try:
         with open(name, "rb") as file:
-            return DIGEST_PREFIX + hashlib.file_digest(file, "sha256").hexdigest()[:32]
+            return hashlib.file_digest(file, "sha256").hexdigest()[:32]
     except OSError:
-        return f"{DIGEST_PREFIX}unreadable"  # The reader will say why.
+        return "unreadable"  # The reader will say why.

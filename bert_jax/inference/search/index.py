@@ -5,6 +5,7 @@ import hashlib
 import itertools
 import logging
 from collections.abc import Callable, Collection, Iterable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,6 +18,7 @@ from bert_jax.data.labelled.examples import Example, text_capacity
 from bert_jax.data.labelled.passages import PassageReader, TextReader
 from bert_jax.data.labelled.reading import Data
 from bert_jax.data.readers import Source, find_sources, names
+from bert_jax.data.readers.earlier_rules import earlier_rules
 from bert_jax.data.readers.versions import check_unchanged
 from bert_jax.errors import InputError
 from bert_jax.inference.screening import has_no_text, marks
@@ -78,7 +80,8 @@ def embedded_index(
         log.warning("%s may be out of date: %s. Run `bert-jax embed` again.", path, change)
     if with_text:  # They are copied now, as the files may change while results are being taken.
         examples = TextReader(load_config(vectorizer.config, origin.reading))(as_files(origin.data))
-        entries = EntryLines.of(map(_entry, vectorizer.screened(examples, "passages")))
+        with earlier_rules() if origin.data_version == 1 else nullcontext():
+            entries = EntryLines.of(map(_entry, vectorizer.screened(examples, "passages")))
         check_unchanged(sources)
         if sum(1 for _ in entries) != len(vectors):
             raise InputError(f"The texts of {path} are not read as they were. Run `bert-jax embed` again.")

@@ -39,7 +39,7 @@ def test_stray_files_and_letter_case_change_nothing(read, tmp_path, caplog):
 
 def test_many_files_of_one_kind_do_not_hide_the_others_that_are_left_out(read, tmp_path, caplog):
     read(write(tmp_path, dict.fromkeys(["a.txt", "z.docx", *(f"art/{n}.png" for n in range(30))], "A.")))
-    assert "z.docx, art/*.png (30 files)" in caplog.text
+    assert "z.docx, art/* (30 files)" in caplog.text
 
 
 @pytest.mark.parametrize(
