@@ -1,5 +1,7 @@
 import dataclasses
+import hashlib
 import json
+import shutil
 import statistics
 
 import pytest
@@ -8,7 +10,10 @@ import bert_jax
 from bert_jax import InputError
 from bert_jax.cli.compare import comparison_table
 from bert_jax.cli.main import main
-from bert_jax.runs.comparison.suite import read_suite
+from bert_jax.runs.comparison.protocol import ScoredAfterwards, choose_protocol
+from bert_jax.runs.comparison.suite import SuiteTask, read_suite
+from tests.embedders import embedding_model
+from tests.runs.test_finetune_resuming import records
 
 THINGS = "boat", "cart"
 TASK = "{task: classify, train: things.csv}"
@@ -108,3 +113,86 @@ def test_the_table_has_the_runs_scores_and_only_what_is_new_is_run(small_bert, t
     trained_on = dataclasses.replace(loaded, params={name: 2 * x for name, x in loaded.params.items()})
     third = bert_jax.compare(trained_on, **options, seeds=1, random_weights=False)
     assert third["rows"][0]["tasks"]["price"]["mean"] != model["tasks"]["price"]["mean"]
+
+
+def sales(count, first=0, labels=THINGS):
+    return [
+        {
+            "text": f"The miller sold {'a ' * (n % 20)}{'red ' * (n // 20)}{THINGS[n % 2]}",
+            "label": labels[n % 2],
+        }
+        for n in range(first, first + count)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("train", "dev", "tenth_picks"), [(300, 40, True), (200, 40, False), (6, 40, False), (300, 0, False)]
+)
+def test_the_set_that_is_scored_is_never_one_that_picks(small_bert, train, dev, tenth_picks):
+    task = SuiteTask("sales", "classify", sales(train), sales(dev, 300) or None, {})
+    protocol = choose_protocol(task, bert_jax.load_model(small_bert))
+    assert isinstance(protocol, ScoredAfterwards) == tenth_picks
+    assert protocol.task.overrides.get("task.keep_last", False) != tenth_picks
+
+
+def test_a_users_comparison_json_is_kept(small_bert, things, tmp_path):
+    (tmp_path / "comparison.json").write_text("[1]")
+    with pytest.raises(InputError, match="would be overwritten"):
+        bert_jax.compare(small_bert, task="classify", train=things, out=tmp_path)
+    assert (tmp_path / "comparison.json").read_text() == "[1]"
+
+
+@pytest.mark.slow
+def test_a_tenth_picks_the_epoch_and_models_and_baselines_are_scored_on_the_dev_file(small_bert, tmp_path):
+    def compare(dev, **settings):
+        settings |= {"train.learning_rate": 5e-3, "train.steps": 60}
+        options = {"task": "classify", "train": sales(300), "seeds": 1, "random_weights": False}
+        return bert_jax.compare(small_bert, **options, dev=dev, out=tmp_path, overrides=settings)
+
+    # A quarter of these labels contradict the training data, which a set that picked would not let pass.
+    result = compare(sales(30, 300) + sales(10, 330, THINGS[::-1]))
+    cell, counted, constant = (row["tasks"]["classify"] for row in result["rows"])
+    assert (cell["mean"], counted["mean"], constant["mean"]) == (0.75, 0.75, 0.5)
+    assert (cell["scored_on"]["size"], cell["scored_on"]["chooses"], cell["picked_by"]["size"]) == (
+        40,
+        False,
+        30,
+    )
+    assert "That set chose nothing: 30 examples held out" in comparison_table(result)
+
+    again = compare(sales(40, 300))["rows"][0]["tasks"]["classify"]
+    assert (again["mean"], again["out"]) == (1, cell["out"])
+    with pytest.raises(InputError, match=r"different run: train\.warmup was"):
+        compare(sales(40, 300), **{"train.warmup": 0.5})
+
+
+@pytest.mark.slow
+@pytest.mark.exhaustive
+def test_edited_pooling_gets_new_runs_also_in_the_folder_of_a_release(story_corpus, tmp_path, caplog):
+    def compare(**declared):
+        bert_jax.export(
+            embedding_model(story_corpus.tokenizer, seq_len=64, **declared), tmp_path / "embedder"
+        )
+        result = bert_jax.compare(tmp_path / "embedder", **options, seeds=1, random_weights=False)
+        return result["rows"][0]["tasks"]["embed"]
+
+    options = {"task": "embed", "train": records("embed", "scored", 60), "out": tmp_path / "out", "epochs": 1}
+    first = compare()
+    assert (first["scored_on"]["chooses"], first["picked_by"]) == (False, None)
+    assert compare() == first
+    assert "has changed" not in caplog.text
+    assert compare(pooling=("max",))["out"] != first["out"]
+    assert "embedder has changed since its runs" in caplog.text
+
+    # Release 0.2.0 named the folder by a hash of the tokenizer, the config and the weights alone.
+    shutil.rmtree(options["out"])
+    model = bert_jax.load_model(tmp_path / "embedder")
+    hashed = [
+        model.tokenizer.fingerprint.encode(),
+        model.config.model_dump_json(exclude_defaults=True).encode(),
+    ]
+    hashed += [model.params[name].tobytes() for name in sorted(model.params)]
+    old = options["out"] / f"embed/embedder-{hashlib.sha256(b''.join(hashed)).hexdigest()[:8]}/seed-0"
+    bert_jax.finetune("embed", model, train=options["train"], out=old, epochs=1)
+    assert compare(pooling=("max",))["out"] == str(old)
+    assert compare(pooling=("cls",))["out"] != str(old)

@@ -162,13 +162,14 @@ def test_a_run_stops_early_at_the_same_step_after_a_callback_raised_and_is_then_
 @pytest.mark.slow
 @pytest.mark.exhaustive
 def test_two_hosts_hold_out_the_same_rows_and_stop_early_together(small_bert, tmp_path):
-    rows = [*records("classify", "sold"), *contrary("found")]
+    rows = [x for verb in ("sold", "painted", "mended", "carried") for x in records("classify", verb)]
+    rows += [x for verb in ("found", "borrowed", "sold all", "found all") for x in contrary(verb)]
     (tmp_path / "train.jsonl").write_text("\n".join(map(json.dumps, rows)))
     flags = f"--task classify --init {small_bert} --train {tmp_path}/train.jsonl --out {tmp_path}/run"
-    settings = "--epochs 30 --lr 1e-2 --batch-size 8 --set task.patience=1 task.class_weights=balanced"
+    settings = "--epochs 30 --lr 1e-2 --batch-size 32 --set task.patience=1 task.class_weights=balanced"
     command = [sys.executable, "-m", "bert_jax", "finetune", *flags.split(), *settings.split()]
     said = [finish(host) for host in start_hosts([command] * 2)]
-    assert "8 of the 80 examples are held out" in said[0]
+    assert "32 of the 320 examples are held out" in said[0]
     stopped_at = RunFolder(tmp_path / "run").metadata().stopped_at
     assert stopped_at == bert_jax.load_model(tmp_path / "run").history["step"] + 9 < 270
 
@@ -235,7 +236,7 @@ def test_a_label_seen_only_in_the_dev_file_is_refused_with_its_line(small_bert, 
     with pytest.raises(InputError, match=r"dev\.tsv, line 3, has the label `kettle`"):
         finetune("classify", small_bert, tmp_path / "run", dev=tmp_path / "dev.tsv")
     assert not (tmp_path / "run").exists()
-    assert "1 of the 2 dev examples have an empty text" in caplog.text
+    assert "1 of the 2 examples have no text" in caplog.text
 
 
 @pytest.mark.parametrize(

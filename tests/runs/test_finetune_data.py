@@ -315,7 +315,7 @@ def test_flags_outrank_set_and_set_outranks_the_file(model, tmp_path):
         ({"lr": 0}, "train.learning_rate is 0"),
         ({"callbacks": print}, "list of functions"),
         ({"epochs": 10**10}, "Lower --epochs"),
-        ({"seeds": 2}, "`seeds.json` that lists no runs"),
+        ({"seeds": 2}, r"seeds\.json would be overwritten"),
     ],
 )
 def test_a_bad_call_is_refused_and_touches_nothing(model, tmp_path, options, message):

@@ -100,16 +100,14 @@ def read_dataset(
     """With no `dev`, a tenth of `train` is held out. A `run` that is resumed keeps what it began with."""
     task = spec_class(str(config.task.name))
     _refuse_unused(config, task)
-    stored = run.metadata() if run and run.exists() and run.metadata().started else None
+    stored = run.metadata() if run and run.exists() and run.metadata().head else None
     head = stored.head if stored and stored.head and stored.head.task == config.task.name else None
     version = stored.data_version if stored else DATA_VERSION
     spec: TaskSpec
     with earlier_rules() if version == 1 else nullcontext():
         if issubclass(task, SearchSpec):
             mined = run.mined() if run and head else []
-            spec, training, held_out, mined, unlabelled = read_search_data(
-                task, config, start, train, dev, mined, data_version=version
-            )
+            spec, training, held_out, mined, unlabelled = read_search_data(task, config, start, train, dev, mined)
         else:
             classes, mined, unlabelled = head.labels if head else (), [], False
             spec, training, held_out = _read_labelled(task, config, start, train, dev, classes, version)
