@@ -15,6 +15,7 @@ from bert_jax.inference.session import in_groups
 from bert_jax.pretrained import Pretrained
 from bert_jax.progress import quietly
 from bert_jax.tasks.finetuning import spec_class
+from bert_jax.tasks.search_spec import SearchSpec
 from bert_jax.tokenization.unknown import MOST, MUCH, MULTILINGUAL, UnknownText, is_blank
 
 log = logging.getLogger(__name__)
@@ -33,15 +34,13 @@ class Screen:
         *,
         vectors: bool = False,
         words: bool = False,
-        repeats: bool = False,
+        reranking: bool = False,
     ) -> None:
-        """`what` names the inputs in messages. `vectors` is for embedding, and `words` for lists of words.
-
-        `repeats` says that one text may be in many inputs, as a passage is among the pairs to rerank.
-        """
+        """`what` names the inputs in messages, and `words` says that each is a list of words."""
         self._count = UnknownText(model.tokenizer, model.name, what)
-        self._allowed, self._words, self._repeats = config.text.allow_unknown, words, repeats
-        self._advice = _advice(model, vectors)
+        self._allowed, self._words = config.text.allow_unknown, words
+        self._reranking = reranking  # One passage is then in many of the inputs.
+        self._advice = _advice(model, vectors, reranking)
         self._blank = 0
 
     def __call__(self, examples: Iterable[Example]) -> Iterator[Example]:
@@ -102,7 +101,7 @@ class Screen:
 
     def _refuse_if_much(self) -> None:
         if not self._allowed:
-            self._count.refuse_if_much(self._advice, repeats=self._repeats)
+            self._count.refuse_if_much(self._advice, repeats=self._reranking)
 
     def _report(self) -> None:
         self._count.report()
@@ -116,7 +115,8 @@ def has_no_text(example: Example, *, any_part: bool = False) -> bool:
 
 def needs_both_texts(model: Pretrained) -> bool:
     """A question needs its context, and a query its passage. A classifier's title may well be empty."""
-    return model.reranker is not None or bool(model.head and spec_class(model.head.task).head_kind == "span")
+    task = spec_class(model.head.task) if model.head else None
+    return task is not None and (task.head_kind == "span" or issubclass(task, SearchSpec))
 
 
 def marks(example: Example) -> dict[str, Any]:
@@ -148,13 +148,13 @@ def _read_again(reader: Reader, data: Data) -> Iterator[Example]:
         yield from group
 
 
-def _advice(model: Pretrained, vectors: bool) -> str:
+def _advice(model: Pretrained, vectors: bool, reranking: bool) -> str:
     if model.config.generates:
         example = "gpt2" if model.config.causal else "facebook/bart-base"
         return (
             f"Use a model that was trained on this language, or fine-tune a byte-level one such as {example}"
         )
-    example = _EMBEDDER if vectors else _RERANKER if model.reranker else MULTILINGUAL
+    example = _EMBEDDER if vectors else _RERANKER if reranking else MULTILINGUAL
     if model.name.endswith(example.partition("/")[2]):
         return "Give it a tokenizer for this text with `bert-jax vocabulary`, and pretrain it further"
     verb = "Fine-tune" if model.head and example == MULTILINGUAL else "Use"

@@ -12,6 +12,7 @@ from bert_jax import InputError
 from bert_jax.config import Head
 from bert_jax.config.generation import Generation
 from bert_jax.inference import session
+from bert_jax.inference.search.reranking import CrossEncoder
 from tests.embedders import embedding_model
 from tests.letters import KHMER, TAMIL, wordpiece_letters
 from tests.support import untrained, untrained_writer
@@ -95,6 +96,14 @@ def test_vectors_and_hits_are_marked_and_an_unreadable_query_finds_nothing(model
         good, bad = bert_jax.search(model, data, ["boat", KHMER])
         assert {hit["id"]: hit.get("unknown") for hit in good["hits"]} == {1: None, 2: None, 3: None, 4: 1}
         assert (bad["unknown"], bad["hits"]) == (1, [])
+
+
+@pytest.mark.slow
+def test_a_reranker_refuses_what_it_cannot_read_but_not_one_passage_among_others(models):
+    reranker = CrossEncoder(models["regress"], {})
+    with pytest.raises(InputError, match=r"pairs to rerank.*cross-encoder/mmarco"):
+        reranker([(KHMER, text) for text in ENGLISH])
+    assert len(reranker([(f"boat {n}", x) for n in range(5) for x in ("A boat.", "A cart.", TAMIL)])) == 15
 
 
 @pytest.mark.parametrize(
