@@ -26,12 +26,10 @@ MODEL_FLAGS = {"init": "--init", "objective.teacher": "--teacher"}
 
 
 def check_continues(folder: RunFolder, config: Config, typed: Collection[str] = ()) -> Config:
-    """Refuses a folder with other files or another run. Returns `config` with what the run has settled.
+    """Refuses a folder with another run. Returns `config` with what the run has settled.
 
     `typed` are the keys that the command itself sets, which are never taken from the run.
     """
-    if not folder.exists():
-        _check_empty(folder)
     if not folder.exists() or not folder.metadata().started:
         return config
     stored = folder.config()
@@ -105,7 +103,7 @@ def _is_same_model(folder: RunFolder, key: str, old: str | None, new: str | None
     # Release 0.1.0 kept no fingerprint, and the old folder is gone. Its name and shape are all that is left.
     used = metadata.teacher.model if key != "init" and metadata.teacher else folder.config().model
     free = {*NOT_ARCHITECTURE, "max_positions", "family"}
-    is_alike = read_model_config(new)[0].model_dump(exclude=free) == used.model_dump(exclude=free)
+    is_alike = not set(read_model_config(new)[0].differences(used)) - free
     if is_alike := is_alike and as_path(old).name == as_path(new).name:
         log.warning("%s is gone, so %s, which has its name and architecture, is taken for it.", old, new)
     return is_alike
@@ -137,17 +135,3 @@ def _from_earlier_preset(differences: dict[str, tuple[Any, Any]]) -> set[str]:
 def _resolved_path(model: str | None) -> str | None:
     """One spelling for `runs/a`, `./runs/a/` and the absolute path."""
     return model and (str(as_path(model)) if is_remote(model) or as_path(model).exists() else model)
-
-
-def _check_empty(folder: RunFolder) -> None:
-    if not folder.path.exists():
-        return
-    if not folder.path.is_dir():
-        raise InputError(f"{folder.path} is a file. Give a folder as --out.")
-    ours = folder.config_file, folder.tokenizer, folder.data, folder.checkpoints, folder.best
-    logs = folder.samples_file, folder.tuned_file, folder.embedder_file, folder.path / "metrics.jsonl"
-    if taken := [p.name for p in (*ours, *logs) if (any(p.iterdir()) if p.is_dir() else p.exists())]:
-        raise InputError(
-            f"{folder.path} is not a run folder, and its `{taken[0]}` would be overwritten. "
-            "Choose another --out."
-        )

@@ -14,7 +14,7 @@ from bert_jax.config.task import LEAST_DEV_EXAMPLES, TASK_NAMES, DevSet
 from bert_jax.data.labelled.examples import Chunk, Example, report_truncation
 from bert_jax.data.labelled.labels import folded
 from bert_jax.data.labelled.reading import Data, Reader
-from bert_jax.data.readers.earlier_rules import earlier_rules
+from bert_jax.data.readers.earlier_rules import earlier_rules, under_earlier_rules
 from bert_jax.errors import InputError
 from bert_jax.inference.scoring import with_class_names, without_blanks
 from bert_jax.pretrained import Pretrained
@@ -107,10 +107,12 @@ def read_dataset(
     with earlier_rules() if version == 1 else nullcontext():
         if issubclass(task, SearchSpec):
             mined = run.mined() if run and head else []
-            spec, training, held_out, mined, unlabelled = read_search_data(task, config, start, train, dev, mined)
+            spec, training, held_out, mined, unlabelled = read_search_data(
+                task, config, start, train, dev, mined
+            )
         else:
             classes, mined, unlabelled = head.labels if head else (), [], False
-            spec, training, held_out = _read_labelled(task, config, start, train, dev, classes, version)
+            spec, training, held_out = _read_labelled(task, config, start, train, dev, classes)
     if not stored:  # A run that has begun must be able to finish.
         check_text(spec, start, config, training, held_out)
 
@@ -156,10 +158,9 @@ def _read_labelled(
     train: Data,
     dev: Data | None,
     classes: Sequence[str],
-    version: int,
 ) -> tuple[TaskSpec, list[Example], list[Example]]:
     reader = task.reader(config, labelled=True, labels=tuple(classes))
-    training = _read(reader, train, "--train", version)
+    training = _read(reader, train, "--train")
     fields = task.head_fields(training, start.tokenizer) | {"columns": reader.text_columns}
     if config.task.labels and not fields.get("labels"):
         raise InputError(f"task.labels is set, but {config.task.name} has no classes. Leave it out.")
@@ -167,9 +168,9 @@ def _read_labelled(
         fields["labels"] = names
     spec = task(choose_head(config, start, fields, in_order=bool(names))).adapted(config.task, training)
     if dev is None:
-        training, held_out = _hold_out(spec, training, version)
+        training, held_out = _hold_out(spec, training)
     else:
-        held_out = _read(spec.read(config, labelled=True), dev, "--dev", version)
+        held_out = _read(spec.read(config, labelled=True), dev, "--dev")
         _warn_of_leaks(training, held_out)
     _warn_of_blanks(training, "training examples")
     _warn_of_blanks(held_out, "dev examples")
@@ -184,8 +185,8 @@ def _metric(settings: TaskConfig, spec: TaskSpec) -> str:
     return metric
 
 
-def _hold_out(spec: TaskSpec, examples: Examples, version: int) -> tuple[list[Example], list[Example]]:
-    training, held_out = hold_out(spec, examples, [class_ids(spec, x) for x in examples], version)
+def _hold_out(spec: TaskSpec, examples: Examples) -> tuple[list[Example], list[Example]]:
+    training, held_out = hold_out(spec, examples, [class_ids(spec, x) for x in examples])
     if len(held_out) < _LEAST_HELD_OUT:
         raise InputError(
             f"--train has too few examples to hold out a tenth: {len(examples):,}, of which duplicates stay "
@@ -195,10 +196,10 @@ def _hold_out(spec: TaskSpec, examples: Examples, version: int) -> tuple[list[Ex
     return training, held_out
 
 
-def _read(reader: Reader, data: Data, flag: str, version: int) -> list[Example]:
+def _read(reader: Reader, data: Data, flag: str) -> list[Example]:
     if not (examples := list(reader(data))):
         raise InputError(f"{flag} has no examples that can be used. Check its records.")
-    return examples if version == 1 else without_blanks(examples, any_part=False)[0]
+    return examples if under_earlier_rules() else without_blanks(examples, any_part=False)[0]
 
 
 def _warn_of_blanks(examples: Examples, what: str) -> None:

@@ -10,7 +10,7 @@ from scipy.cluster.hierarchy import DisjointSet
 
 from bert_jax.data.labelled.examples import Example, references
 from bert_jax.data.labelled.labels import folded
-from bert_jax.run_folder.folder import DATA_VERSION
+from bert_jax.data.readers.earlier_rules import under_earlier_rules
 from bert_jax.tasks.task_spec import Examples, TaskSpec
 
 Key = tuple[str, ...]
@@ -20,11 +20,11 @@ RARE_CLASS = 5  # A class with fewer examples stays in training.
 
 
 def hold_out(
-    spec: TaskSpec, examples: Examples, classes: Sequence[Sequence[int]], data_version: int = DATA_VERSION
+    spec: TaskSpec, examples: Examples, classes: Sequence[Sequence[int]]
 ) -> tuple[list[Example], list[Example]]:
     """Training and dev examples, in the file's order. `classes` are those of each example, if it has any."""
     keys = [tuple(sorted(map(folded, spec.duplicate_key(example)))) for example in examples]
-    if spec.generates and data_version > 1:
+    if spec.generates and not under_earlier_rules():
         keys = _with_reverses(keys, examples)
     duplicates = defaultdict(list)
     for index, key in enumerate(keys):
