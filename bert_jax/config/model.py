@@ -138,6 +138,7 @@ class ModelConfig(Section):
         has_window = any(self.is_local(layer) for layer in range(self.num_layers))
         is_idle = {
             "attention_size": self.attention_width == self.hidden_size,
+            "start_token": not self.generates,  # An encoder's texts always begin with [CLS].
             "local_window": not has_window,
             "global_every": not has_window or self.global_tokens,
             "random_blocks": not self.block_size,

@@ -14,13 +14,13 @@ from bert_jax.interop.loading import load_model
 from bert_jax.interop.model_card import completed, pipeline_tag
 from bert_jax.pretrained import Pretrained
 from bert_jax.storage.files import Path, PathLike, as_path, read_json, write_json, write_text
-from bert_jax.storage.hub_upload import check_repository_name, upload
-from bert_jax.storage.locate import CARD_FILE, METADATA_FILE
+from bert_jax.storage.hub_upload import card_checksum, check_repository_name, upload
+from bert_jax.storage.locate import CARD_FILE, METADATA_FILE, NEW_CARD_FILE
+from bert_jax.storage.own_files import is_model_metadata
+from bert_jax.storage.ownership import check_not_input, check_output
 from bert_jax.storage.staging import files_in, is_leftover, move_in, remove, staging_for
 
 log = logging.getLogger(__name__)
-
-NEW_CARD_FILE = "README.new.md"
 
 
 def export(
@@ -44,8 +44,7 @@ def export(
     folder, given = as_path(out), given_fields(language, license)
     _check_destination(folder, format)
     write = _writer(format, quantize)
-    if not isinstance(model, Pretrained) and as_path(model) == folder:
-        raise InputError(f"{folder} is the model itself. Choose a new --out.")
+    check_not_input(folder, [] if isinstance(model, Pretrained) else [model])
     if push_to_hub is not None:
         check_repository_name(push_to_hub)
     loaded = load_model(model, step=step)
@@ -64,7 +63,7 @@ def export(
             write_text(card, sealed(completed(card.read_text("utf-8"), fields, push_to_hub)))
         files = _replace_export(staging, folder, chosen.name)
     if push_to_hub is not None:
-        log.info("Uploaded to %s.", upload(folder, files, push_to_hub))
+        log.info("Uploaded to %s.", upload(folder, files, push_to_hub, _is_unedited))
     return folder
 
 
@@ -90,24 +89,34 @@ def _check_destination(folder: Path, format: str) -> None:
 
 def _is_export(folder: Path) -> bool:
     """A checkpoint has a metadata file of the same name, beside Orbax's `_METADATA`."""
-    return folder.is_dir() and (folder / METADATA_FILE).exists() and not (folder / "_METADATA").exists()
+    return (
+        folder.is_dir() and is_model_metadata(folder / METADATA_FILE) and not (folder / "_METADATA").exists()
+    )
 
 
 def _replace_export(staging: Path, folder: Path, name: str) -> list[str]:
     """Returns the export's files. Until the last is in place, nothing loads the folder."""
     files = files_in(staging)
     earlier = read_json(folder / METADATA_FILE) if (folder / METADATA_FILE).exists() else None
-    if METADATA_FILE in files:
-        write_json(staging / METADATA_FILE, read_json(staging / METADATA_FILE) | {"files": files})
     markers = sorted({format.FILES[0] for format in FORMATS.values()} & {*files})
     # Release 0.1.0 listed no files. Only this one of its files is not in every export.
-    stale = [] if earlier is None else [*earlier.get("files", ["vocab.txt"]), NEW_CARD_FILE]
+    stale = [] if earlier is None else [*earlier.get("files", ["vocab.txt"])]
+    stale += [NEW_CARD_FILE] * _is_unedited(folder / NEW_CARD_FILE)
+    for file in files if earlier and "files" in earlier else ():
+        if file not in (*stale, CARD_FILE):
+            check_output(folder / file)
+    card = staging / CARD_FILE
     if earlier is not None and CARD_FILE in files and _has_edited_card(folder, earlier, name, markers):
-        (staging / CARD_FILE).rename(staging / NEW_CARD_FILE)
+        check_output(folder / NEW_CARD_FILE, _is_unedited)
+        card.rename(staging / NEW_CARD_FILE)
+        card = folder / CARD_FILE
         log.warning(
-            f"{folder / CARD_FILE} has been edited, so it is kept, and may describe the earlier model. "
+            f"{card} has been edited, so it is kept, and may describe the earlier model. "
             f"This export's card is beside it, as {NEW_CARD_FILE}."
         )
+    if METADATA_FILE in files:
+        listed = {"files": files, "card": card_checksum(card)}
+        write_json(staging / METADATA_FILE, read_json(staging / METADATA_FILE) | listed)
     # The old card goes before its metadata, without which a released one would pass for edited.
     old_card = [CARD_FILE] if (staging / CARD_FILE).exists() else []
     remove(folder, [*markers, *old_card, *(file for file in stale if file not in files)])
@@ -119,13 +128,20 @@ def _replace_export(staging: Path, folder: Path, name: str) -> list[str]:
 def _has_edited_card(folder: Path, metadata: dict[str, Any], name: str, markers: list[str]) -> bool:
     if not (path := folder / CARD_FILE).exists():
         return False
-    card = path.read_bytes().decode(errors="replace").replace("\r\n", "\n")  # Git may change line ends.
     if "files" in metadata:
-        return not is_sealed(card)
+        return not _is_unedited(path)
     # A card that is no newer than the weights has kept its title, whichever model it is of.
     written = [os.path.getmtime(folder / x) for x in markers if os.path.exists(folder / x)]
     is_untouched = bool(written) and os.path.getmtime(path) <= max(written)
-    return not is_as_released(card, metadata, None if is_untouched else name)
+    return not is_as_released(_card_text(path), metadata, None if is_untouched else name)
+
+
+def _is_unedited(card: Path) -> bool:
+    return card.exists() and is_sealed(_card_text(card))
+
+
+def _card_text(card: Path) -> str:
+    return card.read_bytes().decode(errors="replace").replace("\r\n", "\n")  # Git may change line ends.
 
 
 def _with_scaling_folded_in(model: Pretrained) -> Pretrained:

@@ -1,11 +1,25 @@
-"""Uploads files to a model repository on the Hugging Face Hub."""
+"""Uploads an export to a model repository on the Hugging Face Hub, in place of any earlier export there."""
 
-from collections.abc import Sequence
+import hashlib
+import logging
+import tempfile
+from collections.abc import Callable, Collection, Sequence
+from fnmatch import fnmatchcase
 
 from bert_jax.errors import BertJaxError, InputError, ResumableError
-from bert_jax.storage.files import Path, is_remote
+from bert_jax.storage.files import Path, as_path, is_remote, read_json
+from bert_jax.storage.hub_errors import is_temporary, reason_of, status_of
+from bert_jax.storage.locate import CARD_FILE, METADATA_FILE, NEW_CARD_FILE, SETTINGS_FILES, WEIGHT_FILES
+from bert_jax.storage.own_files import is_model_metadata
+
+log = logging.getLogger(__name__)
 
 _LOG_IN = "Run `hf auth login`, or set HF_TOKEN, with a token that may write."
+# What this or another library would load along with an export, or in its place.
+_LOADED = (
+    *(*SETTINGS_FILES, *WEIGHT_FILES, "adapter_config.json", "tf_model.h5*", "flax_model.msgpack*"),
+    *("rust_model.ot", "model*.onnx", "onnx/*.onnx", "openvino_model*", "openvino/openvino_model*"),
+)
 
 
 def check_repository_name(name: str) -> None:
@@ -21,9 +35,17 @@ def check_repository_name(name: str) -> None:
         ) from error
 
 
-def upload(folder: Path, files: Sequence[str], name: str) -> str:
-    """In one commit, so the repository never holds half a model. A new one is private. Returns its URL."""
-    from huggingface_hub import CommitOperationAdd, HfApi, get_token
+def card_checksum(card: Path) -> str:
+    """An export's metadata has it, so that a later upload knows a card that was edited before the upload."""
+    return hashlib.sha256(card.read_bytes()).hexdigest()[:16]
+
+
+def upload(folder: Path, files: Sequence[str], name: str, is_unedited: Callable[[Path], bool]) -> str:
+    """In one commit, so the repository never holds half a model. A new one is private. Returns its URL.
+
+    `is_unedited` says whether a model card is as an export wrote it.
+    """
+    from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, get_token, hf_hub_download
 
     failed = f"The export is whole in {folder}, but was not uploaded to {name}"
     if not get_token():
@@ -32,21 +54,62 @@ def upload(folder: Path, files: Sequence[str], name: str) -> str:
     try:
         api = HfApi()
         repository = api.create_repo(name, private=True, exist_ok=True)
-        additions = [CommitOperationAdd(file, content) for file, content in contents.items()]
-        api.create_commit(repository.repo_id, additions, commit_message="Upload with bert-jax")
+        head = api.model_info(repository.repo_id)
+        there = {file.rfilename for file in head.siblings or ()}
+        with tempfile.TemporaryDirectory(prefix="bert-jax-") as scratch:
+            for file in there & {METADATA_FILE, CARD_FILE, NEW_CARD_FILE}:
+                hf_hub_download(repository.repo_id, file, revision=head.sha, local_dir=scratch)
+            ours = there & _written_by_us(as_path(scratch), folder, is_unedited)
+        if keeps_card := CARD_FILE in there - ours and CARD_FILE in contents:
+            contents[NEW_CARD_FILE] = contents.pop(CARD_FILE)
+        _refuse_foreign(there - ours, contents, failed)
+        changes = [
+            *(CommitOperationAdd(file, content) for file, content in contents.items()),
+            *(CommitOperationDelete(file) for file in sorted(ours - contents.keys())),
+        ]
+        # With its parent named, the commit fails if someone else has pushed since the files were listed.
+        api.create_commit(
+            repository.repo_id, changes, commit_message="Upload with bert-jax", parent_commit=head.sha
+        )
+    except BertJaxError:
+        raise
     except Exception as error:  # The Hub client raises its own, httpx's and the system's errors.
         raise _explained(error, failed) from error
+    if keeps_card:
+        log.warning(
+            f"The {CARD_FILE} of {name} was written or edited on the Hub, so it is kept, and may describe "
+            f"another model. This export's card is beside it, as {NEW_CARD_FILE}."
+        )
     return str(repository)
 
 
+def _written_by_us(copy: Path, export: Path, is_unedited: Callable[[Path], bool]) -> set[str]:
+    """The files of the export in a repository, of which `copy` has the metadata and the cards."""
+    earlier = read_json(copy / METADATA_FILE) if is_model_metadata(copy / METADATA_FILE) else {}
+    known = earlier.get("card"), read_json(export / METADATA_FILE).get("card")
+    cards = [card for card in (copy / CARD_FILE, copy / NEW_CARD_FILE) if card.exists()]
+    own_cards = {card.name for card in cards if is_unedited(card) or card_checksum(card) in known}
+    return {*earlier.get("files", ())} - {CARD_FILE} | own_cards
+
+
+def _refuse_foreign(foreign: Collection[str], new: Collection[str], failed: str) -> None:
+    if in_the_way := sorted(x for x in foreign if x in new or any(fnmatchcase(x, name) for name in _LOADED)):
+        raise InputError(
+            f"{failed}: it holds {', '.join(in_the_way)}, which no export there lists as its own, and which "
+            "would be overwritten or loaded with this model. Delete those there, or choose another name."
+        )
+
+
 def _explained(error: BaseException, failed: str) -> BertJaxError:
-    answered = error if hasattr(error, "response") else error.__cause__
-    status = getattr(getattr(answered, "response", None), "status_code", None)
-    reason = " ".join((getattr(error, "server_message", None) or str(error) or type(error).__name__).split())
+    status, reason = status_of(error), reason_of(error)
     if status == 401:
         return InputError(f"{failed}: the Hub does not accept the token. {_LOG_IN}")
     if status in (403, 404):
         return InputError(f"{failed}: the token may not write there ({reason}). Check the name. {_LOG_IN}")
-    if status and status < 500 and status not in (408, 429):
-        return InputError(f"{failed}: the Hub refuses it ({reason}). Change that, and export again.")
-    return ResumableError(f"{failed}: the Hub could not be reached ({reason}). Run the same command again.")
+    if status == 412:
+        return ResumableError(f"{failed}: another commit came between. Run the same command again.")
+    if is_temporary(error):
+        return ResumableError(
+            f"{failed}: the Hub could not be reached ({reason}). Run the same command again."
+        )
+    return InputError(f"{failed}: the Hub refuses it ({reason}). Change that, and export again.")

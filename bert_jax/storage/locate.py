@@ -40,9 +40,10 @@ WEIGHT_FILES = (
     "pytorch_model.bin.index.json",
 )
 ONNX_FILE = "model.onnx"
-CARD_FILE = "README.md"
+CARD_FILE, NEW_CARD_FILE = "README.md", "README.new.md"  # The second stands beside an edited card.
 GENERATION_FILE = "generation_config.json"
 METADATA_FILE = "bert_jax.json"  # Of an export: what other libraries' files have no place for.
+SETTINGS_FILES = (*TOKENIZER_FILES, *_MODULE_FILES, GENERATION_FILE, METADATA_FILE)  # Some have wildcards.
 
 
 def locate(
@@ -95,7 +96,7 @@ def _needed(folder: Path, available: Collection[str]) -> Iterator[str]:
 
     The model's weights come last, so a download that has them has everything else too.
     """
-    patterns = (*TOKENIZER_FILES, *_MODULE_FILES, CARD_FILE, GENERATION_FILE, METADATA_FILE)
+    patterns = (*SETTINGS_FILES, CARD_FILE)
     yield from (name for name in available if "/" not in name and any(fnmatch(name, x) for x in patterns))
     for prefix in (*reversed(_module_prefixes(folder)), ""):
         if prefix:

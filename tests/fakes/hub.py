@@ -15,16 +15,23 @@ ACCOUNT = "our-lab"  # The only one that the token may write to.
 
 
 class FakeHub(FakeApi):
-    """All its models are private. This process gets the token, and a cache in `scratch`."""
+    """All its models are private, and like some mirrors it lists no trees.
+
+    This process gets the token, and a cache in `scratch`.
+    """
 
     def __init__(self, scratch: Path) -> None:
         super().__init__()
         self.is_down = False
+        self.is_busy = False
+        self.gated: set[str] = set()  # Their files are listed, but not given.
+        self.withheld: set[str] = set()  # Files that are listed, but whose download is refused.
         self.downloads: list[str] = []
         self.created: dict[str, str] = {}  # The visibility of each repository that a client made.
         self._large: dict[str, bytes] = {}
         self._scratch = scratch
         self._heads: dict[str, str] = {}
+        self.tags: dict[str, str] = {}  # The commit of each.
         self._commits: dict[str, dict[str, bytes]] = {}
 
     def environment(self) -> dict[str, str]:
@@ -52,6 +59,10 @@ class FakeHub(FakeApi):
             name, {file.name: file.read_bytes() for file in folder.iterdir()} | (changes or {})
         )
 
+    def edit(self, name: str, changes: dict[str, bytes | None]) -> None:
+        """As on the Hub's pages. None deletes a file."""
+        self._commit(name, {x: content for x, content in (self.files(name) | changes).items() if content})
+
     def files(self, name: str) -> dict[str, bytes]:
         return self._commits[self._heads[name]]
 
@@ -63,24 +74,27 @@ class FakeHub(FakeApi):
     def respond(self, request: Request) -> Response:
         if self.is_down:
             return Response(503, b"Service Unavailable")
+        if self.is_busy:
+            return Response(429, {"error": "You have been rate-limited."})
         if request.method == "PUT":  # The address is its own permission.
             self._large[request.path.rpartition("/")[2]] = request.body
             return Response()
         if request.method == "POST":
             return self._write(request)
-        match = re.fullmatch(
-            r"(?:/api/models)?/([^/]+/[^/]+)(?:/(\w+)/([^/]+)/?(.*))?", unquote(request.path)
-        )
+        match = re.fullmatch(r"(?:/api/models)?/([^/]+/[^/]+)(?:/(\w+)/([^/]+)/?(.*))?", request.path)
         if not match or match[1] not in self._heads or request.headers["Authorization"] != f"Bearer {TOKEN}":
             return Response(401, {"error": "Invalid username or password."}, {"X-Error-Code": "RepoNotFound"})
-        name, action, revision, file = match.groups()
-        commit = revision if revision in self._commits else self._heads[name]
+        name, action, revision, file = (unquote(part or "") for part in match.groups())
+        commit = self._heads[name] if revision in ("", "main") else self.tags.get(revision, revision)
+        if commit not in self._commits:
+            return Response(404, {"error": "Invalid rev id."}, {"X-Error-Code": "RevisionNotFound"})
         files = self._commits[commit]
         if action == "tree":
-            entries = [
-                {"type": "file", "path": x, "size": len(files[x]), "oid": _oid(files[x])} for x in files
-            ]
-            return Response(200, json.dumps(entries).encode(), {"Content-Type": "application/json"})
+            return Response(404, {"error": "Not found."})
+        if action == "resolve" and name in self.gated:
+            return Response(403, {"error": "Access is restricted."}, {"X-Error-Code": "GatedRepo"})
+        if action == "resolve" and file in self.withheld:
+            return Response(400, {"error": "Bad request."})
         if action == "resolve":
             self.downloads += [file] * (request.method == "GET")
             return Response(200, files[file], {"ETag": f'"{_oid(files[file])}"', "X-Repo-Commit": commit})
@@ -108,11 +122,16 @@ class FakeHub(FakeApi):
                 {"path": path, "uploadMode": mode, "shouldIgnore": False} for path, mode in modes.items()
             ]
             return Response(200, {"files": files})
-        added = {
-            x["path"]: self._large[x["oid"]] if "oid" in x else base64.b64decode(x["content"])
-            for x in (json.loads(line)["value"] for line in request.body.splitlines()[1:])
-        }
-        commit = self._commit(name, self.files(name) | added)
+        header, *changes = (json.loads(line) for line in request.body.splitlines())
+        if header["value"].get("parentCommit") not in (None, self._heads[name]):
+            return Response(412, {"error": "A commit has happened since."})
+        files = dict(self.files(name))
+        for kind, x in ((change["key"], change["value"]) for change in changes):
+            if kind == "deletedFile":
+                del files[x["path"]]
+            else:
+                files[x["path"]] = self._large[x["oid"]] if "oid" in x else base64.b64decode(x["content"])
+        commit = self._commit(name, files)
         return Response(200, {"commitUrl": f"{self.url}/{name}/commit/{commit}", "commitOid": commit})
 
     def _create(self, asked: dict) -> Response:

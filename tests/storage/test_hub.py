@@ -1,5 +1,6 @@
 """Downloads and uploads through the real Hub client, against a fake on loopback."""
 
+import dataclasses
 import json
 import shutil
 from pathlib import Path
@@ -10,7 +11,13 @@ from huggingface_hub import ModelCard
 import bert_jax
 from bert_jax import InputError
 from bert_jax.cli.main import main
+from bert_jax.config.embedder import Embedder
+from bert_jax.errors import ResumableError
+from bert_jax.interop.loading import load_to_run
 from bert_jax.storage.locate import locate, model_files
+from bert_jax.tpu.launcher.storage import open_folder
+from bert_jax.tpu.launcher.worker.hub_cache import fill_cache, staged_model
+from tests.fakes.gcs import FakeGcs
 from tests.fakes.hub import FakeHub
 from tests.fakes.network import offline
 from tests.support import assert_close
@@ -85,3 +92,89 @@ def test_an_export_is_pushed_or_stays_whole_with_one_message(tmp_path, monkeypat
         monkeypatch.delenv("HF_TOKEN")
         fails("our-lab/reviews", 2, "there is no Hugging Face token")
         assert hub.files("our-lab/reviews") == files
+
+
+@offline
+def test_a_mirror_without_trees_gives_any_revision_and_each_failure_has_its_advice(tmp_path, monkeypatch):
+    def fails(name, error, advice):
+        with pytest.raises(error, match=advice):
+            locate(name, weights=True)
+
+    def marked(name):
+        return (locate(name, weights=True) / "merges.txt").read_text()
+
+    with FakeHub(tmp_path / "cache") as hub:
+        first = hub.tags["refs/pr/1"] = hub.push("lab/tides", EXPORT, {"merges.txt": b"first"})
+        hub.push("lab/tides", EXPORT, {"merges.txt": b"second"})
+        names = "lab/tides", "lab/tides@refs/pr/1", f"lab/tides@{first}"
+        assert list(map(marked, names)) == ["second", "first", "first"]
+        assert_close(bert_jax.load_model(names[1]).params, bert_jax.load_model(EXPORT).params, 0)
+
+        fails("lab/tides@v9", InputError, "no branch, tag or commit v9")
+        fails("lab/typo", InputError, "Check the name. If the model is private or gated, log in")
+        hub.push("lab/gated", EXPORT)
+        hub.gated.add("lab/gated")
+        fails("lab/gated", InputError, "gated model. Accept its terms .*hf auth login")
+        hub.push("lab/pooled", EXPORT, {"modules.json": b"[]"})
+        hub.withheld.add("modules.json")
+        fails("lab/pooled", InputError, "does not give it")
+        hub.is_busy = True
+        fails("lab/other", ResumableError, "again in a few minutes")
+        assert marked("lab/tides") == "second"
+        hub.is_down = True
+        fails("lab/pooled", ResumableError, "could not be reached")  # Half a download is no model.
+        assert list(map(marked, names)) == ["second", "first", "first"]
+
+        monkeypatch.setattr("huggingface_hub.constants.ENDPOINT", "http://127.0.0.1:9")
+        fails("lab/other", ResumableError, "could not be reached")
+        monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+        fails("lab/other", InputError, "HF_HUB_OFFLINE")
+        assert list(map(marked, names)) == ["second", "first", "first"]
+        monkeypatch.undo()
+
+
+@offline
+def test_a_push_replaces_the_earlier_export_and_nothing_else(tmp_path, caplog):
+    def push(model, out, **options):
+        return bert_jax.export(model, tmp_path / out, push_to_hub=name, **options)
+
+    name, plain = "our-lab/harbour", bert_jax.load_model(EXPORT)
+    embedder = dataclasses.replace(plain, embedder=Embedder(pooling=("max",), seq_len=16))
+    with FakeHub(tmp_path / "cache") as hub:
+        push(embedder, "embedder")
+        assert bert_jax.load_model(name).embedder == embedder.embedder
+        hub.edit(name, {"notes/todo.txt": b"Mine."})
+        folder = push(plain, "plain")
+        assert hub.files(name).keys() == {"notes/todo.txt", *(x.name for x in folder.iterdir())}
+        assert bert_jax.load_model(name).embedder is None
+
+        for text in ("Edited here.", "Edited here again."):
+            (folder / "README.md").write_text(text)
+            push(plain, "plain")
+            assert hub.files(name)["README.md"] == text.encode()
+        hub.edit(name, {"README.md": b"Edited there."})
+        folder = push(plain, "onnx", format="onnx")
+        files = hub.files(name)
+        assert (files["README.md"], "config.json" in files) == (b"Edited there.", False)
+        assert files["README.new.md"] == (folder / "README.md").read_bytes()
+        assert "edited on the Hub" in caplog.text
+        assert load_to_run(name).onnx == (folder / "model.onnx").read_bytes()
+
+        for foreign in ("modules.json", "pytorch_model.bin", "added_tokens.json", "model.safetensors"):
+            hub.edit(name, {foreign: b"Theirs."})
+            with pytest.raises(InputError, match=f"it holds {foreign}, which no export"):
+                push(plain, "plain")
+            assert hub.files(name) == files | {foreign: b"Theirs."}
+            hub.edit(name, {foreign: None})
+
+
+@offline
+def test_a_worker_finds_a_revision_in_the_cache_that_it_fills(tmp_path, monkeypatch):
+    name, commit, out = "lab/tides@v2", "c" * 40, open_folder("gs://bucket/run")
+    with FakeGcs():
+        for file in EXPORT.iterdir():
+            staged_model(out, name, commit).write(file.name, file.read_bytes())
+        variables = fill_cache(tmp_path / "cache", out, {name: commit})
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", variables["HF_HUB_CACHE"])
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    assert locate(name, weights=True).name == commit

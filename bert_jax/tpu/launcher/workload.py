@@ -13,7 +13,9 @@ from bert_jax.errors import InputError
 from bert_jax.run_folder.folder import RunFolder
 from bert_jax.runs.resolve import check_request
 from bert_jax.runs.resume_check import check_continues
-from bert_jax.storage.files import PathLike, path_list
+from bert_jax.storage.files import PathLike, as_path, path_list
+from bert_jax.storage.own_files import SEEDS_FILE, is_seeds_summary
+from bert_jax.storage.ownership import check_output, check_run_folder
 
 
 @dataclass(frozen=True)
@@ -39,13 +41,18 @@ class Workload:
         return replace(self, command=unset) if self.name == "pretrain" else self
 
     def check_continues(self, out: str) -> None:
-        """Refuses an `out` that holds another run."""
+        """Refuses an `out` that holds another run, or other files that the run would overwrite."""
         if self.name == "pretrain":
+            given = [*self.inputs, *filter(None, [self.settings.tokenizer.source])]
+            check_run_folder(as_path(out), finetuning=False, given=given)
             # A probe's `task` settings are not the run's.
             check_continues(RunFolder(out), self.settings.model_copy(update={"task": TaskConfig()}))
         elif self.name == "finetune":
+            if self.seeds > 1:
+                check_output(as_path(out) / SEEDS_FILE, is_seeds_summary)
             for seed in range(self.settings.seed, self.settings.seed + self.seeds):
                 folder = RunFolder(f"{out}/seed-{seed}" if self.seeds > 1 else out)
+                check_run_folder(folder.path, finetuning=True)
                 stored = folder.config() if folder.config_file.exists() else Config()
                 chosen = self.settings.model_dump(mode="json", exclude_unset=True) | {"seed": seed}
                 check_continues(folder, load_config(stored, chosen))

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from bert_jax.config.embedder import DenseLayer, Embedder, Reranker
 from bert_jax.errors import BertJaxError, InputError
-from bert_jax.interop.foreign_keys import unfollowed
+from bert_jax.interop.foreign_keys import HARMLESS_IN_A_MODEL, unfollowed
 from bert_jax.interop.formats.hf.weights import read_tensors
 from bert_jax.pretrained import EMBEDDER, Pretrained
 from bert_jax.storage.files import Path, read_json, write_bytes, write_json
@@ -220,7 +220,10 @@ def _module_settings(model: Pretrained, kind: str, folder: Path) -> Json:
 
 
 def _checked(model: Pretrained, kind: str, settings: Json) -> Json:
-    if keys := unfollowed(settings, _KNOWN[kind], _FIXED.get(kind, {})):
+    # These two hold arguments for transformers, which often say only how to load the weights.
+    arguments = [key for key in ("model_args", "model_kwargs") if key in settings]
+    harmless = [x for x in arguments if not unfollowed(settings[x] or {}, HARMLESS_IN_A_MODEL, {})]
+    if keys := unfollowed(settings, (*_KNOWN[kind], *harmless), _FIXED.get(kind, {})):
         place = kind if kind.endswith(".json") else f"{kind} module"
         raise InputError(
             f"The {place} of {model.name} sets {keys[0]} to {settings[keys[0]]}, which bert-jax does not "

@@ -24,13 +24,13 @@ from bert_jax.model.encoder import EncoderAlone
 from bert_jax.model.heads import Discriminator, PretrainingModel
 from bert_jax.pretrained import Pretrained
 from bert_jax.storage.files import Path, check_format, read_json, write_bytes, write_json
-from bert_jax.storage.locate import METADATA_FILE
+from bert_jax.storage.locate import METADATA_FILE, ONNX_FILE
 from bert_jax.tasks.finetuning import spec_of
 from bert_jax.tokenization import Tokenizer, load_tokenizer
 
 log = logging.getLogger(__name__)
 
-FILES = ("model.onnx",)
+FILES = (ONNX_FILE,)
 CHECKED = "in float32, onnxruntime gives our outputs"
 
 _MOST_BYTES = 2**31 - 2**24  # Protocol Buffers' limit, less room for the graph.
@@ -42,12 +42,12 @@ import os
 
 import numpy as np
 import onnxruntime
-from huggingface_hub import snapshot_download
+from huggingface_hub import hf_hub_download
 from transformers import AutoTokenizer
 
-folder = MODEL if os.path.isdir(MODEL) else snapshot_download(MODEL)
-session = onnxruntime.InferenceSession(os.path.join(folder, "model.onnx"))
-tokenizer = AutoTokenizer.from_pretrained(folder)
+file = f"{{MODEL}}/model.onnx" if os.path.isdir(MODEL) else hf_hub_download(MODEL, "model.onnx")
+session = onnxruntime.InferenceSession(file)
+tokenizer = AutoTokenizer.from_pretrained(MODEL)
 inputs = dict(tokenizer(["A fine boat.", "It sank."], padding=True, truncation=True, return_tensors="np"))
 {prompt}outputs = session.run(None, {{name: x.astype(np.int64) for name, x in inputs.items()}})
 print({{output.name: x.shape for output, x in zip(session.get_outputs(), outputs)}})"""
