@@ -160,9 +160,9 @@ def test_a_released_model_writes_the_same_for_a_hundred_captions(torch, real_dat
 @pytest.mark.parametrize(
     ("file", "change", "message"),
     [
-        ("generation_config.json", {"bad_words_ids": [[7]]}, "declares bad_words_ids"),
+        ("generation_config.json", {"bad_words_ids": [[7, 8]]}, "declares bad_words_ids of several tokens"),
         ("generation_config.json", {"decoder_start_token_id": 9}, "starts from id 9"),
-        ("config.json", {"activation_function": "swish"}, "uses swish"),
+        ("config.json", {"activation_function": "mish"}, "activation_function=mish"),
         ("config.json", {"decoder_ffn_dim": 8}, "decoder_ffn_dim"),
     ],
 )
