@@ -8,7 +8,7 @@ from typing import Any
 from bert_jax.config import TaskConfig
 from bert_jax.data.labelled.cells import columns_in
 from bert_jax.data.readers import ReadContext
-from bert_jax.data.readers.fields import OR_LINES, is_date, plain_name
+from bert_jax.data.readers.fields import OR_LINES, OR_SEVERAL, is_date, plain_name
 from bert_jax.data.readers.prose import unread_prose
 from bert_jax.errors import InputError
 
@@ -73,13 +73,17 @@ class Columns:
         found = [None if name.replace(",", "").isdigit() else self.joined(name) for name in trained_on]
         return tuple(filter(None, found)) if all(found) else ()
 
-    def refuse_unread(self, texts: Sequence[str], others: Iterable[str | None], fix: str = "") -> None:
-        """Asks about prose that is in neither `texts` nor `others`, unless the user chose the columns."""
-        used = [column for name in (*texts, *others) if name for column in columns_in(name, self.names)]
+    def unread(self, used: Iterable[str | None]) -> list[str]:
+        """The columns of prose besides these. There are none if the user chose the text's columns."""
+        taken = [column for name in used if name for column in columns_in(name, self.names)]
         ids = [name for name in self.names if _KEY.fullmatch(name)]
-        if self.settings.text_column or not (unread := unread_prose(self.reading, self.sample, used + ids)):
+        return [] if self.settings.text_column else unread_prose(self.reading, self.sample, taken + ids)
+
+    def refuse_unread(self, texts: Sequence[str], others: Iterable[str | None], fix: str = "") -> None:
+        """Asks about prose that is in neither `texts` nor `others`."""
+        if not (unread := self.unread([*texts, *others])):
             return
-        every = ",".join(name for name in self.names if name in (texts[0], *unread))
+        every = ",".join(name for name in self.names if name in (*columns_in(texts[0], self.names), *unread))
         second = f" task.second_column={texts[1]}" if len(texts) > 1 else ""
         fix = fix or f"Set task.text_column={every}{second} to join them as one text"
         raise self.reading.refusal(
@@ -109,7 +113,7 @@ class Columns:
         if not prose and len(phrases := [name for name in others if self.is_prose(name, words=2)]) == 1:
             prose = phrases
         if len(prose) not in (1, 2):
-            raise self.refusal("does not make clear which column holds the text", "text_column")
+            raise self.unclear_text("holds the text")
         return tuple(prose)
 
     def is_named_pair(self, texts: Sequence[str]) -> bool:
@@ -143,10 +147,13 @@ class Columns:
         said = (f"the {role} in `{'` and `'.join(names)}`" for role, names in roles.items() if names)
         self.reading.describe(f"records with {', '.join(said)}")
 
-    def refusal(self, problem: str, key: str) -> InputError:
+    def refusal(self, problem: str, key: str, more: str = "") -> InputError:
         listed = ", ".join(f"`{name[:40]}`" for name in self.names[:20])
-        lines = OR_LINES * (self.reading.may_be_lines and key == "text_column")
-        return self.reading.refusal(f"{problem}. Set task.{key} to one of: {listed}.{lines}")
+        return self.reading.refusal(f"{problem}. Set task.{key} to one of: {listed}.{more}")
+
+    def unclear_text(self, what: str) -> InputError:
+        more = OR_SEVERAL + OR_LINES * self.reading.may_be_lines
+        return self.refusal(f"does not make clear which column {what}", "text_column", more)
 
     def values(self, name: str) -> list[str]:
         cells = (record.get(name, "") for record in self.sample)
@@ -154,6 +161,9 @@ class Columns:
 
     def holds_numbers(self, name: str) -> bool:
         return all(map(_NUMBER.fullmatch, self.values(name)))
+
+    def mostly_numbers(self, name: str) -> bool:
+        return 2 * sum(bool(_NUMBER.fullmatch(value)) for value in self.values(name)) > len(self.sample)
 
     def _holds_times(self, name: str) -> bool:
         cells = [cell for record in self.sample if (cell := record.get(name)) not in (None, "")]

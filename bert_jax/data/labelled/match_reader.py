@@ -52,7 +52,7 @@ class MatchReader(Reader):
             self._title = title if (title := columns.named("title")) not in texts else None
             self.label_columns = []
             self.check_unread(columns)
-            columns.describe({"title": [self._title] if self._title else [], "text": texts})
+            columns.describe({"title": [self._title] if self._title else [], "text": self.text_columns})
             return records
         self.label_columns = [] if self._negatives else _label(columns, texts)
         for name in self.label_columns:

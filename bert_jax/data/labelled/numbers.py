@@ -12,6 +12,7 @@ class NumberReader(Reader):
 
     def open(self, columns: Columns, records: Records) -> Records:
         records = super().open(columns, records)
+        self._has_numbers = False  # They are no classes, and `label` refuses whatever is not a number.
         if self.labelled:
             records = list(records)
             cells = (record.get(self.label_columns[0]) for _, record in records)

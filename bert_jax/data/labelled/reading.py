@@ -2,6 +2,7 @@
 
 import itertools
 import logging
+import re
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -19,11 +20,13 @@ from bert_jax.data.labelled.cells import (
 )
 from bert_jax.data.labelled.columns import LABEL_NAMES, Columns
 from bert_jax.data.labelled.examples import Example
+from bert_jax.data.labelled.totals import without_totals
 from bert_jax.data.readers import Data as Data
 from bert_jax.data.readers import ReadContext, delimited, find_sources, grid, memory, splits, tables
 from bert_jax.data.readers.context import IN_MEMORY, TableHints
 from bert_jax.data.readers.decoding import Text
 from bert_jax.data.readers.earlier_rules import under_earlier_rules
+from bert_jax.data.readers.fields import TITLES
 from bert_jax.data.readers.sources import refuse_test_split
 from bert_jax.errors import InputError
 
@@ -33,6 +36,7 @@ Records = Iterable[tuple[str, Record]]  # Each with its location, such as `line 
 _Row = tuple[ReadContext, str, Any, int]  # The file, the location, the record and its number.
 
 _RECORDS_SAMPLED = 200
+_NO_NUMBER = re.compile(r"(?i)nan|n/?a|<na>|null|-?inf(inity)?")  # As tools write a missing number.
 
 
 @dataclass
@@ -54,6 +58,7 @@ class Reader:
     stored_labels: tuple[str, ...] = ()  # The class names that the data stores for its labels, in its order.
     keep_records: bool = False  # Whether each example carries all of its columns.
     one_text: bool = False  # For vectors: a title goes before its text, and a pair has to be asked for.
+    _has_numbers: bool = field(default=False, init=False)  # Whether the labels are class numbers.
     _title: str | None = field(default=None, init=False)
 
     def __call__(self, data: Data) -> Iterator[Example]:
@@ -85,20 +90,28 @@ class Reader:
             found, wanted = (("one text", "a pair of texts")[len(x) - 1] for x in (texts, self.trained_on))
             raise columns.refusal(f"has {found} in each record, and the model takes {wanted}", "text_column")
         self.label_columns = self.find_labels(columns) if self.labelled else []
+        self._has_numbers = any(map(columns.mostly_numbers, self.label_columns)) and not under_earlier_rules()
         if not columns.remembered(self.trained_on):
             self.check_unread(columns)
         if len(self.label_columns) == 1 and (stored := columns.reading.classes.get(self.label_columns[0])):
             self.stored_labels = tuple(dict.fromkeys([*self.stored_labels, *stored]))
         columns.describe(
-            {"title": [self._title] if self._title else [], "text": texts, "label": self.label_columns}
+            {
+                "title": [self._title] if self._title else [],
+                "text": self.text_columns,
+                "label": self.label_columns,
+            }
         )
         return records
 
     def check_unread(self, columns: Columns) -> None:
-        labels = self.label_columns or map(
-            columns.named, (columns.settings.label_column or "label", *LABEL_NAMES)
-        )
-        columns.refuse_unread(self.text_columns, [self._title, *labels])
+        """A title goes before its text. Any other prose that would be dropped is asked about."""
+        usual = columns.settings.label_column or "label", *LABEL_NAMES
+        others = [self._title, *(self.label_columns or map(columns.named, usual))]
+        title = columns.named(*TITLES)
+        if len(self.text_columns) == 1 and title in columns.unread([*self.text_columns, *others]):
+            self.text_columns = (f"{title},{self.text_columns[0]}",)
+        columns.refuse_unread(self.text_columns, others)
 
     def columns_read(self) -> list[str]:
         """Those of the file that was opened last, in which a spreadsheet's error is refused."""
@@ -117,6 +130,13 @@ class Reader:
         (column,) = self.label_columns
         if not (label := as_label(record.get(column), column)):
             raise BadRecordError(f"has nothing in `{column}`. Give it a label.")
+        if self._has_numbers and _NO_NUMBER.fullmatch(label):
+            task = self.config.task
+            if label not in (*self.labels, *task.labels, *(task.unlabelled or ())):
+                raise BadRecordError(
+                    f"has `{label}` in `{column}`, where other rows have numbers. Give it a label, or if "
+                    "it is a class, list all classes in task.labels."
+                )
         return label
 
     def read_text(self, reading: ReadContext, text: Text) -> Records:
@@ -141,8 +161,7 @@ class Reader:
             both = f"has two texts in each record, `{texts[0]}` and `{texts[1]}`"
             if not columns.is_named_pair(texts):
                 raise columns.reading.refusal(
-                    f"{both}. Set task.text_column to one; or, for one vector of the pair, "
-                    "set task.second_column to the other too."
+                    f"{both}. Set task.text_column to one, or to {texts[0]},{texts[1]} to join them."
                 )
             columns.reading.warn(f"{both}, which get one vector. For one of them, set task.text_column.")
         return texts
@@ -160,12 +179,16 @@ class Reader:
                 taken.append((where, number))
                 yield where, self.as_record(value)
 
-        checked = grid.warn_of_totals(reading, records())
+        checked: Records = records()
         if self.labelled:
             checked = splits.checked_for_test_rows(
                 reading, self._split_columns(columns), checked, trains=self.trains
             )
         opened = self.open(columns, checked)
+        if self.label_columns and not under_earlier_rules():
+            opened = without_totals(reading, opened, self.label_columns[0])
+        else:
+            opened = grid.warn_of_totals(reading, opened)
         # In JSON or in a list, `#N/A` is a text like any other. As a label it never is.
         read = self.columns_read() if reading.shape else self.label_columns
         read = [column for name in read for column in columns_in(name, columns.names)]

@@ -45,9 +45,8 @@ class _PairReader(NumberReader):
         label = columns.label(texts)
         if not any(character.isdigit() for value in columns.values(label) for character in value):
             raise columns.refusal(f"has no numbers in `{label}`", "label_column")
-        records = super().open(columns, records)
         self.found = True
-        return records
+        return super().open(columns, records)
 
     def read_text(self, reading: ReadContext, text: Text) -> Records:
         return (delimited.records if delimited.is_table(reading, text) else tables.line_records)(

@@ -14,7 +14,8 @@ from bert_jax.data.readers.prose import unread_prose
 RECORDS_SAMPLED = 50
 _PROSE_CHARACTERS = 30  # On average. Less is a title or a label.
 _CLEAR_SHARE = 0.8
-_TITLES = "title", "headline", "subject"  # A corpus does without them.
+TITLES = "title", "headline", "subject"
+OR_SEVERAL = " Several may be joined with commas."
 OR_LINES = " If each line is one text, set text.delimiter=none."
 _DATE = re.compile(
     r"""(\d{4}[-/]\d\d[-/]\d\d | \d\d?[./]\d\d?[./]\d{4}) ([ T][-+:.\dZ]+)? (\ [A-Z]{2,4})?
@@ -52,7 +53,7 @@ def choose_fields(context: ReadContext, sample: Sequence[Mapping[str, Any]], loc
             return list(filter(None, several))
         return [choose_field(context, sample, location)]
     field = choose_field(context, sample, location)
-    titles = [name for name in fields.values() if plain_name(name.rpartition(".")[2]) in _TITLES]
+    titles = [name for name in fields.values() if plain_name(name.rpartition(".")[2]) in TITLES]
     if unread := unread_prose(context, records, [field, *titles]):
         both = ",".join(name for name in fields.values() if name == field or name in unread)
         problem = f"has text in `{'` and `'.join(unread)}` as well as in `{field}`"
@@ -85,8 +86,8 @@ def choose_field(context: ReadContext, sample: Sequence[Mapping[str, Any]], loca
         if size >= _PROSE_CHARACTERS * len(records) and size >= _CLEAR_SHARE * prose.total():
             return field
     raise context.refusal(
-        f"has no `text` field, and no other clearly holds the text. Set text.field to one of: {listed}. "
-        f"Several may be joined with commas.{OR_LINES * context.may_be_lines}",
+        f"has no `text` field, and no other clearly holds the text. Set text.field to one of: {listed}."
+        f"{OR_SEVERAL}{OR_LINES * context.may_be_lines}",
         location,
     )
 

@@ -16,6 +16,7 @@ _UNSPACED_WORD = re.compile(f"[{UNSPACED}]{{1,3}}")
 _LETTER = re.compile(r"[^\W\d_]")
 _STRUCTURED = re.compile(r"\s*(\{|\(\s*\(|\([A-Z]+ \(|\( )")  # JSON, or a parse tree such as SNLI's.
 _CHARACTERS_SAMPLED = 2000
+_LARGE_SAMPLE = 200
 _PHRASE_WORDS, _SENTENCE_WORDS = 3, 7
 
 
@@ -30,7 +31,9 @@ def unread_prose(
         filled = [(text, record) for record in sample if (text := _text(record.get(name)))]
         texts = [text for text, _ in filled]
         if _INPUT.fullmatch(name):
-            is_dropped = any(len(_words(text)) > 1 for text in texts)
+            # A large file may be sorted so that the column is empty in all of the sample.
+            may_fill = len(sample) >= _LARGE_SAMPLE and all(x.get(name) in (None, "") for x in sample)
+            is_dropped = may_fill or any(len(_words(text)) > 1 for text in texts)
         elif context.may_be_lines:
             is_dropped = _are_halves_of_lines(texts)
         else:

@@ -6,6 +6,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import jax
@@ -20,6 +21,7 @@ from bert_jax.data.labelled.cells import (
     Record,
     as_label,
     as_list,
+    as_number,
     cell,
     without_zero_fraction,
 )
@@ -107,14 +109,14 @@ class LabelSetReader(Reader):
         return indicators
 
     def _is_set(self, record: Record, column: str) -> bool:
-        value = without_zero_fraction(as_label(record.get(column), column))
-        if value.lower() not in _YES + _NO and (value or column in self._explicit):
+        flag = _as_flag(value := as_label(record.get(column), column))
+        if flag not in _YES + _NO and (value or column in self._explicit):
             found = f"`{value[:40]}`" if value else "nothing"
             raise BadRecordError(
                 f"has {found} in `{column}`. Write 0 or 1, or if that column is no label, "
                 "list those that are in task.label_column, with commas."
             )
-        return value.lower() in _YES
+        return flag in _YES
 
 
 def _label_items(value: Any, column: str) -> list[str]:
@@ -156,9 +158,15 @@ def holds_label_sets(cells: Collection[str]) -> bool:
 
 
 def _flags(columns: Columns, name: str) -> list[str]:
-    return [
-        "" if x in ("None", "nan") else x.strip().lower().removesuffix(".0") for x in columns.values(name)
-    ]
+    return ["" if x in ("None", "nan") else _as_flag(x.strip()) for x in columns.values(name)]
+
+
+def _as_flag(text: str) -> str:
+    """0 and 1 may be written as any number is, such as `1.0` or `1E+00`."""
+    with suppress(BadRecordError):
+        if len(text) < 10 and text not in ("0", "1") and (number := as_number(text, "", set())) in (0, 1):
+            return f"{number:g}"
+    return without_zero_fraction(text).lower()
 
 
 def _multi_hot_width(columns: Columns, name: str) -> int:

@@ -111,7 +111,7 @@ def test_a_second_source_is_asked_about_and_both_answers_work(file, name, labell
 @pytest.mark.parametrize(
     ("reader", "columns", "dropped"),
     [
-        (Reader, {"headline": ASKED, "text": TOLD, "label": MARKS}, "headline"),
+        (Reader, {"asked": ASKED, "text": TOLD, "label": MARKS}, "asked"),
         (LabelSetReader, {"text": TOLD, "reply": OTHER, "labels": MARKS}, "reply"),
         (MatchReader, {"query": ASKED, "positive": TOLD, "wrong": OTHER}, "wrong"),
         (ParallelReader, {"instruction": ["Say why"] * 4, "input": TOLD, "output": OTHER}, "instruction"),
@@ -127,6 +127,13 @@ def test_a_second_source_is_asked_about_and_both_answers_work(file, name, labell
 def test_no_task_drops_a_column_of_prose(file, reader, columns, dropped):
     with pytest.raises(InputError, match=rf"has text in `{dropped}`.*task\.text_column"):
         read(reader, file("a.csv", **columns))
+
+
+def test_a_headline_goes_before_its_text_and_a_model_remembers_that(file):
+    reader, path = Reader(Config(), True), file("a.csv", text=TOLD, headline=ASKED, label=MARKS)
+    assert [x.parts[0] for x in reader(path)] == joined(ASKED, TOLD)
+    assert inputs(path, trained_on=reader.text_columns) == joined(ASKED, TOLD)
+    assert inputs(TOLD, trained_on=reader.text_columns) == inputs(path, trained_on=("text",)) == TOLD
 
 
 def test_names_tags_copies_and_constants_are_no_prose(file):
@@ -213,6 +220,20 @@ def test_the_floats_of_pandas_still_find_their_classes():
     assert unlabelled_marks({"0.0": 20, "1.0": 20, "-1.0": 2}, ()) == {"-1.0"}
     with pytest.raises(InputError, match="not among the model's classes"):
         LabelIds(CODES[:2]).of("410", "")
+
+
+def test_a_missing_number_is_no_class_and_a_flag_may_be_any_number(file):
+    path = file("a.csv", text=TOLD, label=["1", "0", "NaN", "1"])
+    with pytest.raises(InputError, match=r"line 4, has `NaN`.*task\.labels"):
+        read(Reader, path)
+    assert read(Reader, path, "task.labels=['0','1','NaN']")[2] == (TOLD[2], "NaN")
+    path = file("b.csv", text=TOLD[:2], tin=["1E+00", "0E+00"], late=["0.00", "1.00"])
+    assert read(LabelSetReader, path) == [(TOLD[0], ("tin",)), (TOLD[1], ("late",))]
+
+
+@pytest.mark.parametrize(("last", "count"), [("8,5", 2), ("3", 3)])
+def test_a_last_row_with_the_sum_of_the_labels_is_left_out(file, last, count):
+    assert len(read(Reader, file("a.csv", text=[*TOLD[:2], "Total"], score=["4", "4,5", last]))) == count
 
 
 def qrels(file, content, ids=("3", "3.0")):

@@ -1,3 +1,6 @@
+import json
+import shutil
+
 import pytest
 
 from bert_jax.data.readers import find_sources
@@ -46,6 +49,16 @@ def test_a_dataset_by_name_or_folder_and_in_slices(read, datasets, form, monkeyp
 def test_a_dataset_that_is_not_prepared_yet_is_prepared(read, datasets, monkeypatch, tmp_path):
     monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path))
     assert read("tfds:harbour_log") == TEXTS
+
+
+def test_a_test_split_has_to_be_named_even_if_it_is_the_only_one(read, datasets, tmp_path):
+    folder = shutil.copytree(datasets / "tfrecord/harbour_log/1.0.0", tmp_path / "harbour_log/1.0.0")
+    info = json.loads((folder / "dataset_info.json").read_text())
+    info["splits"] = [split for split in info["splits"] if split["name"] == "test"]
+    (folder / "dataset_info.json").write_text(json.dumps(info))
+    with pytest.raises(InputError, match="@SPLIT with one of: test"):
+        read(f"tfds:{folder}")
+    assert read(f"tfds:{folder}@test") == TEXTS[:3]
 
 
 def test_a_wrong_name_or_split_is_refused(read, datasets, monkeypatch):

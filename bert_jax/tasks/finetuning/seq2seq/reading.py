@@ -28,6 +28,8 @@ _TARGETS = (
     *("summary", "highlights", "translation", "reference", "response", "answer", "label"),
 )
 _REFERENCES = "references", "refs", "answers", "translations", "summaries"
+# Not `answer1` and `answer2`, which may be the choices of a quiz.
+_NUMBERED = "target", "tgt", "trg", "output", "summary", "translation", "reference", "ref"
 _TABLES = names.DATA_SUFFIXES - {"txt", "text"} | {"xlsx", "xlsm", "xls", "xlsb", "ods"}
 _TWO_FILES = "or two files with a line for each: the sources, then the targets"
 
@@ -109,7 +111,7 @@ class ParallelReader(Reader):
         for usual in _TARGETS if under_earlier_rules() else (*_TARGETS, "ref", *_REFERENCES):
             numbered = re.compile(rf"{plain_name(usual)}\d+")
             found_names = [columns.named(usual)]
-            if not under_earlier_rules():
+            if usual in _NUMBERED and not under_earlier_rules():
                 found_names += [name for name in columns.names if numbered.fullmatch(plain_name(name))]
             if targets := [name for name in found_names if name and name not in sources]:
                 return targets
@@ -122,7 +124,7 @@ class ParallelReader(Reader):
     def _first_text(self, columns: Columns, targets: list[str]) -> str:
         others = columns.besides(*targets)
         if len(others) not in (1, 2) or (targets and len(others) == 2):
-            raise columns.refusal("does not make clear which column is the source", "text_column")
+            raise columns.unclear_text("is the source")
         if len(others) == 2 and not others[0].isdigit():
             columns.reading.warn(
                 f"is read from `{others[0]}` to `{others[1]}`. For the other way, set task.text_column."
@@ -196,7 +198,8 @@ def _paired(
         )
     for source, lines in zip(sources[1:], sides[1:], strict=True):
         if len(lines) != len(sides[0]):
-            raise InputError(
+            are_unrelated = len(sides) > 2 and len(set(map(len, sides))) == len(sides)
+            raise (NotPairsError if are_unrelated else InputError)(
                 f"{first} has {len(sides[0]):,} lines and {source.name} has {len(lines):,}, so they "
                 "cannot be paired. Parallel files need a line each for every example: look for a lost, "
                 "split or added line."
