@@ -32,6 +32,20 @@ RUNS = {
     "electra": f"{PRETRAIN} model.num_layers=2 --config electra-small --data corpus",
     "distillation": f"{PRETRAIN} --teacher model --data corpus",
 } | {task: f"{FINETUNE} --task {task} --train {task}-train.jsonl --dev {task}-dev.jsonl" for task in TASKS}
+# For version 0.2.0: its new kinds of run, on files that later versions read or split in another way.
+LATER_RUNS = {
+    "gpt2": f"{PRETRAIN} model.num_layers=1 tokenizer.vocab_size=300 --config gpt2-tiny --data poems.txt",
+    "seq2seq": "finetune --task seq2seq --config transformer-tiny --train seq2seq.jsonl --epochs 1 --set "
+    "train.batch_size=8 train.log_every=1 model.num_layers=1 model.decoder_layers=1 task.beams=1",
+    "embed": f"{FINETUNE} task.hard_negatives=1 --task embed --train mirrored.jsonl",
+    "rerank": f"{FINETUNE} --task rerank --train mirrored.jsonl",
+    "multilabel": f"{FINETUNE} --task multilabel --train multilabel.jsonl",
+    "numbered": f"{FINETUNE} --task classify --train numbered.csv",
+}
+USES = dict.fromkeys(("gpt2", "seq2seq"), "generate run --data new.txt --max-new-tokens 4") | {
+    "embed": "search run --data vectors.npy --queries new.txt --top 1",
+    "rerank": "predict run --data mirrored.jsonl",
+}
 
 PREPARE = "prepare --data stories.jsonl --workers 1 --set tokenizer.vocab_size=120 text.heldout_share=0.1"
 OTHER_COMMANDS = (
@@ -69,13 +83,18 @@ def json_of(line):
 
 def train(case, settings=""):
     """Starts or resumes the run. Returns the command's output, and the lines of its metrics.jsonl."""
-    output = json_of(f"{RUNS[case]} --out run {settings}")
+    output = json_of(f"{(RUNS | LATER_RUNS)[case]} --out run {settings}")
     lines = Path("run/metrics.jsonl").read_text().splitlines()
     return {"output": output, "metrics": [json.loads(line) for line in lines]}
 
 
 def score(case):
     """What the finished run predicts, and its scores."""
+    if case in LATER_RUNS:
+        if case == "embed" and not Path("vectors.npy").exists():  # Later code searches the release's vectors.
+            command("embed run --data new.txt --out vectors.npy")
+        lines = command(USES.get(case, "predict run --data new.txt")).splitlines()
+        return [json.loads(line) for line in lines]
     if case in TASKS:
         lines = command(f"predict run --data {case}-dev.jsonl").splitlines()
         predictions, data = [json.loads(line) for line in lines], f"{case}-dev.jsonl"
@@ -153,8 +172,18 @@ def _write_inputs():
     files = {"stories": [{"text": " ".join(f"{sentence()}." for _ in range(6))} for _ in range(100)]}
     article = {"id": "1", "revid": "1", "url": "", "title": "Boats"}
     files["wiki"] = [article | {"text": f"Boats &amp; carts. {story['text']}"} for story in files["stories"]]
-    for split, size in (("train", 24), ("dev", 8)):
+    for split, size in (("train", 24), ("dev", 32)):
         files |= {f"{task}-{split}": [record(task, sentence()) for _ in range(size)] for task in TASKS}
+    texts = list(dict.fromkeys(sentence() for _ in range(200)))[:48]
+    files["seq2seq"] = [{"instruction": "Say who it was", "input": x, "output": x[:10]} for x in texts]
+    files["multilabel"] = [{"text": x, "labels": x.split()[-2:]} for x in texts]
+    files["mirrored"] = [
+        {"sentence1": text, "sentence2": texts[n ^ 1], "label": int(n < 40)} for n, text in enumerate(texts)
+    ]
+    rows = (f"{text},{('1.0', '1', '2')[n % 3]}\n" for n, text in enumerate(texts))
+    Path("numbered.csv").write_text("text,label\n" + "".join(rows))
+    Path("poems.txt").write_text("\n<|endoftext|>\n".join(f"{x}\n\n{sentence()}" for x in 4 * texts))
+    Path("new.txt").write_text("\n".join(texts[:2]))
     for name, records in files.items():
         Path(f"{name}.jsonl").write_text("".join(json.dumps(record) + "\n" for record in records))
     Path("words.txt").write_text("lantern\nkettle\n")
@@ -181,7 +210,7 @@ def _store_run(case):
     sys.addaudithook(
         stop_at_second_step
     )  # A step is too short for a signal from outside to hit a chosen one.
-    command(f"{RUNS[case]} --out run", exit_code=75)
+    command(f"{(RUNS | LATER_RUNS)[case]} --out run", exit_code=75)
     shutil.copytree("run", "stopped")
     return {
         "train": train(case),

@@ -1,4 +1,4 @@
-"""The current code against the last release, which is taken from git history and run in a subprocess.
+"""The current code against each release, which is taken from git history and run in a subprocess.
 
 Choose cases with -k, such as `-k "electra or interface"`. What the release wrote is kept in the system's
 temporary folder, and made again when scenarios.py, Python or one of LIBRARIES changes.
@@ -23,7 +23,7 @@ from tests.release import scenarios
 
 pytestmark = pytest.mark.slow
 
-RELEASE = "3ce7198"
+FIRST, LATEST = "3ce7198", "03dd7ad"  # Versions 0.1.0 and 0.2.0. Both write format 1.
 LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy", "tokenizers", "sentencex")
 # What undoes the changes to a preset since the release.
 AS_RELEASED = {"modern-tiny": "--set objective.duplicate_weight=0 objective.split_share=0"}
@@ -35,21 +35,30 @@ VARYING = {"time", "tokens_per_second", "input_wait", "out", "corpus", "findings
 
 @pytest.fixture(scope="session")
 def stored(request, tmp_path_factory):
-    """A folder with the release's side of each selected case."""
-    root, release = Path(__file__).parents[2], tmp_path_factory.mktemp("release")
+    """For each selected case, a folder with the release's side of it."""
+    cases = {item.callspec.params["case"] for item in request.session.items if item.path == Path(__file__)}
+    later = cases & scenarios.LATER_RUNS.keys()
+    folders = {}
+    for commit, own in {FIRST: cases - later, LATEST: later}.items():
+        if own:
+            folder = store(commit, own, tmp_path_factory.mktemp("release"))
+            folders |= {case: folder / case for case in own}
+    return folders
+
+
+def store(commit, cases, release):
+    root = Path(__file__).parents[2]
     if not shutil.which("git"):
         pytest.skip("git is not installed")
-    archive = subprocess.run(
-        ["git", "archive", RELEASE, "bert_jax", "configs"], cwd=root, capture_output=True
-    )
+    archive = subprocess.run(["git", "archive", commit, "bert_jax", "configs"], cwd=root, capture_output=True)
     if archive.returncode:
-        pytest.skip(f"this checkout's history lacks the release, {RELEASE}; try `git fetch --unshallow`")
+        pytest.skip(f"this checkout's history lacks the release, {commit}; try `git fetch --unshallow`")
     subprocess.run(["tar", "-x"], input=archive.stdout, cwd=release, check=True)
 
     devices = str(jax.device_count())  # The same on both sides, since it changes rounding.
     versions = [importlib.metadata.version(name) for name in LIBRARIES]
     key = [
-        RELEASE,
+        commit,
         Path(scenarios.__file__).read_text(),
         sys.version,
         devices,
@@ -60,7 +69,6 @@ def stored(request, tmp_path_factory):
         tempfile.gettempdir(), "bert-jax-test-release", hashlib.sha256(repr(key).encode()).hexdigest()
     )
     folder.mkdir(parents=True, exist_ok=True)
-    cases = {item.callspec.params["case"] for item in request.session.items if item.path == Path(__file__)}
     if not all((folder / case / "expected.json").exists() for case in cases):
         environment = os.environ | {"PYTHONPATH": str(release), "JAX_NUM_CPU_DEVICES": devices}
         with FileLock(folder / "lock"):
@@ -72,7 +80,7 @@ def stored(request, tmp_path_factory):
 @pytest.fixture
 def expected(case, stored, tmp_path, monkeypatch):
     """What the release reported. The test runs in a copy of the folder that the release left."""
-    monkeypatch.chdir(shutil.copytree(stored / case, tmp_path / case))
+    monkeypatch.chdir(shutil.copytree(stored[case], tmp_path / case))
     return json.loads(Path("expected.json").read_text())
 
 
@@ -102,7 +110,7 @@ def test_a_new_run_has_the_same_losses(case, expected):
     assert_keeps(scenarios.train(case, AS_RELEASED.get(case, "")), expected["train"], ROUNDING)
 
 
-@pytest.mark.parametrize("case", scenarios.RUNS)
+@pytest.mark.parametrize("case", scenarios.RUNS | scenarios.LATER_RUNS)
 def test_a_stopped_run_resumes_under_its_old_command(case, expected):
     assert_keeps(scenarios.describe("stopped"), expected["models"]["stopped"])
     shutil.rmtree("run")
@@ -115,7 +123,7 @@ def test_a_stopped_run_resumes_under_its_old_command(case, expected):
     )  # With their times: it did not start again.
 
 
-@pytest.mark.parametrize("case", scenarios.RUNS)
+@pytest.mark.parametrize("case", scenarios.RUNS | scenarios.LATER_RUNS)
 def test_a_finished_run_and_its_export_open_and_score_the_same(case, expected):
     for model in ("run", "export"):
         assert_keeps(scenarios.describe(model), expected["models"][model], where=model)
