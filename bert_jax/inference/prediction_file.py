@@ -14,7 +14,7 @@ from typing import IO, Any
 from bert_jax.errors import InputError
 from bert_jax.progress import progress_bar
 from bert_jax.storage.files import Path, PathLike, as_path, explain_write_errors, is_remote, replacing
-from bert_jax.storage.own_files import first_row_of_results, is_predictions
+from bert_jax.storage.own_files import OPTIONAL_KEYS, first_row_of_results, is_predictions
 from bert_jax.storage.ownership import check_output
 from bert_jax.storage.privacy import as_private_as
 from bert_jax.storage.table_files import TABLE_FORMATS, Row, storable
@@ -24,7 +24,6 @@ log = logging.getLogger(__name__)
 
 MOST_SCORE_COLUMNS = 1000
 _BYTES_AT_ONCE = 1 << 20
-_OPTIONAL_KEYS = {"file", "finished", "blank", "unknown"}
 
 
 class PredictionFile:
@@ -74,8 +73,8 @@ class PredictionFile:
 
         def is_ours(path: Path) -> bool:
             columns = first_row_of_results(path).keys()
-            expected = {*own, *added} - _OPTIONAL_KEYS
-            return (bool(own) and columns - _OPTIONAL_KEYS == expected) or is_predictions(path)
+            expected = {*own, *added} - OPTIONAL_KEYS
+            return (bool(own) and columns - OPTIONAL_KEYS == expected) or is_predictions(path)
 
         check_output(self.path, is_ours)
 

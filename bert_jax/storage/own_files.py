@@ -35,6 +35,7 @@ _DISTINCTIVE_KEYS = (
     {"masks"},
 )
 _PLAIN_KEYS = "value", "relevance", "score"
+OPTIONAL_KEYS = {"file", "finished", "blank", "unknown"}  # Not in every table of one model's predictions.
 _LONG_NUMBER = re.compile(r"-?\d+\.\d{10,}(e-?\d+)?")
 
 
@@ -127,9 +128,11 @@ def is_predictions(path: Path) -> bool:
     if not (row := first_row_of_results(path)):
         return False
     values = {re.sub(r"^(predicted_)+|\..*", "", name): value for name, value in row.items()}
+    last = [key for key in values if key not in OPTIONAL_KEYS][-2:]
+    is_blank = str(values.get("blank")) == "True"  # Such an input gets no number.
     return (
         list(row.items()) == [("row", None)]  # There were no inputs.
-        or "predicted_text" in list(row)[-3:]
+        or "predicted_text" in [name for name in row if name not in OPTIONAL_KEYS][-1:]
         or any(keys <= values.keys() for keys in _DISTINCTIVE_KEYS)
-        or any(_LONG_NUMBER.fullmatch(str(values[key])) for key in list(values)[-3:] if key in _PLAIN_KEYS)
+        or any(is_blank or _LONG_NUMBER.fullmatch(str(values[key])) for key in last if key in _PLAIN_KEYS)
     )

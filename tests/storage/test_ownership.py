@@ -166,6 +166,7 @@ def test_predictions_in_the_datas_folder_are_never_input(tmp_path, suffix, caplo
         ({"row": 1, "text": "A.", "value": 3.2500002384185791}, True),
         ({"source_row": 1, "row": 9, "label": "a", "predicted_label": "b", "score": 1, "scores": {}}, True),
         ({"row": 1, "text": "A.", "predicted_text": "B."}, True),
+        ({"row": 1, "text": "", "value": None, "blank": True}, True),
         ({"row": 1, "text": "A.", "value": 3.25}, False),
         ({"row": 1, "id": "a", "text": "A."}, False),
         ({"row": 1, "text": "A.", "label": "a", "score": 0.5}, False),

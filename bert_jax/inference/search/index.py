@@ -127,12 +127,13 @@ def data_index(
         _report_unreadable(origin.left_out)
         # Reading is quick and embedding slow, so a copy spares the files from having to stay unchanged.
         files = as_files([source.name for source in sources if source.name not in origin.left_out])
-        is_whole = any(source.rows for source in sources)  # TFDS's slices have no names of their own.
-        copy = EntryLines.of(map(dataclasses.asdict, reader(as_files(paths) if is_whole else files)))
+        is_tfds = any(source.rows for source in sources)  # Its slices have no names of their own.
+        copy = EntryLines.of(map(dataclasses.asdict, reader(as_files(paths) if is_tfds else files)))
         check_unchanged(sources)
 
         def parts() -> Parts:
-            return _parts(vectorizer, (Example(**x | {"parts": tuple(x["parts"])}) for x in copy), prompt)
+            examples = (Example(parts=tuple(fields.pop("parts")), **fields) for fields in copy)
+            return _parts(vectorizer, examples, prompt)
 
         stored = cache.put(key, parts, vectorizer.width, origin)
     assert stored.entries is not None
