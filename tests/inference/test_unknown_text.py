@@ -81,6 +81,13 @@ def test_one_such_row_is_marked_and_counted_and_the_setting_goes_on(models, capl
     assert [x["unknown"] for x in bert_jax.predict(models["classify"], FOREIGN, overrides=ALLOWED)] == [1] * 3
 
 
+@pytest.mark.slow
+def test_a_run_that_has_begun_resumes_without_the_setting(models, tmp_path):
+    options, steps = {"train": labelled(FOREIGN), "out": tmp_path}, {"train.steps": 2}
+    first = bert_jax.finetune("classify", models["mlm"], overrides=steps | ALLOWED, **options)
+    assert bert_jax.finetune("classify", models["mlm"], overrides=steps, **options).metrics == first.metrics
+
+
 def test_a_prepared_corpus_does_not_depend_on_the_setting(tmp_path):
     data = {"text": [f"a {text}" for text in FOREIGN]}
     corpus = bert_jax.prepare(data, tmp_path, tokenizer=TOKENIZER, overrides=ALLOWED)

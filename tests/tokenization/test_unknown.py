@@ -64,6 +64,7 @@ def test_a_corpus_counts_characters_that_leave_no_token():
     tokenizer, texts = bpe_with_no_unknown_token(), ["abc ქართ"]
     stats = TokenizerStats.measure(tokenizer, texts, tokenizer.encode_batch(texts))
     assert (stats.unknown_tokens, stats.lost_characters, set(stats.unknown_characters)) == (0, 4, {*"ქართ"})
+    assert stats.lost_share == 4 / 7
 
 
 @pytest.mark.parametrize(

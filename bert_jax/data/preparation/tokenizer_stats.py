@@ -21,6 +21,7 @@ _WORST_KEPT = 10
 class TokenizerStats(BaseModel):
     characters: int = 0
     words: int = 0  # Runs of characters between spaces.
+    word_characters: int = 0
     tokens: int = 0
     unknown_tokens: int = 0
     unknown_characters: Counter[str] = Counter()
@@ -31,9 +32,11 @@ class TokenizerStats(BaseModel):
         cls, tokenizer: Tokenizer, texts: Sequence[str], encoded: Sequence[list[int]]
     ) -> "TokenizerStats":
         lost = Counter("".join(lost_text(tokenizer, texts, encoded)))
+        words = [word for text in texts for word in text.split()]
         return cls(
             characters=sum(map(len, texts)),
-            words=sum(len(text.split()) for text in texts),
+            words=len(words),
+            word_characters=sum(map(len, words)),
             tokens=sum(map(len, encoded)),
             unknown_tokens=0
             if tokenizer.unk_id is None
@@ -44,8 +47,7 @@ class TokenizerStats(BaseModel):
 
     @property
     def lost_share(self) -> float:
-        """Of the characters other than the space between two words."""
-        return min(self.lost_characters / max(self.characters - self.words, 1), 1.0)
+        return self.lost_characters / max(self.word_characters, 1)
 
     def refuse_if_much_is_lost(self) -> None:
         if self.lost_share > MUCH:
@@ -59,6 +61,7 @@ class TokenizerStats(BaseModel):
     def add(self, other: "TokenizerStats") -> None:
         self.characters += other.characters
         self.words += other.words
+        self.word_characters += other.word_characters
         self.tokens += other.tokens
         self.unknown_tokens += other.unknown_tokens
         self.lost_characters += other.lost_characters
