@@ -31,11 +31,13 @@ _CLASSES: dict[Kind, str] = {
 # A config that names no class has its model's, and a model type is spelled much as its class is.
 _KINDS = {name.lower(): kind for kind, names in _CLASSES.items() for name in names.split()}
 
+_SWITCHES = {
+    *("do_lower_case", "strip_accents", "tokenize_chinese_chars", "keep_accents", "add_prefix_space"),
+    *("split_special_tokens", "add_bos_token", "add_eos_token"),
+}
 _FOLLOWED = {
     *("tokenizer_class", "added_tokens_decoder", "additional_special_tokens", "extra_special_tokens"),
-    *("model_specific_special_tokens", "split_special_tokens", "add_bos_token", "add_eos_token"),
-    *("do_lower_case", "strip_accents", "tokenize_chinese_chars", "keep_accents", "add_prefix_space"),
-    "extra_ids",
+    *("model_specific_special_tokens", "extra_ids", *_SWITCHES),
 }
 _HARMLESS = {
     # Rows are packed and cut here by the model's own length.
@@ -158,6 +160,8 @@ def _check(settings: Settings, key: str, file: str) -> None:
         value = {name: code for name, code in value.items() if name == "AutoTokenizer"}
     elif key == "truncation_side" and settings.model.get("model_type") == "gpt2":
         return  # A decoder's prompt is never cut.
+    if key in _SWITCHES and not isinstance(value, bool):
+        raise settings.refusal(f"sets `{key}` to {value!r:.80}", "Write true or false, with no quotes.", file)
     if key in _REQUIRED:
         followed, way_on = _REQUIRED[key]
         if value != followed:

@@ -42,6 +42,9 @@ def from_vocab_json(vocab_path: Path, merges_path: Path, settings: Settings) -> 
             f"{merges_path} is not a list of merges for {vocab_path.name} ({error}). "
             "Check that both come from the same model."
         ) from error
+    # Each piece but the bytes and some special tokens comes from one merge.
+    if 2 * len(merges) < sum(len(piece) > 1 and not piece.startswith(("<", "[")) for piece in vocab):
+        raise InputError(f"{merges_path} has too few merges for {vocab_path.name}. Check that it is whole.")
     backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=bool(settings.get("add_prefix_space")))
     backend.decoder = decoders.ByteLevel()
     usual = [token for token in (*ANGLE_SPECIALS.values(), END_OF_TEXT) if token in vocab]

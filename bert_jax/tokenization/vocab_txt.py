@@ -52,7 +52,7 @@ def _read_pieces(path: Path, content: bytes) -> list[str]:
             f"{path} is not a vocab.txt in UTF-8, a tokenizer.json or a SentencePiece model. Give one."
         ) from error
     # Not splitlines(): U+2028 and its like are pieces in real vocabularies, and the id is the line number.
-    pieces = [line.strip(" \t\r") for line in text.rstrip("\r\n").split("\n")]
+    pieces = [line.strip(" \t\r") for line in text.rstrip(" \t\r\n").split("\n" if "\n" in text else "\r")]
     if sum(piece.startswith("▁") for piece in pieces) > sum(piece.startswith("##") for piece in pieces):
         raise InputError(
             f"{path} marks the start of words with ▁, so it lists a SentencePiece model's pieces. Read as "

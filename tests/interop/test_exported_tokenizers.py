@@ -86,6 +86,7 @@ def test_a_tokenizer_that_reads_back_differently_is_not_exported(byte_level, tmp
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 @pytest.mark.filterwarnings("ignore:Recommended")
 def test_marian_is_fine_tuned_exported_and_run_as_in_transformers(torch, tmp_path):
     from transformers import AutoModelForSeq2SeqLM, AutoTokenizer

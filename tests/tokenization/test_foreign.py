@@ -69,6 +69,7 @@ def byte_level(tmp_path):
         ({"never_split": ["[UNK]", "c++"]}, r"never_split. to \['c\+\+'\]"),
         ({"do_basic_tokenize": False}, "do_basic_tokenize"),
         ({"auto_map": {"AutoTokenizer": ["mine.Mine", None]}}, "auto_map"),
+        ({"do_lower_case": "false"}, "do_lower_case"),
         ({"split_digits": True}, "split_digits"),
     ],
 )
@@ -154,6 +155,9 @@ def test_vocab_json_and_merges_load_as_in_transformers(byte_level, auto_tokenize
 
 
 def test_half_of_a_byte_level_tokenizer_is_refused(byte_level):
+    (byte_level / "merges.txt").write_text("#version: 0.2\n")
+    with pytest.raises(InputError, match="too few merges"):
+        load_tokenizer(byte_level)
     (byte_level / "merges.txt").unlink()
     with pytest.raises(InputError, match=r"Put its merges\.txt beside it"):
         load_tokenizer(byte_level)

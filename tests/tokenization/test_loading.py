@@ -34,6 +34,7 @@ def test_the_id_is_the_line_number_before_and_after_export(odd, vocab, tmp_path,
 def test_a_vocab_txt_saved_on_windows(vocab):
     expected = load_tokenizer(vocab([*SPECIALS, "red"])).fingerprint
     assert load_tokenizer(vocab([*SPECIALS, "red"], "\r\n", "utf-8-sig")).fingerprint == expected
+    assert load_tokenizer(vocab([*SPECIALS, "red", "  "], "\r")).fingerprint == expected
 
 
 @pytest.mark.parametrize(

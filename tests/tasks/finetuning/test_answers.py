@@ -91,3 +91,13 @@ def test_f1_counts_characters_only_where_a_passage_has_no_spaces(context, gold, 
     example = Example("", ("?", context), [Answer(gold, 0)])
     found = QuestionAnswering(Head(task="qa")).score([example], [{"answer": predicted}])
     assert (found["exact_match"], found["f1"]) == pytest.approx(scores)
+
+
+def test_a_row_of_totals_is_no_question_and_further_prose_is_asked_about(tmp_path):
+    rows = [f"Who built mill {n}?,Ola built mill {n}.,Ola" for n in range(4)]
+    (path := tmp_path / "qa.csv").write_text("\n".join(["question,context,answer", *rows, "Total,,"]))
+    assert [example.label for example in QuestionReader(Config(), labelled=True)(path)] == [[("Ola", 0)]] * 4
+    more = [f"{row},The river turned its wheel until it burned down in 19{n}0." for n, row in enumerate(rows)]
+    path.write_text("\n".join(["question,context,answer,background", *more]))
+    with pytest.raises(InputError, match="has text in `background`"):
+        list(QuestionReader(Config(), labelled=True)(path))

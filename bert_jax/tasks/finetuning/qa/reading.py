@@ -2,12 +2,14 @@
 
 from typing import Any
 
-from bert_jax.data.labelled.cells import BadRecordError, Record, as_text
+from bert_jax.data.labelled.cells import BadRecordError, Record, as_text, is_missing
 from bert_jax.data.labelled.columns import Columns
 from bert_jax.data.labelled.reading import Reader, Records
 from bert_jax.data.readers import ReadContext, delimited
 from bert_jax.data.readers.context import TableHints
 from bert_jax.data.readers.decoding import Text
+from bert_jax.data.readers.earlier_rules import under_earlier_rules
+from bert_jax.data.readers.fields import TITLES
 from bert_jax.tasks.finetuning.qa.answers import Answer, listed, located
 from bert_jax.tokenization.tokenizer import LONGEST_INPUT
 
@@ -32,8 +34,24 @@ class QuestionReader(Reader):
         if self.labelled:
             self._answers = columns.required("label_column", "`answers` column", *_ANSWERS)
         self.text_columns, self._start = (question, context), columns.named("answer_start", "start")
+        if not columns.remembered(self.trained_on):
+            answers = [name for name in columns.names if "answer" in name.lower()]
+            others = [*answers, columns.named(*TITLES), *self.columns_read()]
+            columns.refuse_unread(self.text_columns, others, "Move it into the context or the question")
         columns.describe({"question": [question], "context": [context]})
-        return records
+        return self._questions(columns, records) if self.labelled and not under_earlier_rules() else records
+
+    def _questions(self, columns: Columns, records: Records) -> Records:
+        """A row of totals or units would otherwise teach the model that some questions have no answer."""
+        for location, record in records:
+            cells = (record.get(name, "absent") for name in (self.text_columns[1], self._answers))
+            if all(is_missing(cell) or not str(cell).strip() for cell in cells):
+                columns.reading.warn("has no context and no answer, so it is left out.", location)
+            else:
+                yield location, record
+
+    def columns_read(self) -> list[str]:
+        return [*self.text_columns, *([self._answers] if self.labelled else [])]
 
     def read_text(self, reading: ReadContext, text: Text) -> Records:
         return delimited.records(reading, text)

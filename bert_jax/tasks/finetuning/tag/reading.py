@@ -18,9 +18,10 @@ from bert_jax.data.labelled.cells import (
 )
 from bert_jax.data.labelled.columns import Columns
 from bert_jax.data.labelled.reading import Reader, Records
-from bert_jax.data.readers import ReadContext, conll, delimited, names, tables
+from bert_jax.data.readers import ReadContext, conll, delimited, grid, names, tables
 from bert_jax.data.readers.context import IN_MEMORY, TableHints
 from bert_jax.data.readers.decoding import Text
+from bert_jax.data.readers.earlier_rules import under_earlier_rules
 from bert_jax.data.readers.header import TITLE_ROWS
 from bert_jax.tasks.finetuning.tag import word_rows
 from bert_jax.tasks.finetuning.tag.word_rows import SENTENCE_NUMBERS, are_tags, are_words, cells_of
@@ -91,6 +92,9 @@ class TaggedReader(Reader):
             self.stored_labels = tuple(dict.fromkeys([*self.stored_labels, *stored]))
         by_word = self._has_word_rows(columns)
         self._is_raw = not (self.labelled or by_word or self._words == columns.named("tokens", "words"))
+        if self._is_raw and not columns.remembered(self.trained_on):
+            others = [columns.named(*_TAGS)]
+            columns.refuse_unread([self._words], others, "Tag one column at a time, with task.text_column")
         role = "word" if by_word else "text" if self._is_raw else "words"
         columns.describe({role: [self._words], "tags": [self._tags] if self.labelled else []})
         if by_word:
@@ -114,6 +118,11 @@ class TaggedReader(Reader):
             raise BadRecordError(
                 f"has {len(parts)} words and {sum(map(bool, tags))} tags. Give each one tag."
             )
+        if parts and not any(parts) and not under_earlier_rules():
+            raise BadRecordError(f"has tags and no words in `{self._words}`. Check task.text_column.")
+        for tag in dict.fromkeys(tags):
+            if error := grid.error_in({self._tags: tag}, [self._tags]):
+                raise BadRecordError(error)
         if isinstance(record, word_rows.Sentence):
             tags.locations = [f"{self._file}, {line}" for line in record.locations]
         return tags
