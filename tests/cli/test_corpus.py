@@ -35,9 +35,9 @@ def test_prepare_reports_on_stdout_and_reuses_its_tokenizer(run):
 def test_prepare_warns_of_duplicates_skipped_records_and_unknown_tokens(run, tmp_path):
     run("tokenizer train --data a.txt --out tokenizer")
     (tmp_path / "b.jsonl").write_text('{"text": "鳥 boat"}\n' * 9 + '{"text": "red"}\n{"text\n')
-    line = "prepare --data b.jsonl --out corpus --tokenizer tokenizer --json --set text.skip_bad_records=true"
-    assert "text.allow_unknown=true" in run(line, 2).err
-    output = run(f"{line} text.allow_unknown=true")
+    output = run(
+        "prepare --data b.jsonl --out corpus --tokenizer tokenizer --json --set text.skip_bad_records=true"
+    )
     metadata = json.loads(output.out)
     assert (metadata["duplicates"], metadata["skipped_records"], metadata["unknown_rate"]) == (8, 1, 9 / 19)
     for part in (
