@@ -1,4 +1,4 @@
-"""Targets with characters that the tokenizer lacks, and sources with several references."""
+"""Targets with characters that the tokenizer lacks, several references, and long sources."""
 
 import shutil
 
@@ -82,3 +82,20 @@ def test_missing_characters_are_learned_and_the_run_resumes_and_exports(t5, torc
     tokenizer, model = AutoTokenizer.from_pretrained(folder), AutoModelForSeq2SeqLM.from_pretrained(folder)
     written = model.generate(**tokenizer(["a", "b"], return_tensors="pt"))
     assert tokenizer.batch_decode(written, skip_special_tokens=True) == [row["target"] for row in rows]
+
+
+@pytest.mark.slow
+def test_a_source_past_the_usual_length_is_read_whole_as_in_transformers(torch, tmp_path, caplog):
+    from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
+
+    # With tied weights, an untrained model only repeats the padding that it starts from.
+    untied = {"model.lm_head": "untied", "model.scale_embeddings": False, "model.num_layers": 1}
+    t5 = untrained_writer(unigram_letters(), "t5-tiny", untied)
+    source, folder = "a boat " * 10 + "the quick fox jumps " * 5, bert_jax.export(t5, tmp_path)
+    tokenizer, model = AutoTokenizer.from_pretrained(folder), AutoModelForSeq2SeqLM.from_pretrained(folder)
+    inputs = tokenizer([source], return_tensors="pt")
+    assert inputs["input_ids"].shape[1] > 2 * t5.config.max_positions
+    expected = t5.tokenizer.text(model.generate(**inputs, max_new_tokens=6)[0].tolist())
+    assert next(bert_jax.generate(folder, [source], max_new_tokens=6))["text"] == expected != ""
+    bert_jax.evaluate(t5, [{"source": source, "target": "a fox"}])
+    assert "truncated" not in caplog.text
