@@ -33,12 +33,10 @@ def dev_note(history: Mapping[str, Any]) -> str:
     dev_set = DevSet.model_validate(stored)
     if history["is_best"]:
         return dev_set.note
-    role = (
-        "did not pick this step, but any thresholds were fitted to it" if dev_set.chooses else "chose nothing"
-    )
-    return f"The scores come from {dev_set.name}. That set {role}." + (
-        " With so few examples, a score means little." * dev_set.too_small
-    )
+    fitted = "did not pick this step, but any thresholds were fitted to it"
+    small = " With so few examples, a score means little." * dev_set.too_small
+    role = fitted if dev_set.chooses else "chose nothing"
+    return f"The scores come from {dev_set.name}. That set {role}.{small}"
 
 
 def dev_role(history: Mapping[str, Any]) -> str:
@@ -50,15 +48,14 @@ def dev_role(history: Mapping[str, Any]) -> str:
 
 def against_init(config: Config, scores: Mapping[str, Any], unscored: str) -> str | None:
     """Compares a pretraining run's held-out `scores` with those of the model that it began from."""
-    if unscored:
-        return f"It cannot be compared with the model that it began from, as {unscored}."
     if not (losses := _losses(config, scores)):
-        return None
+        reason = f"This model cannot be compared with the one that it began from, as {unscored}."
+        return reason if unscored else None
     before, after = losses
     verdict = "better" if after < before else "worse" if after > before else "no better"
     return (
-        f"It is {verdict} than the model that it began from: on the same held-out text, the loss went from "
-        f"{before:.3f} to {after:.3f}."
+        f"This model is {verdict} than the one that it began from: on the same held-out text, the loss went "
+        f"from {before:.3f} to {after:.3f}."
     )
 
 

@@ -22,6 +22,7 @@ from bert_jax.tokenization import load_tokenizer
 
 log = logging.getLogger(__name__)
 
+_FINISH_IT = "Run its training command again to finish it."
 _ONLY_FOR_TRAINING = GENERATOR, "teacher.", "to_teacher."
 
 
@@ -49,7 +50,7 @@ def load_to_run(model: Pretrained | PathLike, *, step: int | None = None) -> Pre
         _refuse_step(step)
         loaded = _with_separators(_read_export(path, name))
     for kind, caveat in caveats(loaded.history).items():
-        advice = " Its own command finishes it." if runs and kind == "unfinished" else ""
+        advice = f" {_FINISH_IT}" if runs and kind == "unfinished" else ""
         log.warning("%s: %s%s", name, caveat, advice)
     return loaded
 
@@ -87,7 +88,7 @@ def read_run(folder: RunFolder, step: int | None = None) -> Pretrained:
         generator = Pretrained(f"{name}-generator", config.generator, own, tokenizer, ("mlm",), history)
     heads = () if head else metadata.heads or config.objective.heads  # A run.json may have none.
     model = Pretrained(name, config.model, params, tokenizer, heads, history, head, generator)
-    return _with_separators(spec_of(head).as_model(model) if head else _with_modules(model, folder))
+    return _with_separators(spec_of(head).as_model(model) if head else _with_declared(model, folder))
 
 
 def _refuse_step(step: int | None) -> None:
@@ -100,8 +101,8 @@ def _with_separators(model: Pretrained) -> Pretrained:
     return model if tokenizer is model.tokenizer else dataclasses.replace(model, tokenizer=tokenizer)
 
 
-def _with_modules(model: Pretrained, folder: RunFolder) -> Pretrained:
-    """With the pooling and the dense layers of the embedding model that this pretraining run began from."""
+def _with_declared(model: Pretrained, folder: RunFolder) -> Pretrained:
+    """With the pooling, dense layers or generation rules of the model that a pretraining run began from."""
     metadata = folder.metadata()
     dense = folder.embedder_weights() if metadata.embedder and metadata.embedder.dense else {}
     return dataclasses.replace(
@@ -109,6 +110,7 @@ def _with_modules(model: Pretrained, folder: RunFolder) -> Pretrained:
         params=model.params | dense,
         embedder=metadata.embedder,
         unsupported=metadata.unsupported_modules,
+        generation=metadata.generation or model.generation,
     )
 
 
@@ -128,18 +130,20 @@ def _unfinished_at(folder: RunFolder, reached: int | None = None) -> int | None:
 
 def _check_seeds(name: str, path: Path, ranked: list[RunFolder]) -> None:
     """A folder of several seeds stands for the best of those that seeds.json ranks."""
+    if ranked and not ranked[0].exists():
+        raise InputError(f"{ranked[0].path}, the best seed's run, is gone. Give the folder of another seed.")
     if [run.path for run in ranked] == [path] or not (seeds := seed_runs(path)):
         return
-    unfinished = [run.path.name for run in seeds if _unfinished_at(run) is not None]
     if not ranked and not (path / "config.json").exists():
         raise InputError(
-            f"{name} is an unfinished run of several seeds, so none is the best yet. Its own command "
-            f"finishes it. Or give the folder of one seed, such as {seeds[0].path}."
+            f"{name} is an unfinished run of several seeds, so none is the best yet. {_FINISH_IT} "
+            f"Or give the folder of one seed, such as {seeds[0].path}."
         )
-    if ranked and (others := [seed for seed in unfinished if seed != ranked[0].path.name]):
+    others = [run for run in seeds if ranked and run.path != ranked[0].path]
+    if unfinished := [run.path.name for run in others if _unfinished_at(run) is not None]:
         log.warning(
-            f"{name}: The run of {', '.join(others)} is unfinished, so {ranked[0].path.name} is only the "
-            "best so far. Its own command finishes it."
+            f"{name}: The run of {', '.join(unfinished)} is unfinished, so {ranked[0].path.name} is only the "
+            f"best so far. {_FINISH_IT}"
         )
 
 

@@ -36,6 +36,7 @@ _SMALL_DEV = (
     "Too small a dev set: the score comes from {}, and means little. Give a --dev with {} or more, or "
     "`evaluate` on a larger set."
 )
+_UNSAVED = "The run is unfinished: it reached step {:,} of {:,}, and has no checkpoint yet."
 _UNREADABLE = "Damaged: the run's model cannot be loaded. Restore its folder from a good copy."
 _BETTER_START = "Start from a better pretrained model; `bert-jax compare` tries several."
 _UNSCORED = "Unscored: no text is held out, so nothing shows whether the model learned. Give --eval-data."
@@ -71,7 +72,8 @@ def findings(run: History) -> Iterator[tuple[str, str]]:
 def _caveats(run: History) -> dict[str, str]:
     """What any command that is given this run would say of it."""
     if not run.has_checkpoint:
-        return {}
+        is_under_way = run.metadata.started and not run.is_finished
+        return {"unfinished": _UNSAVED.format(run.step, run.last_step)} if is_under_way else {}
     try:
         return caveats(read_run(run.folder).history)
     except InputError:  # Its message has paths, which must stay off the page.

@@ -50,7 +50,6 @@ def report(runs: PathLike | Sequence[PathLike], out: PathLike = "report.html") -
     content = template.render(
         runs=histories,
         findings=found,
-        all_clear=f"Nothing looks wrong{'' if all(run.is_finished for run in histories) else ' so far'}.",
         charts=charts.charts(histories),
         size=(charts.WIDTH, charts.HEIGHT),
         differences=_differences(histories),
@@ -85,7 +84,7 @@ def _histories(paths: list[str]) -> list[History]:
 
 def _runs_to_show(path: Path) -> list[RunFolder]:
     """With the seeds that seeds.json does not list yet."""
-    listed = runs_in(path)
+    listed = [run for run in runs_in(path) if run.exists()]
     if [run.path for run in listed] == [path]:
         return listed
     others = [run for run in seed_runs(path) if all(run.path != own.path for own in listed)]

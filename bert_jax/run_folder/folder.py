@@ -8,6 +8,7 @@ from pydantic import BaseModel, ValidationError
 
 from bert_jax.config import Config, Head, Teacher, load_config
 from bert_jax.config.embedder import Embedder
+from bert_jax.config.generation import Generation
 from bert_jax.config.loading import to_yaml
 from bert_jax.config.task import DevSet
 from bert_jax.errors import InputError
@@ -63,6 +64,7 @@ class RunMetadata(BaseModel):
     # The rest is about the `init` of a pretraining run.
     embedder: Embedder | None = None  # How it made vectors. Its dense layers are in `embedder_file`.
     unsupported_modules: str = ""  # Why its sentence-transformers modules could not be followed.
+    generation: Generation | None = None  # The rules by which it wrote text.
     init_unscored: str = ""  # Why the held-out loss at step 0 is not the loss of that model.
 
     @property

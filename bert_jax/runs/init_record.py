@@ -1,4 +1,4 @@
-"""What a pretraining run keeps of the model that it began from: how that made vectors, and its loss."""
+"""What a pretraining run keeps of the model that it began from: what that model declares, and its loss."""
 
 import dataclasses
 import math
@@ -12,8 +12,8 @@ from bert_jax.run_folder.metrics import read_metrics
 from bert_jax.runs.resolve import NOT_ARCHITECTURE
 
 
-def keep_modules(init: Pretrained, config: Config, folder: RunFolder) -> Pretrained:
-    """Stores an embedding model's modules, which pretraining does not train. Returns the rest of it."""
+def keep_declared(init: Pretrained, config: Config, folder: RunFolder) -> Pretrained:
+    """Stores the pooling, dense layers and generation rules of `init`. Returns the part that trains."""
     dense = {name: x for name, x in init.params.items() if name.startswith(EMBEDDER)}
     makes_vectors = not (init.head or config.model.generates)
 
@@ -23,6 +23,7 @@ def keep_modules(init: Pretrained, config: Config, folder: RunFolder) -> Pretrai
         folder.update_metadata(
             embedder=init.embedder if makes_vectors else None,
             unsupported_modules=init.unsupported if makes_vectors else "",
+            generation=init.generation if init.config.generates and not init.head else None,
         )
 
     hosts.on_leader(store)
@@ -69,4 +70,4 @@ def _why_unscored(init: Pretrained, config: Config) -> str:
     has_head = (
         init.generator is not None if config.generator else config.model.generates or "mlm" in init.heads
     )
-    return "" if has_head else "that model had no head to predict tokens with, and this run gave it a new one"
+    return "" if has_head else "that model had no head to predict tokens with"

@@ -20,7 +20,7 @@ from bert_jax.model.definition import Params
 from bert_jax.model.kernel_check import check_kernel
 from bert_jax.run_folder.metrics import Callback
 from bert_jax.runs.build import build_train_step, layout_for, loop_for
-from bert_jax.runs.init_record import InitLoss, keep_modules
+from bert_jax.runs.init_record import InitLoss, keep_declared
 from bert_jax.runs.passes import warn_of_many_passes
 from bert_jax.runs.probe import Probe
 from bert_jax.runs.setup import OpenRun
@@ -49,7 +49,7 @@ def build_loop(
     if run.checkpoint:
         state = place(run.checkpoint.groups, train_step.shardings)
     else:
-        start = init and keep_modules(init, config, run.folder)
+        start = init and keep_declared(init, config, run.folder)
         state = train_step.initial_state(objective.initial_weights(start, teacher, inputs.token_counts()))
     score = _scorer(run, objective, train_step.mesh, layout, probe)
 

@@ -46,6 +46,12 @@ def test_an_unfinished_run_says_so_and_so_does_its_export(tmp_path, caplog, name
     assert said in page
 
 
+def test_a_report_says_so_of_a_run_that_was_killed_before_it_saved(tmp_path):
+    run = copied(tmp_path, "run", steps=50)
+    run.checkpoints.rmtree()
+    assert reported(run.path, tmp_path)[0][0] == "unfinished"
+
+
 @pytest.mark.parametrize("removed", [(), ("checkpoints",), ("checkpoints", "metrics.jsonl")])
 @pytest.mark.parametrize("stopped_at", [None, 1])
 def test_a_finished_run_is_silent_even_if_stopped_early_or_tidied(tmp_path, caplog, stopped_at, removed):
@@ -82,6 +88,9 @@ def test_unfinished_seeds_are_named(tmp_path, caplog):
     third.write_config(load_config(third.config(), {"train.steps": 9}))
     assert bert_jax.load_model(seeds).name == "seed-0"
     assert "seed-2 is unfinished" in caplog.text
+    shutil.rmtree(seeds / "seed-0")
+    with pytest.raises(InputError, match="the best seed's run, is gone"):
+        bert_jax.load_model(seeds)
     (seeds / "seeds.json").unlink()
     with pytest.raises(InputError, match="unfinished run of several seeds"):
         bert_jax.load_model(seeds)

@@ -122,7 +122,7 @@ def test_two_runs_cannot_share_a_folder(stories, tmp_path):
 
 def test_a_folder_of_other_peoples_files_is_refused(stories, tmp_path):
     (tmp_path / "config.yaml").write_text("mine")
-    with pytest.raises(InputError, match="not a run folder"):
+    with pytest.raises(InputError, match="would be overwritten"):
         pretrain(stories, tmp_path)
     assert (tmp_path / "config.yaml").read_text() == "mine"
 

@@ -13,9 +13,10 @@ import bert_jax
 from bert_jax import InputError, load_config
 from bert_jax.cli.main import main
 from bert_jax.config.embedder import DenseLayer
+from bert_jax.config.generation import Generation
 from bert_jax.run_folder.folder import RunFolder
 from bert_jax.run_folder.metrics import read_metrics
-from bert_jax.runs.init_record import InitLoss, keep_modules
+from bert_jax.runs.init_record import InitLoss, keep_declared
 from tests.embedders import TEXTS, embedding_model
 from tests.interop.cards import card_data
 from tests.support import SMALL_RUN, untrained, untrained_writer
@@ -40,7 +41,7 @@ def folder(tmp_path):
 
 def test_a_run_gives_the_modules_that_it_kept(folder, story_corpus):
     init = embedding_model(story_corpus.tokenizer, **DECLARED)
-    trained = keep_modules(init, folder.config(), folder)
+    trained = keep_declared(init, folder.config(), folder)
     loaded = bert_jax.load_model(folder.path)
     assert loaded.embedder == init.embedder
     dense = init.params.keys() - trained.params.keys()
@@ -51,9 +52,16 @@ def test_a_run_gives_the_modules_that_it_kept(folder, story_corpus):
         bert_jax.load_model(folder.path)
 
 
+def test_a_run_gives_the_generation_rules_that_it_kept(folder, story_corpus):
+    rules = Generation(beams=3, no_repeat_ngram=2)
+    init = dataclasses.replace(untrained_writer(story_corpus.tokenizer, "gpt2-tiny"), generation=rules)
+    keep_declared(init, folder.config(), folder)
+    assert bert_jax.load_model(folder.path).generation == rules
+
+
 def test_modules_that_cannot_be_followed_are_still_refused_after_pretraining(folder, story_corpus):
     init = dataclasses.replace(untrained(story_corpus.tokenizer), unsupported="It has an LSTM module.")
-    keep_modules(init, folder.config(), folder)
+    keep_declared(init, folder.config(), folder)
     with pytest.raises(InputError, match="LSTM"):
         bert_jax.embed(folder.path, ["A boat."])
 
@@ -100,7 +108,7 @@ def test_the_card_and_the_report_compare_with_the_start(folder, tmp_path, loss, 
     found = bert_jax.report(folder.path, tmp_path / "r.html")["findings"]
     assert [x["kind"] for x in found] == ["worse-than-init"] * (verdict == "worse")
     for text in ((out / "README.md").read_text(), html.unescape((tmp_path / "r.html").read_text())):
-        assert f"is {verdict} than the model that it began from" in text
+        assert f"is {verdict} than the one that it began from" in text
         assert f"from 3.000 to {loss:.3f}" in text
     assert {result.metric_type for result in card_data(out).eval_results} == {"loss", "mlm_loss"}
 
@@ -163,7 +171,7 @@ def test_the_end_of_a_resumed_run_compares_with_the_start(story_corpus, tmp_path
     ]
     command += [f"--set={key}={json.dumps(value)}" for key, value in RUN.items()]
     assert main([*command, "--steps", "2"]) == 0
-    assert "than the model that it began from" in capsys.readouterr().out
+    assert "than the one that it began from" in capsys.readouterr().out
     assert main([*command, "--steps", "3", "--json"]) == 0
     summary, first = json.loads(capsys.readouterr().out), read_metrics(tmp_path / "run")[0]
     start = first["eval_lm_loss" if model.config.generates else "eval_mlm_loss"]
