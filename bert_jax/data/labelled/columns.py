@@ -91,6 +91,18 @@ class Columns:
             f"leave it out, set task.text_column={texts[0]}{second}.{OR_LINES * self.reading.may_be_lines}"
         )
 
+    def refuse_halves(self, texts: Sequence[str]) -> None:
+        """Asks before lines with one comma or semicolon are read as pairs."""
+        if (
+            self.reading.may_be_lines
+            and [*texts] == self.names == ["1", "2"]
+            and not self.settings.text_column
+        ):
+            raise self.reading.refusal(
+                "has no header, and may have a pair of texts on each line. If so, set task.text_column=1 "
+                f"task.second_column=2.{OR_LINES}"
+            )
+
     def required(self, key: str, what: str, *usual: str) -> str:
         if (found := self.chosen(key, *usual)) is None:
             raise self.refusal(f"has no {what}", key)

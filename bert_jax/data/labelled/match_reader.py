@@ -17,7 +17,7 @@ from bert_jax.data.labelled.cells import (
 )
 from bert_jax.data.labelled.columns import LABEL_NAMES, Columns
 from bert_jax.data.labelled.reading import Reader, Records
-from bert_jax.data.readers import ReadContext, delimited, plain
+from bert_jax.data.readers import ReadContext, delimited, names, plain
 from bert_jax.data.readers.context import TableHints
 from bert_jax.data.readers.decoding import Text
 from bert_jax.data.readers.earlier_rules import under_earlier_rules
@@ -47,6 +47,8 @@ class MatchReader(Reader):
     def open(self, columns: Columns, records: Records) -> Records:
         negatives = _negatives(columns)
         texts = _texts(columns, negatives)
+        if names.suffix(columns.reading.name) not in delimited.SUFFIXES:
+            columns.refuse_halves(texts)
         self.text_columns, self._negatives = texts[:2], [*texts[2:], *negatives]
         if len(texts) == 1:
             self._title = title if (title := columns.named("title")) not in texts else None

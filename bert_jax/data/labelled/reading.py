@@ -82,6 +82,8 @@ class Reader:
     def open(self, columns: Columns, records: Records) -> Records:
         """Chooses the columns of one file, and gives a record for each of its examples."""
         texts = self.text_columns = columns.texts(self.trained_on)
+        if len(self.trained_on) < 2:
+            columns.refuse_halves(texts)
         if self.one_text and columns.settings.text_column is None:
             texts = self.text_columns = self._single_text(columns, texts)
         elif len(texts) > 1 and not (self.trained_on or columns.settings.text_column):

@@ -175,7 +175,7 @@ def read_grid(context: ReadContext, text: Text) -> grid.Grid:
     is_guessed = not (context.config.delimiter or _SEP_LINE.fullmatch(text.head[0]))
     if is_guessed and best.is_punctuation:
         best = _settle_punctuation(context, text, best)
-    elif is_guessed and best.delimiter in ",;|":
+    elif is_guessed and best.delimiter in ",;|" and not under_earlier_rules():
         is_named = names.suffix(context.name) in SUFFIXES
         context.may_be_lines = not best.header.row or not (is_named or best.header.is_named)
     form = f"a table parted by {_WORDS[best.delimiter]}s" if best.delimiter in _WORDS else "a table"

@@ -33,7 +33,10 @@ def unread_prose(
         if _INPUT.fullmatch(name):
             # A large file may be sorted so that the column is empty in all of the sample.
             may_fill = len(sample) >= _LARGE_SAMPLE and all(x.get(name) in (None, "") for x in sample)
-            is_dropped = may_fill or any(len(_words(text)) > 1 for text in texts)
+            # A `context` or a `query` of one word is rather a tag.
+            is_never_a_tag = name.casefold() in ("instruction", "input")
+            has_text = (_words(x) and (is_never_a_tag or len(x.split()) > 1 or _words(x)[1:]) for x in texts)
+            is_dropped = may_fill or any(has_text)
         elif context.may_be_lines:
             is_dropped = _are_halves_of_lines(texts)
         else:
@@ -45,8 +48,8 @@ def unread_prose(
 
 
 def are_labels(cells: Sequence[str]) -> bool:
-    """Whether a column holds numbers, or a few short values that recur."""
-    if all(len(cell.split()) <= 1 and re.search(r"\d", cell) for cell in cells):
+    """Whether a column holds numbers or ids, or a few short values that recur."""
+    if all(cell.isascii() and " " not in cell and re.search(r"\d", cell) for cell in cells):
         return True
     return len(set(cells)) <= 0.7 * len(cells) and all(len(_words(cell)) < _PHRASE_WORDS for cell in cells)
 

@@ -114,7 +114,7 @@ def test_a_second_source_is_asked_about_and_both_answers_work(file, name, labell
         (Reader, {"asked": ASKED, "text": TOLD, "label": MARKS}, "asked"),
         (LabelSetReader, {"text": TOLD, "reply": OTHER, "labels": MARKS}, "reply"),
         (MatchReader, {"query": ASKED, "positive": TOLD, "wrong": OTHER}, "wrong"),
-        (ParallelReader, {"instruction": ["Say why"] * 4, "input": TOLD, "output": OTHER}, "instruction"),
+        (ParallelReader, {"instruction": ["Shorten"] * 4, "input": TOLD, "output": OTHER}, "instruction"),
         (ParallelReader, {"prompt": ASKED, "context": ["", "", "a tin", ""], "response": TOLD}, "context"),
         (ParallelReader, {"source": ["wiki"] * 4, "text": TOLD, "summary": ASKED}, "text"),
         (
@@ -187,8 +187,17 @@ def test_lines_with_one_comma_stay_whole_or_are_asked_about(file, name, mark, fi
             found = reading(path, "text.delimiter=none", "text.header=false")
             refusals.append(str(error))
         # Where a short first cell recurs and no space follows the mark, it is a label.
-        assert is_table or [x.replace(" | ", mark) for x in found] == lines
+        assert is_table or found == lines
     assert all(re.search(r"text\.(delimiter=none|header)", refusal) for refusal in refusals)
+
+
+def test_a_text_file_with_semicolons_gives_pairs_only_when_asked(file):
+    path = file("a.txt", "\n".join(map(";".join, rows(ASKED, TOLD))))
+    with pytest.raises(InputError, match=r"task\.second_column=2.*text\.delimiter=none"):
+        read(MatchReader, path)
+    pair = "task.text_column=1", "task.second_column=2"
+    assert [row[:2] for row in read(MatchReader, path, *pair)] == rows(ASKED, TOLD)
+    assert inputs(path, trained_on=("premise", "hypothesis")) == list(map(" | ".join, rows(ASKED, TOLD)))
 
 
 def test_a_label_after_a_comma_and_a_space_is_still_read(file):

@@ -93,9 +93,8 @@ class ParallelReader(Reader):
         texts = []
         for column in self.label_columns:
             value = record.get(column)
-            value = (
-                value["text"] if isinstance(value, Mapping) and "text" in value else value
-            )  # SQuAD's answers.
+            if isinstance(value, Mapping) and "text" in value:  # SQuAD's answers.
+                value = value["text"]
             listed = as_list(value) if self._has_lists or not isinstance(value, str) else None
             texts += [as_text(item, column).strip() for item in ([value] if listed is None else listed)]
         if not (targets := tuple(dict.fromkeys(filter(None, texts)))):
