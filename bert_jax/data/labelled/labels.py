@@ -55,9 +55,8 @@ def unlabelled_marks(counts: Mapping[str, int], classes: Sequence[str]) -> set[s
     others, rows = counts.keys() - marks, sum(counts.values())
     if not others:
         return marks
-    if len(others) == 1 or "-2" in _by_value(
-        others
-    ):  # The classes are -1 and 1, + and -, or a scale around 0.
+    # The classes are -1 and 1, + and -, or a scale around 0.
+    if len(others) == 1 or "-2" in _by_value(others):
         return set()
     few = max(rows / 10, min(rows / 5, 10))
     return {mark for mark in marks if counts[mark] <= few}

@@ -106,9 +106,8 @@ def _negatives(columns: Columns) -> list[str]:
     if under_earlier_rules():
         return [name for name, match in found if not match["kind"]]
     chosen = [columns.named(x) for x in (columns.settings.text_column, columns.settings.second_column) if x]
-    return [
-        name for name, match in sorted(found, key=lambda x: not x[1][1]) if name not in chosen
-    ]  # Hard first.
+    hard_first = sorted((name for name, _ in found), key=lambda name: "hard" not in name.casefold())
+    return [name for name in hard_first if name not in chosen]
 
 
 def _for_each_positive(reading: ReadContext, records: Records, column: str) -> Records:
@@ -185,9 +184,8 @@ def _texts_listed(value: object) -> list[object] | None:
     """None for one text, even one such as `[1]`."""
     if isinstance(value, str) and value.strip() == "[]" and not under_earlier_rules():
         return []
-    if isinstance(value, Mapping) and isinstance(
-        texts := value.get("text"), list
-    ):  # As Datasets stores records.
+    # Hugging Face Datasets stores a list of records as a record of lists.
+    if isinstance(value, Mapping) and isinstance(texts := value.get("text"), list):
         titles = value.get("title") or [None] * len(texts)
         return [{"title": title, "text": text} for title, text in zip(titles, texts, strict=False)]
     if isinstance(value, str) and value.startswith(('[{"', "[{'")) and not under_earlier_rules():
