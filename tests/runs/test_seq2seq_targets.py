@@ -89,7 +89,7 @@ def test_a_source_past_the_usual_length_is_read_whole_as_in_transformers(torch, 
     from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
     # With tied weights, an untrained model only repeats the padding that it starts from.
-    untied = {"model.lm_head": "untied", "model.scale_embeddings": False, "model.num_layers": 1}
+    untied = {"model.lm_head": "untied", "model.scale_embeddings": False}
     t5 = untrained_writer(unigram_letters(), "t5-tiny", untied)
     source, folder = "a boat " * 10 + "the quick fox jumps " * 5, bert_jax.export(t5, tmp_path)
     tokenizer, model = AutoTokenizer.from_pretrained(folder), AutoModelForSeq2SeqLM.from_pretrained(folder)
