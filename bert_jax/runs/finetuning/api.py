@@ -25,7 +25,7 @@ from bert_jax.run_folder.folder import FORMAT_VERSION, SEEDS_FILE, RunFolder, re
 from bert_jax.run_folder.metrics import Callback, first_scored, read_metrics
 from bert_jax.runs.finetuning.dataset import Dataset, read_dataset
 from bert_jax.runs.finetuning.lost_text import with_target_characters
-from bert_jax.runs.finetuning.origin import Origin, names_the_run, open_origin
+from bert_jax.runs.finetuning.origin import Origin, names_the_run, open_origin, with_miner
 from bert_jax.runs.finetuning.recipe import finetuning_config, model_defaults
 from bert_jax.runs.finetuning.run import run_finetuning
 from bert_jax.runs.finetuning.scratch import preset_as_it_was, preset_name, untrained_model
@@ -114,7 +114,8 @@ def finetune(
         defaults = (
             model_defaults(start, task, unlabelled=dataset.unlabelled) | origin.defaults if name else {}
         )
-        origin, runs, finished = replace(origin, model=start, defaults=defaults), [], []
+        origin = with_miner(replace(origin, model=start, defaults=defaults), unsized.task.miner)
+        runs, finished = [], []
         settings |= {"task.metric": dataset.metric} if dataset.metric != dataset.spec.metrics[0] else {}
         if not settings.get("task.metric"):
             dataset = replace(dataset, metric=_stored_metric(dataset, folders[first.seed]))

@@ -3,7 +3,7 @@
 import hashlib
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -54,13 +54,20 @@ def open_origin(init: Model, settings: Mapping[str, Any], folders: Sequence[RunF
     else:
         models["init"] = model = load_model(init)
     if not begun:
-        loaded = ((key, _unless_gone(x, was_folder=False)) for key, x in models.items() if x)
-        fingerprints = {key: loaded_fingerprint(x) for key, x in loaded if x}
-        return Origin(model, fingerprints=fingerprints)
+        return Origin(model, fingerprints={"init": loaded_fingerprint(model)})
     _check_unchanged(models, settings, begun, is_resumed=is_resumed)
     stored = begun[0].metadata()
     defaults = stored.model_defaults or earlier_defaults(begun[0].config())
     return Origin(model, defaults=defaults, fingerprints=stored.loaded_fingerprints)
+
+
+def with_miner(origin: Origin, miner: str | None) -> Origin:
+    """Adds the fingerprint of the model that has just mined a new run's negatives."""
+    if not miner or origin.fingerprints.keys() != {"init"}:
+        return origin
+    with quietly():
+        fingerprint = loaded_fingerprint(load_model(miner))
+    return replace(origin, fingerprints=origin.fingerprints | {"task.miner": fingerprint})
 
 
 def names_the_run(init: Model, folders: Sequence[RunFolder]) -> bool:
