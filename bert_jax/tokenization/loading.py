@@ -45,10 +45,11 @@ def load_tokenizer(source: PathLike) -> Tokenizer:
             f"{path} is over {_MAX_FILE_BYTES >> 20} MB, so it is not a tokenizer. Check the path."
         )
     settings = read_settings(path.parent)
-    is_marian = _is_marian(path, settings)
-    backend, models = read_marian(settings) if is_marian else (_read_backend(path, settings), None)
-    if is_marian:
+    if _is_marian(path, settings):
+        backend, models = read_marian(settings)
         _add_listed_tokens(path, backend, settings)
+    else:
+        backend, models = _read_backend(path, settings), None
     _check_unknown_text(path, backend)
     specials = _check_specials(path, _find_specials(backend, settings))
     conventions = _conventions(path, backend, specials, settings)
@@ -83,7 +84,8 @@ def _read_backend(path: Path, settings: Settings) -> tokenizers.Tokenizer:
     # The tokenizers library saves the two files with one prefix, as in `mine-vocab.json`.
     prefix = path.name.removesuffix(VOCAB_FILE).removesuffix(MERGES_FILE)
     if prefix != path.name:
-        backend = from_vocab_json(*(path.parent / (prefix + x) for x in (VOCAB_FILE, MERGES_FILE)), settings)
+        vocab, merges = (path.parent / (prefix + name) for name in (VOCAB_FILE, MERGES_FILE))
+        backend = from_vocab_json(vocab, merges, settings)
     elif path.suffix.lower() == ".json" or content.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b'{"'):
         backend = from_tokenizer_json(path, content, settings)
         _add_listed_tokens(path, backend, settings, only_new=True)

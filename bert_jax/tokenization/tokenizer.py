@@ -115,7 +115,7 @@ class Tokenizer:
     @property
     def prompt_start(self) -> tuple[int, ...]:
         """The token that GPT-2, T5 or Marian reads before any text, if its tokenizer adds one."""
-        return (self._backend.token_to_id(self.conventions.bos),) if self.conventions.adds_bos else ()
+        return self._ids_of(self.conventions.bos) if self.conventions.adds_bos else ()
 
     @property
     def is_byte_level(self) -> bool:
@@ -282,7 +282,7 @@ class Tokenizer:
             tokens = self._specials | {"bos": usage.bos}
             roles = [role for role in template.split() if role != "$A"]
             self.require(*(role for role in roles if role != "bos"))
-            named = [{"id": r, "ids": [backend.token_to_id(tokens[r])], "tokens": [tokens[r]]} for r in roles]
+            named = [{"id": r, "ids": [*self._ids_of(tokens[r])], "tokens": [tokens[r]]} for r in roles]
             backend.post_processor = TemplateProcessing(single=template, special_tokens=named)
         if trim_offsets and self.is_byte_level:
             # With `add_prefix_space`, the first piece is not trimmed for a space that the text lacks.
@@ -304,6 +304,10 @@ class Tokenizer:
         settings = {"do_lower_case": normalize("A") == "a", "strip_accents": normalize("é") == "e"}
         return settings | ({"tokenize_chinese_chars": False} if normalize("一") == "一" else {})
 
+    def _ids_of(self, *tokens: str | None) -> tuple[int, ...]:
+        ids = (self._backend.token_to_id(token) for token in tokens if token)
+        return tuple(id_ for id_ in ids if id_ is not None)
+
     def _changed(self, backend: tokenizers.Tokenizer, **conventions: Any) -> "Tokenizer":
         return Tokenizer(backend, self._specials, replace(self.conventions, **conventions))
 
@@ -311,7 +315,7 @@ class Tokenizer:
     def _frame_ids(self) -> frozenset[int]:
         named, roles = self.conventions, self._specials
         tokens = named.bos or roles.get("cls"), named.eos or roles.get("sep"), roles.get("pad")
-        return frozenset(self._backend.token_to_id(token) for token in tokens if token)
+        return frozenset(self._ids_of(*tokens))
 
     @cached_property
     def _before_markers(self) -> re.Pattern[str] | None:
