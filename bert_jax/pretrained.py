@@ -64,8 +64,8 @@ class Pretrained:
 
     @property
     def relevant_class(self) -> int | None:
-        """Of a classifier whose two classes say whether a passage answers a query, the one that it does."""
-        if self.head is None or self.head.task != "classify" or len(self.head.columns) == 1:
+        """The index of "relevant", if its head has two labels that say whether a passage answers a query."""
+        if self.head is None or len(self.head.columns) == 1:
             return None
         names = [re.sub(r"[\W_]", "", label.lower()) for label in self.head.labels]
         for index in (1, 0) if len(names) == 2 else ():

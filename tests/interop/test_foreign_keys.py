@@ -107,8 +107,6 @@ def test_declared_rules_give_the_texts_of_transformers(torch, story_corpus, tmp_
         return [result["text"] for result in generate(folder, texts)]
 
     model, texts = untrained_writer(story_corpus.tokenizer, *SMALL[family], liveliness=0.3), TEXTS[:2]
-    for special in model.tokenizer.roles.values():  # transformers would drop them from its text.
-        model.params["encoder.embeddings.tokens"][special] *= 0.01
     edit(export(model, tmp_path / "theirs") / "generation_config.json", {"max_new_tokens": None} | rules)
     assert written(tmp_path / "theirs") == their_texts(torch, tmp_path / "theirs", texts)
     again = export(tmp_path / "theirs", tmp_path / "again")
@@ -130,7 +128,7 @@ def test_a_rule_that_is_not_followed_is_refused_and_survives_an_export(story_cor
 @pytest.mark.slow
 def test_t5_reads_more_tokens_than_its_config_names(torch, story_corpus, tmp_path):
     model = untrained_writer(story_corpus.tokenizer, "t5-tiny", liveliness=0.3)
-    model = dataclasses.replace(model, generation=Generation(max_new_tokens=6, banned_tokens=(0, 1, 2, 4)))
+    model = dataclasses.replace(model, generation=Generation(max_new_tokens=6, banned_tokens=(0, 2)))
     folder, texts = export(model, tmp_path), ["The old judge found the blue ladder. " * 25]
     assert len(model.tokenizer.encode_inputs(texts)[0]) > 2 * model.config.max_positions
     assert [result["text"] for result in generate(folder, texts)] == their_texts(torch, folder, texts)

@@ -78,6 +78,8 @@ def their_texts(torch, name, texts, batch_size=1, **options):
     reference, tokenizer = theirs(name)
     tokenizer.pad_token, results = tokenizer.pad_token or tokenizer.eos_token, []
     is_causal = not reference.config.is_encoder_decoder
+    # Only start, end and padding are dropped. Other special tokens are part of what was written.
+    frame = {getattr(tokenizer, f"{role}_token_id") for role in ("bos", "eos", "cls", "sep", "pad")}
     for start in range(0, len(texts), batch_size):
         side = "left" if is_causal else "right"
         inputs = tokenizer(
@@ -86,7 +88,9 @@ def their_texts(torch, name, texts, batch_size=1, **options):
         written = reference.generate(**inputs, pad_token_id=tokenizer.pad_token_id, **options)
         given = inputs["input_ids"].shape[1] if is_causal else 0
         for ids in written:
-            whole, prompt = (tokenizer.decode(x, skip_special_tokens=True) for x in (ids, ids[:given]))
+            whole, prompt = (
+                tokenizer.decode([n for n in x.tolist() if n not in frame]) for x in (ids, ids[:given])
+            )
             results.append(whole.removeprefix(prompt))
     return results
 
