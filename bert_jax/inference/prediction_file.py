@@ -18,6 +18,7 @@ from bert_jax.storage.own_files import OPTIONAL_KEYS, first_row_of_results, is_p
 from bert_jax.storage.ownership import check_output
 from bert_jax.storage.privacy import as_private_as
 from bert_jax.storage.table_files import TABLE_FORMATS, Row, storable
+from bert_jax.storage.written import check_unedited, note_written
 from bert_jax.tasks.task_spec import Prediction
 
 log = logging.getLogger(__name__)
@@ -36,6 +37,7 @@ class PredictionFile:
             )
         self._format, self._inputs = TABLE_FORMATS[suffix], inputs
         check_output(self.path, lambda path: bool(first_row_of_results(path)), inputs=inputs)
+        check_unedited(self.path)
         with explain_write_errors(out):
             if folder := None if is_remote(out) else self.path.parent:
                 folder.mkdir(parents=True, exist_ok=True)
@@ -55,6 +57,7 @@ class PredictionFile:
                 with explain_write_errors(self.path):
                     pickle.dump((record, prediction), self._spool)
         self._check_earlier(own, added)
+        check_unedited(self.path)
         names = _free_names(added, own)
         columns = list(dict.fromkeys([names["row"], *own, *names.values()]))
 
@@ -66,6 +69,7 @@ class PredictionFile:
             self._format.write(
                 file, columns, lambda: ([joined(*x) for x in some] for some in self._batches())
             )
+        note_written(self.path)
         return (prediction for batch in self._batches() for _, prediction in batch)
 
     def _check_earlier(self, own: Collection[str], added: Collection[str]) -> None:

@@ -222,3 +222,16 @@ def test_a_users_tokenizer_is_not_taken_for_a_half_written_one(tmp_path):
     with pytest.raises(InputError, match="would be overwritten"):
         bert_jax.train_tokenizer(STORIES, tmp_path, vocab_size=100)
     assert contents(tmp_path) == planted
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".jsonl"])
+def test_predictions_that_were_corrected_in_place_are_kept(tmp_path, suffix):
+    tuned, out = bert_jax.load_model(TUNED), tmp_path / f"predicted{suffix}"
+    for texts in (TEXTS[:1], TEXTS):
+        bert_jax.predict(tuned, texts, out=out)
+    out.write_bytes(corrected := out.read_bytes().replace(b"mended the cart", b"mended a cart"))
+    with pytest.raises(InputError, match="has been changed since"):
+        bert_jax.predict(tuned, TEXTS, out=out)
+    assert out.read_bytes() == corrected
+    out.unlink()
+    assert len(list(bert_jax.predict(tuned, TEXTS, out=out))) == 2
