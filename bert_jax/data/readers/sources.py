@@ -15,9 +15,11 @@ import fsspec
 from bert_jax.data.corpus import is_corpus
 from bert_jax.data.readers import memory, names, tfds
 from bert_jax.data.readers.context import Source, raise_if_transient
+from bert_jax.data.readers.earlier_rules import under_earlier_rules
 from bert_jax.data.readers.versions import local_version
 from bert_jax.errors import BertJaxError, InputError
 from bert_jax.storage.files import PathLike, as_path, is_remote, path_list
+from bert_jax.storage.own_files import VECTOR_SUFFIXES
 from bert_jax.storage.ownership import is_result_table, outputs_among
 from bert_jax.storage.staging import is_leftover
 
@@ -117,7 +119,7 @@ def _expand(
         return [name.removeprefix(root).lstrip("/") for name in full_names]
 
     relative = dict(zip(inside(files), files, strict=True))
-    outputs = set(inside(outputs_among(files.keys())))
+    outputs = _earlier_outputs(relative) if under_earlier_rules() else {*inside(outputs_among(files.keys()))}
     chosen = names.choose_data([name for name in relative if name not in outputs], also)
     if not chosen:  # With nothing else there, it is the predictions that the user wants read.
         chosen = names.choose_data(inside(filter(is_result_table, files)))
@@ -205,6 +207,15 @@ def _list_remote(path: str) -> Iterator[tuple[str, tuple[int, str]]]:
     for name, info in matches.items():
         if info["type"] == "file" and not name.endswith("/"):
             yield f"gs://{name}", (int(info["size"]), str(info.get("generation") or info.get("updated")))
+
+
+def _earlier_outputs(files: Collection[str]) -> set[str]:
+    """What version 0.2.0 left out: stored vectors, and all of a subfolder with a tokenizer."""
+    marks = (re.fullmatch(r"(.*?/)(tokenizer/)?tokenizer_config\.json", name) for name in files)
+    folders = tuple(mark[1] for mark in marks if mark)
+    groups = ({name[:-4] + end for end in VECTOR_SUFFIXES} for name in files if name.endswith(".npy"))
+    vectors = {name for group in groups if all(x in files for x in group) for name in group}
+    return vectors | {name for name in files if name.startswith(folders)}
 
 
 def _warn_of_splits(entry: str, files: Sequence[str]) -> None:

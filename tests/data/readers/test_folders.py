@@ -3,7 +3,8 @@ from contextlib import nullcontext
 
 import pytest
 
-from bert_jax.data.readers.sources import refuse_test_split
+from bert_jax.data.readers.earlier_rules import earlier_rules
+from bert_jax.data.readers.sources import find_sources, refuse_test_split
 from bert_jax.errors import InputError
 
 PARAGRAPHS = ["The boat left. It was red.", "Rain came later. We went home."]
@@ -119,3 +120,12 @@ def test_the_layout_is_detected_with_a_warning_where_it_is_ambiguous(
 @pytest.mark.parametrize(("layout", "documents"), [("blank-lines", 2), ("lines", 3), ("files", 1)])
 def test_the_layout_can_be_set(read, layout, documents):
     assert len(read.file("a.txt", "One.\nTwo.\n\nThree.\n", layout=layout)) == documents
+
+
+def test_a_run_of_an_earlier_release_finds_the_files_that_it_began_with(tmp_path):
+    (tmp_path / "model").mkdir()
+    for name in ("a.txt", "model/b.txt", "model/tokenizer_config.json"):
+        (tmp_path / name).write_text("{}")
+    assert len(find_sources(tmp_path)) == 2
+    with earlier_rules():
+        assert [source.name for source in find_sources(tmp_path)] == [str(tmp_path / "a.txt")]
