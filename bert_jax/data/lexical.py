@@ -8,10 +8,15 @@ from collections.abc import Iterable
 
 import numpy as np
 
-# Thai, Lao, Burmese, Khmer, kana and Han have no spaces, so each character counts as a word.
-UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
+# Thai, Lao, Burmese, Khmer, kana and Han have no spaces, so each character counts as a word. The dev sets of
+# stored runs were cut at these words, and so depend on this very list.
+_ONE_WORD_EACH = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
+# With Tibetan, Yi, Javanese, half-width kana, the marks of repetition and the rarer Han characters.
+UNSPACED = _ONE_WORD_EACH + (
+    "\u0f00-\u0fff\ua000-\ua4cf\ua980-\ua9df\uff66-\uff9f\u3005-\u3007\uf900-\ufaff\U00020000-\U000323af"
+)
 _PUNCTUATION = re.escape(string.punctuation) + "¡«»¿،؟।\u2010-\u205e\u3001-\u303f\uff01-\uff0f\uff1a-\uff1f"
-WORD = re.compile(rf"[^\s{UNSPACED}{_PUNCTUATION}]+|\S")  # `\w` would cut words at their vowel signs.
+WORD = re.compile(rf"[^\s{_ONE_WORD_EACH}{_PUNCTUATION}]+|\S")  # `\w` would cut words at their vowel signs.
 
 
 def words(text: str) -> list[str]:
