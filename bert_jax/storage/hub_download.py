@@ -5,9 +5,9 @@ import os
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 
-from bert_jax.errors import BertJaxError, InputError, ResumableError, disk_full, is_disk_full
+from bert_jax.errors import BertJaxError, InputError, disk_full, is_disk_full
 from bert_jax.storage.files import Path, as_path, write_text
-from bert_jax.storage.hub_errors import is_temporary, reason_of, status_of
+from bert_jax.storage.hub_errors import HubUnreachableError, is_temporary, reason_of, status_of
 
 log = logging.getLogger(__name__)
 
@@ -112,12 +112,12 @@ def _explained(error: Exception, name: str) -> BertJaxError:
             "Set HF_HOME to a folder that you may write to."
         )
     if status == 429:
-        return ResumableError(
+        return HubUnreachableError(
             f"The Hugging Face Hub limits how often it is asked, and did not give {name}. Run the same "
             f"command again in a few minutes. For a higher limit, {_LOG_IN}."
         )
     if is_temporary(error):
-        return ResumableError(
+        return HubUnreachableError(
             f"{absent}, and the Hugging Face Hub could not be reached ({reason_of(error)}). "
             "Run the same command again, or download the model and pass its folder."
         )

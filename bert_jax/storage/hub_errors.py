@@ -1,5 +1,11 @@
 """What an error of the Hub's client says, for the messages of downloads and uploads."""
 
+from bert_jax.errors import ResumableError
+
+
+class HubUnreachableError(ResumableError):
+    """A download failed because the Hub is down, busy or out of reach."""
+
 
 def status_of(error: BaseException | None) -> int | None:
     """The HTTP status of the Hub's answer, which the client may have wrapped. None if there was no answer."""

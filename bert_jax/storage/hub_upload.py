@@ -63,7 +63,7 @@ def upload(folder: Path, files: Sequence[str], name: str, is_unedited: Callable[
         if keeps_card := CARD_FILE in there - ours and CARD_FILE in contents:
             contents[NEW_CARD_FILE] = contents.pop(CARD_FILE)
         _refuse_foreign(there - ours, contents, failed)
-        changes = [
+        changes: list[CommitOperationAdd | CommitOperationDelete] = [
             *(CommitOperationAdd(file, content) for file, content in contents.items()),
             *(CommitOperationDelete(file) for file in sorted(ours - contents.keys())),
         ]

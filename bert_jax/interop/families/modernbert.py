@@ -67,7 +67,7 @@ class ModernBert(Family):
             )
 
         def theta(layer_type: str, old_key: str, default: float) -> float:
-            return float((ropes.get(layer_type) or {}).get("rope_theta", stored.get(old_key) or default))
+            return float((ropes.get(layer_type) or {}).get("rope_theta") or stored.get(old_key) or default)
 
         if every > 1:
             window = 2 * (stored.get("sliding_window") or 0) or stored.get("local_attention", 128)

@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from bert_jax.config import load_config
 from bert_jax.config.stages import stages
 from bert_jax.data.corpus import Corpus
-from bert_jax.errors import ResumableError
 from bert_jax.storage.files import is_remote
+from bert_jax.storage.hub_errors import HubUnreachableError
 from bert_jax.storage.locate import locate
 from bert_jax.tpu.catalogue import parse_slice
 from bert_jax.tpu.launcher.attempts import Machines, pod_name
@@ -57,7 +57,7 @@ def dry_run_script(workload: Workload, machines: Machines, out: str, price: floa
             continue
         try:
             folders[name] = str(locate(name))
-        except ResumableError:
+        except HubUnreachableError:
             unchecked.append(f"The Hub could not be reached, so {name} was not checked.")
     route = route_for(machines, f"{pod_name(out)}-id", out)
     sections = {

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from bert_jax.errors import BertJaxError, ResumableError
+from bert_jax.storage.hub_errors import HubUnreachableError
 from bert_jax.tpu.launcher.attempts import Attempt
 from bert_jax.tpu.launcher.bundle import worker_scripts
 from bert_jax.tpu.launcher.gcloud import GcloudError
@@ -34,6 +35,8 @@ def with_retries(
     while True:
         try:
             return action()
+        except HubUnreachableError:
+            raise  # Nothing is rented yet, and a mistyped folder may be all that is wrong.
         except errors as error:
             if time.monotonic() >= deadline:
                 raise

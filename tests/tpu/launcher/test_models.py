@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from bert_jax.cli.main import main
-from bert_jax.errors import BertJaxError, InputError, ResumableError
+from bert_jax.errors import InputError, ResumableError
 from bert_jax.tpu.launcher import pod_stop
 from tests.fakes.hub import FakeHub
 from tests.fakes.network import offline
@@ -83,7 +83,7 @@ def test_a_model_that_cannot_be_used_is_refused_before_anything_is_made(pod, tmp
         monkeypatch.setenv("HF_TOKEN", "hf_another")
         refuses(NAME)
         hub.is_down = True
-        refuses(NAME, BertJaxError)
+        refuses(NAME, ResumableError)
         assert main([*dry_run, f"--init={NAME}"]) == 0
         assert f"so {NAME} was not checked" in capsys.readouterr().out
         assert (pod.requested, pod.gcs.files()) == ([], {})
