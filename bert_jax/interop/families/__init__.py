@@ -56,12 +56,7 @@ class Family:
     keys: dict[str, str]  # Our settings that it can, and their keys in config.json.
     varies: tuple[str, ...] = ()  # Others that it can, which its own methods convert.
     activation: tuple[str, str] | None = None  # The key of `feed_forward` in config.json, and its default.
-    activations: tuple[str, ...] = (
-        "gelu",
-        "gelu_tanh",
-        "relu",
-        "swish",
-    )  # The values of ours that it can have.
+    activations: tuple[str, ...] = "gelu", "gelu_tanh", "relu", "swish"  # Those that this key can name.
     defaults: Settings  # Of our settings whose key config.json may leave out.
     required: Settings  # Keys that would change the outputs, with the only value that we compute.
     aliases: dict[str, str] = {}  # Further names of keys. As in transformers, they win over the usual ones.
