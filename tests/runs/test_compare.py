@@ -13,7 +13,7 @@ from bert_jax.cli.main import main
 from bert_jax.runs.comparison.protocol import ScoredAfterwards, choose_protocol
 from bert_jax.runs.comparison.suite import SuiteTask, read_suite
 from tests.embedders import embedding_model
-from tests.runs.test_finetune_resuming import records
+from tests.runs.test_finetune_resuming import RECORDS, records
 
 THINGS = "boat", "cart"
 TASK = "{task: classify, train: things.csv}"
@@ -196,3 +196,18 @@ def test_edited_pooling_gets_new_runs_also_in_the_folder_of_a_release(story_corp
     bert_jax.finetune("embed", model, train=options["train"], out=old, epochs=1)
     assert compare(pooling=("max",))["out"] == str(old)
     assert compare(pooling=("cls",))["out"] != str(old)
+
+
+@pytest.mark.slow
+@pytest.mark.exhaustive
+@pytest.mark.parametrize(("task", "kind"), [("multilabel", "texts"), ("qa", "spans"), ("regress", "texts")])
+def test_the_final_score_has_the_thresholds_of_the_run(small_bert, tmp_path, task, kind):
+    made = [RECORDS[task][kind](x["text"], x["label"]) for x in sales(360)]
+    train, dev = made[:320], made[320:]
+    options = {"seeds": 1, "random_weights": False, "overrides": {"train.steps": 2}}
+    result = bert_jax.compare(small_bert, task=task, train=train, dev=dev, out=tmp_path, **options)
+    cell, counted, constant = (row["tasks"][task] for row in result["rows"])
+    metric, scores = result["metrics"][task], bert_jax.evaluate(cell["out"], dev)
+    assert cell["picked_by"]["held_out"]
+    assert (cell["mean"], constant["mean"]) == (scores[metric], scores[f"baseline_{metric}"])
+    assert 0 < counted["mean"] <= 1

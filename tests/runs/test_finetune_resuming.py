@@ -93,7 +93,10 @@ def start_of(story_corpus, small_bert, tmp_path_factory):
     def arguments(start):
         if start == "random weights":
             size = SMALL_MODEL | ONE_LAYER | {"model.decoder_layers": 1, "tokenizer.vocab_size": 300}
-            return {"config": "transformer-tiny", "overrides": size | {"data.seq_len": 32}}
+            return {
+                "config": "transformer-tiny",
+                "overrides": size | {"data.seq_len": 32, "train.batch_size": 4},
+            }
         if start in models and not (folder / start).exists():
             bert_jax.export(models[start](), folder / start)
         elif start in presets and not (folder / start).exists():

@@ -111,7 +111,10 @@ def _bag_of_words(picking: Dataset, whole: Dataset) -> float | None:
     scores, fields = picking.dev_scores(predictions)
     spec = spec_of(picking.spec.head.tuned({f"eval_{name}": x for name, x in scores.items()}, fields))
     spec.label_ids = picking.spec.label_ids
-    return spec.score(whole.dev.examples, spec.bag_of_words(train, whole.dev.examples) or [])[picking.metric]
+    predictions = spec.bag_of_words(train, whole.dev.examples) or []
+    if (threshold := spec.head.no_answer_threshold) is not None:  # `score` takes answers as they are given.
+        predictions = [x | {"answer": ""} if x["no_answer_margin"] > threshold else x for x in predictions]
+    return spec.score(whole.dev.examples, predictions)[picking.metric]
 
 
 def _finetune(task: SuiteTask, model: Pretrained, folder: Path, seeds: int) -> FinetuneResult:
