@@ -8,8 +8,8 @@ from bert_jax.advice.hardware import Hardware
 from bert_jax.advice.recipe import Recipe
 from bert_jax.advice.survey import Survey
 from bert_jax.errors import BertJaxError
+from bert_jax.progress import quietly
 from bert_jax.runs.model_folders import read_model_config
-from bert_jax.runs.quiet import quietly
 from bert_jax.runs.resolve import ModelFacts
 from bert_jax.tokenization import Tokenizer, load_tokenizer
 from bert_jax.tokenization.unknown import MUCH, UnknownText

@@ -13,8 +13,8 @@ from bert_jax.inference.session import run_over, settings_for
 from bert_jax.inference.vectorizer import Vectorizer, normalized
 from bert_jax.interop.loading import read_run
 from bert_jax.pretrained import Pretrained
+from bert_jax.progress import quietly
 from bert_jax.reporting.history import History
-from bert_jax.runs.quiet import quietly
 from bert_jax.storage.files import read_json
 from bert_jax.tasks.finetuning import spec_of
 

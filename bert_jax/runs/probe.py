@@ -19,6 +19,7 @@ from bert_jax.errors import InputError
 from bert_jax.interop.families import family_of
 from bert_jax.model.definition import Params
 from bert_jax.pretrained import Pretrained
+from bert_jax.progress import quietly
 from bert_jax.run_folder.folder import RunFolder
 from bert_jax.runs.finetuning.dataset import Split, read_dataset
 from bert_jax.runs.finetuning.lost_text import check_text
@@ -26,7 +27,6 @@ from bert_jax.runs.finetuning.recipe import finetuning_config
 from bert_jax.runs.finetuning.trainer import Trainer
 from bert_jax.runs.inputs import Inputs
 from bert_jax.runs.overlap_probe import OVERLAP, overlap_records
-from bert_jax.runs.quiet import quietly
 from bert_jax.runs.resume_check import report_change
 from bert_jax.tasks.finetuning import spec_class
 from bert_jax.tasks.search_spec import SearchSpec

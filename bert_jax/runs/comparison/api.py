@@ -23,6 +23,7 @@ from bert_jax.model.compute import ComputeConfig
 from bert_jax.model.definition import ModelDef
 from bert_jax.model.encoder import EncoderAlone
 from bert_jax.pretrained import Pretrained
+from bert_jax.progress import quietly
 from bert_jax.run_folder.folder import FORMAT_VERSION, RunFolder, seed_runs
 from bert_jax.run_folder.metrics import read_metrics
 from bert_jax.runs.comparison.protocol import (
@@ -35,7 +36,6 @@ from bert_jax.runs.comparison.protocol import (
 from bert_jax.runs.comparison.suite import SuiteTask, read_suite
 from bert_jax.runs.finetuning.api import FinetuneResult
 from bert_jax.runs.finetuning.origin import loaded_fingerprint
-from bert_jax.runs.quiet import quietly
 from bert_jax.storage.files import Path, PathLike, as_path, write_json
 from bert_jax.storage.own_files import COMPARISON_FILE, is_comparison
 from bert_jax.storage.ownership import check_output

@@ -14,12 +14,12 @@ from bert_jax.errors import InputError
 from bert_jax.inference.scoring import score_model
 from bert_jax.interop.loading import load_model
 from bert_jax.pretrained import Pretrained
+from bert_jax.progress import quietly
 from bert_jax.run_folder.folder import RunFolder
 from bert_jax.runs.comparison.suite import SuiteTask
 from bert_jax.runs.finetuning.api import FinetuneResult, finetune
 from bert_jax.runs.finetuning.dataset import Dataset, read_dataset
 from bert_jax.runs.finetuning.recipe import finetuning_config
-from bert_jax.runs.quiet import quietly
 from bert_jax.storage.files import Path
 from bert_jax.tasks.finetuning import spec_class, spec_of
 from bert_jax.tasks.search_spec import SearchSpec

@@ -13,10 +13,10 @@ from bert_jax.config.loading import settings_of
 from bert_jax.errors import BertJaxError, InputError
 from bert_jax.interop.loading import load_model, read_run
 from bert_jax.pretrained import Pretrained
+from bert_jax.progress import quietly
 from bert_jax.run_folder.folder import RunFolder
 from bert_jax.runs.finetuning.recipe import earlier_defaults
 from bert_jax.runs.model_folders import model_fingerprint
-from bert_jax.runs.quiet import quietly
 from bert_jax.runs.resume_check import MODEL_FLAGS, different_run
 from bert_jax.storage.files import PathLike, as_path
 

@@ -8,8 +8,8 @@ from bert_jax.data.labelled.examples import references
 from bert_jax.data.labelled.reading import Data
 from bert_jax.errors import InputError
 from bert_jax.pretrained import Pretrained
+from bert_jax.progress import quietly
 from bert_jax.run_folder.folder import RunFolder
-from bert_jax.runs.quiet import quietly
 from bert_jax.runs.resolve import with_vocab_size
 from bert_jax.storage.files import PathLike
 from bert_jax.tasks.finetuning import spec_class

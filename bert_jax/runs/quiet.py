@@ -1,1 +1,0 @@
-from bert_jax.progress import quietly as quietly
