@@ -57,6 +57,7 @@ class RunMetadata(BaseModel):
     stopped_at: int | None = None  # The step at which early stopping finished the run.
     data_version: int = 1  # Of the rules by which a fine-tuning run read and split its examples.
     dev_set: DevSet | None = None  # Of a fine-tuning run. Releases up to 0.2.0 stored none.
+    file_roles: dict[str, str] = {}  # By their digests, the files that it trains on or that pick its epoch.
     model_defaults: dict[str, Any] = {}  # The default settings that followed from a fine-tuning run's `init`.
     loaded_fingerprints: dict[str, str] = {}  # Of its `init` and `task.miner`, with all that they declare.
     probe_fingerprint: str | None = None  # Of the examples and settings behind the probe's latest scores.

@@ -25,6 +25,7 @@ from bert_jax.inference.vectorizer import Vectorizer
 from bert_jax.interop.loading import load_to_run
 from bert_jax.pretrained import Pretrained
 from bert_jax.runs.evaluate_pretrained import score_pretrained
+from bert_jax.runs.seen_data import NOTES, role_of
 from bert_jax.storage.files import PathLike
 from bert_jax.tasks.finetuning import untuned_head
 
@@ -45,11 +46,29 @@ def evaluate(
     Any other is scored by its vectors on a BEIR folder (its test `split`, unless set) or on scored pairs.
     On plain text it gets `mlm_loss` and `mlm_accuracy` at 15% masking, and `nsp_*` or `rtd_*` with that head.
     A model that writes text gets `perplexity` there, and `bleu` and `chrf` on sources with their targets.
+    `split` names a BEIR folder's qrels, and `used_for` says if the model's run had the files as train or dev.
     """
     overrides = parse_overrides(overrides)
     open_devices()
     model = load_to_run(model)
     paths, data = paths_in(data, strings_are_paths=True)
+    scores = _score(model, data, paths, split, query_prompt, document_prompt, overrides)
+    if find_collection(paths):
+        return scores | {"split": split or "test"}
+    if role := role_of(model, paths):
+        log.warning(NOTES[role])
+    return scores | ({"used_for": role} if role else {})
+
+
+def _score(
+    model: Pretrained,
+    data: Data,
+    paths: list[str],
+    split: str | None,
+    query_prompt: str | None,
+    document_prompt: str | None,
+    overrides: dict[str, Any],
+) -> dict[str, Any]:
     if model.config.generates:
         if find_collection(paths) or any(x is not None for x in (split, query_prompt, document_prompt)):
             model.require_encoder("evaluate on a BEIR folder, or with a prompt")

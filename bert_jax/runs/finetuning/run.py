@@ -19,6 +19,7 @@ from bert_jax.runs.finetuning.evaluator import Evaluator
 from bert_jax.runs.finetuning.origin import Origin
 from bert_jax.runs.finetuning.trainer import Trainer
 from bert_jax.runs.resume_check import check_continues
+from bert_jax.runs.seen_data import file_roles
 from bert_jax.runs.setup import check_hosts_agree, resume_point
 from bert_jax.storage.files import write_json
 
@@ -104,6 +105,7 @@ def _open(config: Config, origin: Origin, dataset: Dataset, folder: RunFolder) -
         model_defaults=origin.defaults,
         loaded_fingerprints=origin.fingerprints,
         dev_set=dataset.dev_set,
+        file_roles=stored.file_roles | file_roles(config, dev_chooses=dataset.dev_set.chooses),
         tokenizer_fingerprint=origin.model.tokenizer.fingerprint,
         corpora=[dataset.train.metadata()],
         eval_corpora=[dataset.dev.metadata()],
