@@ -74,7 +74,7 @@ def _find_file(path: Path, source: PathLike) -> Path:
 def _is_marian(path: Path, settings: Settings) -> bool:
     """A Marian model that was trained here has another tokenizer, and may not name its class."""
     has_files = all((path.parent / name).exists() for name in (*MODEL_FILES, VOCAB_FILE))
-    if settings.kind == "marian":
+    if settings.kind == "Marian":
         return has_files or "tokenizer_class" in settings.values or path.name != "tokenizer.json"
     return has_files and path.name in (*MODEL_FILES, VOCAB_FILE)
 
@@ -144,7 +144,7 @@ def _conventions(
 def _add_missing_specials(path: Path, backend: tokenizers.Tokenizer, settings: Settings) -> None:
     """SentencePiece's own defaults have no padding or mask piece. New ids at the end move no others."""
     found = _find_specials(backend, settings)
-    needed = () if settings.kind == "t5" else ("pad", "cls", "sep", "mask")
+    needed = () if settings.kind == "T5" else ("pad", "cls", "sep", "mask")
     missing = [BERT_SPECIALS[role] for role in needed if role not in found]
     backend.add_special_tokens([special_token(token) for token in [*found.values(), *missing]])
     if missing:

@@ -28,7 +28,7 @@ def from_sentencepiece(path: Path, proto: Any, settings: Settings) -> tokenizers
             "Give a unigram or BPE model that marks the start of words."
         )
     if kind == "generic" and path.name == FAIRSEQ_FILE and settings.get("mask_token") == "<mask>":
-        kind = "xlm_roberta"  # The multilingual MiniLMs have XLM-R's file, and name no class for it.
+        kind = "XLMRoberta"  # The multilingual MiniLMs have XLM-R's file, and name no class for it.
     own = [(piece.piece, piece.score) for piece in proto.pieces]
     pieces, specials = _laid_out(own, kind, settings)
     names = [piece for piece, _ in pieces]
@@ -39,8 +39,8 @@ def from_sentencepiece(path: Path, proto: Any, settings: Settings) -> tokenizers
     else:
         model = _bpe(pieces, unknown, trainer.byte_fallback)
 
-    if kind in ("xlm_roberta", "camembert", "t5"):
-        backend = _as_in_transformers(proto, model, kind == "t5" or settings.get("add_prefix_space", True))
+    if kind in ("XLMRoberta", "Camembert", "T5"):
+        backend = _as_in_transformers(proto, model, kind == "T5" or settings.get("add_prefix_space", True))
     else:
         marks_first_word = kind == "generic" or settings.get("add_prefix_space", True)
         backend = convert(proto, model, _albert_steps(path, settings), mark_first_word=marks_first_word)
@@ -94,15 +94,15 @@ def _laid_out(own: Pieces, kind: Kind, settings: Settings) -> tuple[Pieces, list
     """
     before: list[str] = []
     after: list[str] = []
-    if kind == "xlm_roberta":
+    if kind == "XLMRoberta":
         before, own, after = ["<s>", "<pad>", "</s>", "<unk>"], own[3:], ["<mask>"]
-    elif kind == "camembert":
+    elif kind == "Camembert":
         before, own, after = (
             ["<s>NOTUSED", "<pad>", "</s>NOTUSED", "<unk>", "<unk>NOTUSED"],
             own[1:],
             ["<mask>"],
         )
-    elif kind == "t5":
+    elif kind == "T5":
         after = [SENTINEL.format(n) for n in reversed(range(settings.get("extra_ids", 100)))]
     return [*((token, 0.0) for token in before), *own, *((token, 0.0) for token in after)], before + after
 
@@ -133,7 +133,7 @@ def _bpe(pieces: Sequence[tuple[str, float]], unknown: int, byte_fallback: bool)
 
 def _albert_steps(path: Path, settings: Settings) -> list[normalizers.Normalizer]:
     """ALBERT prepares the text outside its SentencePiece model, which alone would not know capitals."""
-    is_albert = settings.kind == "albert"
+    is_albert = settings.kind == "Albert"
     steps: list[normalizers.Normalizer] = []
     if is_albert:
         steps += [normalizers.Replace("``", '"'), normalizers.Replace("''", '"')]

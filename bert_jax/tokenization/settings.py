@@ -10,23 +10,23 @@ from bert_jax.storage.files import Path, read_json
 CONFIG_FILE = "tokenizer_config.json"
 GENERIC_CLASS = "PreTrainedTokenizerFast"
 
-# The rules that a class of transformers builds from its settings. A "generic" one has only its files.
+# The rules that a tokenizer class of transformers builds, by its name. A "generic" one has only its files.
 Kind = Literal[
-    "generic", "bert", "roberta", "gpt2", "albert", "big_bird", "xlm_roberta", "camembert", "t5", "marian"
+    "generic", "Bert", "Roberta", "GPT2", "Albert", "BigBird", "XLMRoberta", "Camembert", "T5", "Marian"
 ]
 _CLASSES: dict[Kind, str] = {
     "generic": "PreTrained TokenizersBackend PythonBackend Auto Bloom CodeGen Deberta DebertaV2 Gemma "
     "GPTNeoX Llama ModernBert Qwen2",
-    "bert": "Bert BertLegacy BertJapanese ConvBert DistilBert Electra LayoutLM Lxmert MobileBert MPNet "
+    "Bert": "Bert BertLegacy BertJapanese ConvBert DistilBert Electra LayoutLM Lxmert MobileBert MPNet "
     "RetriBert SqueezeBert DPRContextEncoder DPRQuestionEncoder",
-    "roberta": "Roberta Bart LED Longformer Mvp",
-    "gpt2": "GPT2",
-    "albert": "Albert",
-    "big_bird": "BigBird",
-    "xlm_roberta": "XLMRoberta",
-    "camembert": "Camembert",
-    "t5": "T5 MT5",
-    "marian": "Marian",
+    "Roberta": "Roberta Bart LED Longformer Mvp",
+    "GPT2": "GPT2",
+    "Albert": "Albert",
+    "BigBird": "BigBird",
+    "XLMRoberta": "XLMRoberta",
+    "Camembert": "Camembert",
+    "T5": "T5 MT5",
+    "Marian": "Marian",
 }
 # A config that names no class has its model's, and a model type is spelled much as its class is.
 _KINDS = {name.lower(): kind for kind, names in _CLASSES.items() for name in names.split()}
@@ -101,6 +101,11 @@ class Settings:
         return self.values.get(key, default)
 
     @property
+    def usual_kind(self) -> Kind:
+        """That of the class which transformers gives the model beside it, unless another is named."""
+        return _KINDS.get(_spelling(str(self.model.get("model_type"))), "generic")
+
+    @property
     def special_tokens(self) -> list[str]:
         """Every token that the settings name."""
         named = [self.get(f"{role}_token") for role in _ROLES]
@@ -136,7 +141,7 @@ def read_settings(folder: Path) -> Settings:
 
     name = str(values.get("tokenizer_class") or model.get("tokenizer_class") or "")
     spelled = name.removesuffix("Fast").replace("TokenizerLegacy", "Legacy").removesuffix("Tokenizer")
-    key = (spelled or str(model.get("model_type", "auto"))).lower().replace("-", "").replace("_", "")
+    key = _spelling(spelled or str(model.get("model_type", "auto")))
     if key == "bertjapanese":
         values = {"do_lower_case": False} | values | {"tokenize_chinese_chars": False}
     settings = Settings(folder, values, model, added, _KINDS.get(key, "generic"))
@@ -158,7 +163,7 @@ def _check(settings: Settings, key: str, file: str) -> None:
         value = [word for word in value if word not in usual and word not in settings.special_tokens]
     elif key == "auto_map" and isinstance(value, dict):
         value = {name: code for name, code in value.items() if name == "AutoTokenizer"}
-    elif key == "truncation_side" and settings.model.get("model_type") == "gpt2":
+    elif key == "truncation_side" and settings.usual_kind == "GPT2":
         return  # A decoder's prompt is never cut.
     if key in _SWITCHES and not isinstance(value, bool):
         raise settings.refusal(f"sets `{key}` to {value!r:.80}", "Write true or false, with no quotes.", file)
@@ -175,6 +180,10 @@ def _check(settings: Settings, key: str, file: str) -> None:
     ):
         way_on = "If it changes no ids, remove it."
         raise settings.refusal(f"sets `{key}`, which is not a setting that is known here", way_on, file)
+
+
+def _spelling(name: str) -> str:
+    return name.lower().replace("-", "").replace("_", "")
 
 
 def _content(token: Any) -> Any:

@@ -9,10 +9,6 @@ from bert_jax.tokenization.settings import CONFIG_FILE, Settings
 from bert_jax.tokenization.tokenizer import END_OF_TEXT
 
 _TEXT = "$A"
-_ENCODERS_AND_BART = {
-    *("albert", "bart", "bert", "big_bird", "camembert", "distilbert", "electra", "longformer"),
-    *("modernbert", "mpnet", "roberta", "xlm-roberta"),
-}
 
 
 def prompt_start(
@@ -25,17 +21,17 @@ def prompt_start(
     before, after = _template(path, backend, roles, settings)
     start = before[:1]
     usual: tuple[list[str], list[str]]
-    if model_type in _ENCODERS_AND_BART and {"cls", "sep"} <= roles.keys():
+    if _has_start_and_end(settings) and {"cls", "sep"} <= roles.keys():
         usual = [roles["cls"]], [roles["sep"]]
-    elif model_type in ("t5", "mt5", "marian") and "sep" in roles:
+    elif settings.usual_kind in ("T5", "Marian") and "sep" in roles:
         usual = start, [roles["sep"]]
-    elif model_type == "gpt2":
+    elif settings.usual_kind == "GPT2":
         usual = start, after  # A prompt is given no end token, which would only end it.
     else:
         return None
     if (before, after) != usual:
         found, wanted = (" ".join([*first, _TEXT, *last]) for first, last in ((before, after), usual))
-        is_from_file = settings.kind in ("generic", "gpt2")
+        is_from_file = settings.kind in ("generic", "GPT2")
         cause = "its `post_processor`" if is_from_file else "its `tokenizer_class`"
         generic = "" if is_from_file else " as a PreTrainedTokenizerFast"
         raise settings.refusal(
@@ -43,7 +39,12 @@ def prompt_start(
             f"To go on with that, save the tokenizer{generic} with it as its TemplateProcessing.",
             "tokenizer.json" if is_from_file else CONFIG_FILE,
         )
-    return start[0] if start and model_type not in _ENCODERS_AND_BART else None
+    return start[0] if start and not _has_start_and_end(settings) else None
+
+
+def _has_start_and_end(settings: Settings) -> bool:
+    """Whether the model reads `[CLS] text [SEP]`. ModernBERT has no tokenizer class, but names the token."""
+    return settings.usual_kind not in ("generic", "GPT2", "T5", "Marian") or "cls_token_id" in settings.model
 
 
 def _template(
@@ -51,9 +52,9 @@ def _template(
 ) -> tuple[list[str], list[str]]:
     """The tokens before a text and after it, in transformers."""
     start, end = ([roles[role]] if role in roles else [] for role in ("cls", "sep"))
-    if settings.kind in ("t5", "marian"):
+    if settings.kind in ("T5", "Marian"):
         return [], end
-    if settings.kind not in ("generic", "gpt2"):
+    if settings.kind not in ("generic", "GPT2"):
         return start, end
     if path.name == "tokenizer.json":  # Its post-processor overrules the two settings below.
         text = tokenizers.Tokenizer(tokenizers.models.WordLevel({_TEXT: 0}, _TEXT))
@@ -62,5 +63,5 @@ def _template(
         at = tokens.index(_TEXT) if _TEXT in tokens else 0
         return tokens[:at], tokens[at + 1 :]
     if settings.kind == "generic":
-        return start if settings.model.get("model_type") in _ENCODERS_AND_BART else [], end
+        return start if _has_start_and_end(settings) else [], end
     return [settings.get("bos_token", END_OF_TEXT)] if settings.get("add_bos_token") else [], []

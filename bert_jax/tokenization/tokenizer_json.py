@@ -22,14 +22,14 @@ def from_tokenizer_json(path: Path, content: bytes, settings: Settings) -> token
             "Give the file that `save_pretrained` writes under that name, or its folder."
         ) from error
     cuts_start = (backend.truncation or {}).get("direction") == "left"
-    if cuts_start and not settings.get("truncation_side") and settings.model.get("model_type") != "gpt2":
+    if cuts_start and not settings.get("truncation_side") and settings.usual_kind != "GPT2":
         raise settings.refusal(
             "truncates on the left, which is not followed here",
             'To keep the start of a long text, set `truncation_side` to "right" in tokenizer_config.json.',
             path.name,
         )
     normalizer, splitter = backend.normalizer, backend.pre_tokenizer
-    is_bert = settings.kind == "bert" or not settings.get("tokenizer_class")
+    is_bert = settings.kind == "Bert" or not settings.get("tokenizer_class")
     if is_bert and isinstance(normalizer, normalizers.BertNormalizer):
         in_file = {
             "tokenize_chinese_chars": normalizer.handle_chinese_chars,
@@ -39,9 +39,9 @@ def from_tokenizer_json(path: Path, content: bytes, settings: Settings) -> token
         is_described = "do_lower_case" in settings.values
         if is_described or in_file.keys() & settings.values.keys():
             backend.normalizer = bert_normalizer(({} if is_described else in_file) | dict(settings.values))
-    elif settings.kind in ("roberta", "gpt2") and isinstance(splitter, pre_tokenizers.ByteLevel):
+    elif settings.kind in ("Roberta", "GPT2") and isinstance(splitter, pre_tokenizers.ByteLevel):
         splitter.add_prefix_space = bool(settings.get("add_prefix_space"))
-    elif settings.kind in ("albert", "big_bird", "xlm_roberta", "camembert"):
+    elif settings.kind in ("Albert", "BigBird", "XLMRoberta", "Camembert"):
         return _with_sentencepiece_settings(backend, settings)
     return backend
 
@@ -54,7 +54,7 @@ def _with_sentencepiece_settings(backend: tokenizers.Tokenizer, settings: Settin
         for step in (*steps(spec), spec["decoder"] or {}):
             if step.get("type") == "Metaspace" and marks_first_word == (step["prepend_scheme"] == "never"):
                 step["prepend_scheme"] = "always" if marks_first_word else "never"
-    if settings.kind == "albert":
+    if settings.kind == "Albert":
         _switch(spec, ["Lowercase"], settings.get("do_lower_case"))
         if (keeps_accents := settings.get("keep_accents")) is not None:
             _switch(spec, ["NFKD", "StripAccents"], not keeps_accents)

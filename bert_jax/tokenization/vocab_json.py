@@ -50,7 +50,7 @@ def from_vocab_json(vocab_path: Path, merges_path: Path, settings: Settings) -> 
     usual = [token for token in (*ANGLE_SPECIALS.values(), END_OF_TEXT) if token in vocab]
     # RoBERTa's vocabulary keeps GPT-2's end token as an ordinary piece.
     specials = [
-        token for token in usual if token != END_OF_TEXT or len(usual) == 1 or settings.kind == "gpt2"
+        token for token in usual if token != END_OF_TEXT or len(usual) == 1 or settings.kind == "GPT2"
     ]
     backend.add_special_tokens([AddedToken(x, lstrip=x == "<mask>", special=True) for x in specials])
     return backend

@@ -19,8 +19,8 @@ from bert_jax.interop.families import FAMILIES, family_of
 from tests.support import untrained
 
 PACKAGE = Path(bert_jax.__file__).parent
-# These name a tokenizer's preprocessing and an objective after the same papers.
-NAMESAKES = {"tokenization/sentencepiece_model.py", "tasks/pretraining/__init__.py"}
+# This names an objective after the same paper.
+NAMESAKES = {"tasks/pretraining/__init__.py"}
 
 
 def questions(source, package):
