@@ -109,6 +109,12 @@ class Pretrained:
             return Config.model_validate(self.history["config"]).longest_row
         return self.config.max_positions
 
+    def has_token_head(self, run: Config) -> bool:
+        """Whether it brings the weights with which that pretraining run predicts tokens."""
+        if run.generator:
+            return self.generator is not None
+        return run.model.generates or "mlm" in self.heads
+
     def require_encoder(self, command: str) -> None:
         if self.config.generates:
             kind = f"{'a' if self.config.causal else 'an'} {self.config.shape}"

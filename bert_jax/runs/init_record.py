@@ -67,7 +67,4 @@ def _why_unscored(init: Pretrained, config: Config) -> str:
     is_stretched = config.longest_row > init.config.length_limit
     if is_stretched or init.config.model_dump(exclude=free) != config.model.model_dump(exclude=free):
         return "this run changed that model's attention or length"
-    has_head = (
-        init.generator is not None if config.generator else config.model.generates or "mlm" in init.heads
-    )
-    return "" if has_head else "that model had no head to predict tokens with"
+    return "" if init.has_token_head(config) else "that model had no head to predict tokens with"

@@ -143,8 +143,7 @@ class Probe:
         fingerprint = hashlib.sha256(ascii((made_by, settings)).encode()).hexdigest()[:32]
         metadata, steps = folder.metadata(), list_steps(folder.checkpoints)
         if not steps and not self._name:
-            as_asked = load_config(config, {"text.allow_unknown": self._run.text.allow_unknown})
-            check_text(dataset.spec, self._model, as_asked, dataset.train.examples, dataset.dev.examples)
+            check_text(dataset.spec, self._model, self._run, dataset.train.examples, dataset.dev.examples)
         if steps and metadata.probe_fingerprint not in (None, fingerprint):
             is_finished = max(steps) >= self._run.train.steps
             report_change(folder, f"--probe {self._run.eval.probe}", is_finished=is_finished)

@@ -99,7 +99,7 @@ def test_a_beir_folder_is_scored_as_trec_eval_scores_its_cosines(embedder, beir)
         for query, text in QUERIES.items()
     }
     baseline = {f"baseline_{name}": score for name, score in trec_eval(QRELS, lexical).items()}
-    counts = {"queries": 2, "documents": 15}
+    counts = {"queries": 2, "documents": 15, "split": "test"}
     assert bert_jax.evaluate(embedder, beir) == pytest.approx(trec_eval(QRELS, run) | baseline | counts)
     dev = bert_jax.evaluate(embedder, beir, split="dev")
     assert (dev["queries"], dev["recall_at_100"], dev["baseline_recall_at_100"]) == (1, 1, 0)
