@@ -38,7 +38,9 @@ from transformers import {auto_class}, AutoTokenizer
 tokenizer = AutoTokenizer.from_pretrained(MODEL)
 model = {auto_class}.from_pretrained(MODEL)
 written = model.generate(**tokenizer({text}, return_tensors="pt"))
-print(tokenizer.decode(written[0], skip_special_tokens=True))"""
+# skip_special_tokens would also hide unknown tokens and markers that the model wrote.
+frame = tokenizer.cls_token_id, tokenizer.bos_token_id, tokenizer.eos_token_id, tokenizer.pad_token_id
+print(tokenizer.decode([token for token in written[0].tolist() if token not in frame]))"""
 
 _FORWARD = """\
 from transformers import {auto_class}, AutoTokenizer
