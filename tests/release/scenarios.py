@@ -165,7 +165,7 @@ def _write_inputs():
         return {
             "classify": {"text": text, "label": thing},
             "regress": {"text": text, "score": len(text)},
-            "qa": {"question": "Which one", "context": text, "answer": "boat" * (thing == "boat")},
+            "qa": {"question": "the one found", "context": text, "answer": "boat" * (thing == "boat")},
             "tag": {"tokens": text.split(), "tags": ["B-WHO", "I-WHO", "O", "O", "O", "B-THING"]},
         }[task]
 

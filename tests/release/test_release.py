@@ -139,6 +139,9 @@ def test_a_finished_run_and_its_export_open_and_score_the_same(case, expected):
 def test_the_other_commands_print_the_same(case, expected):
     for made in ("new-corpus", "new-tokenizer", "larger-model"):
         shutil.rmtree(made)
+    # Nothing beside the vectors of 0.1.0 tells them from a user's own array, so they are not replaced.
+    scenarios.command("embed model --data stories.jsonl --out vectors.npy", exit_code=2)
+    Path("vectors.npy").unlink()
     assert_keeps(scenarios.other_outputs(), expected)
 
 
