@@ -97,6 +97,7 @@ def test_a_checkpoint_from_a_later_release_is_not_taken_for_damage(tmp_path):
 
 
 @offline
+@pytest.mark.slow
 def test_retention_and_fallback_work_in_a_bucket():
     with FakeGcs() as gcs:
         folder = save("gs://bucket/run", [1, 2, 3])

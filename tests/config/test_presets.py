@@ -23,11 +23,10 @@ from tests.support import (
     saved_weights,
 )
 
-QUICK = ["bert-base"]
-SLOW = ["albert-base", "distilbert", "electra-small", "modern-tiny", "roberta-base"]
+IN_CI = ["albert-base", "bert-base", "distilbert", "electra-small", "modern-tiny", "roberta-base"]
 # tests/runs/test_other_objectives.py has the rest.
 DENSE = {name for name in preset_names() if not ((x := load_config(name).model).generates or x.is_sparse)}
-OTHERS = sorted(DENSE - {*QUICK, *SLOW})
+OTHERS = sorted(DENSE - {*IN_CI})
 
 
 def shrunk(preset, small_bert):
@@ -40,9 +39,8 @@ def shrunk(preset, small_bert):
     return settings | {"objective.softmax_samples": config.objective.softmax_samples and 16}
 
 
-@pytest.mark.parametrize(
-    "preset", [*QUICK, *(pytest.param(name, marks=pytest.mark.slow) for name in SLOW), *exhaustive(*OTHERS)]
-)
+@pytest.mark.parametrize("preset", [*IN_CI, *exhaustive(*OTHERS)])
+@pytest.mark.slow
 def test_training_resuming_packing_export_and_lowering_for_a_tpu(
     preset, story_corpus, small_bert, tmp_path, monkeypatch
 ):

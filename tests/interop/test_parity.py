@@ -107,6 +107,7 @@ def test_released_models_match_and_so_do_our_exports_of_them(torch, name, tmp_pa
         assert gap < 1e-4
 
 
+@pytest.mark.slow
 def test_bert_tiny_has_the_same_loss_gradients_and_five_adamw_steps(torch):
     from transformers import BertForPreTraining
 

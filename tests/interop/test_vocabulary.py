@@ -40,6 +40,7 @@ def test_a_new_word_starts_as_the_mean_of_its_pieces_and_nothing_else_moves(tmp_
 @pytest.mark.parametrize(
     "source", [*KINDS, "FacebookAI/roberta-base", "albert/albert-base-v2", "answerdotai/ModernBERT-base"]
 )
+@pytest.mark.slow
 def test_any_kind_of_tokenizer_takes_a_word_and_keeps_its_other_ids(tokenizers, source, tmp_path):
     old = bert_jax.load_tokenizer(tokenizers.get(source, source))
     with_words(old, ["nephron"]).save(tmp_path)

@@ -127,6 +127,7 @@ def test_layer_norm_has_the_values_and_derivative_of_jaxs_own(is_lean):
     np.testing.assert_allclose(backward(cotangent), expected_backward(cotangent), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_bfloat16_stays_close_to_float32_and_keeps_float32_gradients():
     exact, half = (
         make_train_step("bert-tiny", SMALL_MODEL | {"speed.precision": p}) for p in ("float32", "bfloat16")

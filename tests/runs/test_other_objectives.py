@@ -82,9 +82,10 @@ def test_the_perplexity_of_a_released_model_is_that_of_transformers(torch):
     ("preset", "name", "kind"),
     [
         ("gpt2-tiny", "distilbert/distilgpt2", "causal"),
-        pytest.param("t5-tiny", "google-t5/t5-small", "span_corruption", marks=pytest.mark.slow),
+        ("t5-tiny", "google-t5/t5-small", "span_corruption"),
     ],
 )
+@pytest.mark.slow
 def test_a_model_whose_tokenizer_has_no_mask_goes_on_training(tmp_path, preset, name, kind):
     tokenizer = bert_jax.load_tokenizer(name)
     model = bert_jax.export(untrained_writer(tokenizer, preset, {"model.num_layers": 1}), tmp_path / "start")
@@ -111,6 +112,7 @@ def test_a_decoder_of_a_corpus_without_line_breaks_is_not_scored_on_them(stories
     assert broken["perplexity"] == joined["perplexity"]
 
 
+@pytest.mark.slow
 def test_a_causal_model_goes_on_with_masks_as_an_encoder(story_corpus, tmp_path):
     settings = SMALL_RUN | {"objective.kind": "causal", "objective.softmax_samples": 16}
     first = bert_jax.pretrain(

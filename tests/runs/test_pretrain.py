@@ -152,6 +152,7 @@ def test_a_tokenizer_with_no_mask_is_refused_before_it_is_stored(stories, tmp_pa
 @pytest.mark.parametrize(
     ("separator", "cause"), [("\n\n", "blank line after every sentence"), (" ", "single document")]
 )
+@pytest.mark.slow
 def test_text_that_cannot_give_pairs_is_refused_and_the_advice_works(tmp_path, separator, cause):
     (tmp_path / "text.txt").write_text(separator.join(f"The boat number {n} is red." for n in range(200)))
     with pytest.raises(InputError, match=f"{cause}.*objective.pairs=none"):
@@ -177,17 +178,20 @@ def test_nan_from_step_5_ends_the_run_and_keeps_the_good_checkpoints(stories, tm
     assert (last["step"], last["skipped"], last["loss"]) == (9, 5, None)
 
 
+@pytest.mark.slow
 def test_checkpoints_are_also_saved_by_time(stories, tmp_path):
     pretrain(stories, tmp_path, {"checkpoint.every_steps": 1000, "checkpoint.every_minutes": 1e-9})
     assert len(list_steps(as_path(tmp_path / "checkpoints"))) == 5
 
 
+@pytest.mark.slow
 def test_a_profile_is_written_on_request(stories, tmp_path):
     pretrain(stories, tmp_path, {"speed.profile_at": 2})
     (trace,) = tmp_path.glob("tensorboard/plugins/profile/*/*.xplane.pb")
     assert b"train_step" in trace.read_bytes()
 
 
+@pytest.mark.slow
 def test_init_starts_from_the_models_weights_and_then_resuming_outranks_it(finished, stories, tmp_path):
     start = bert_jax.export(finished, tmp_path / "start")
     settings = {key: value for key, value in SETTINGS.items() if not key.startswith("model.")}

@@ -59,6 +59,7 @@ def traceable(tmp_path_factory):
 
 @pytest.mark.parametrize("pairs", ["none", "nsp", "sop"])
 @pytest.mark.parametrize("seq_len", [128, 512])
+@pytest.mark.slow
 def test_rows_are_full_and_an_epoch_sees_the_corpus(traceable, seq_len, pairs):
     stream, tokenizer = traceable
     batches = batches_of([stream], tokenizer, seq_len, batch_size=8, pairs=pairs)
