@@ -9,8 +9,8 @@ import pkgutil
 import stat
 import tempfile
 import uuid
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from importlib import resources
 from typing import IO, Any
@@ -114,16 +114,6 @@ def write_parts(path: Path, parts: Iterable[bytes]) -> None:
     else:
         with replacing(path) as file:
             file.writelines(parts)
-
-
-def write_together(files: Mapping[Path, Iterable[bytes]]) -> None:
-    """Replaces none of the files until all are written."""
-    with ExitStack() as stack:
-        for path, parts in files.items():
-            file = stack.enter_context(replacing(path))
-            file.writelines(parts)
-            file.flush()
-            os.fsync(file.fileno())
 
 
 @contextmanager

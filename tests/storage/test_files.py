@@ -98,18 +98,6 @@ def test_an_unknown_format_is_refused(found):
         files.check_format(files.as_path("run"), found, newest=2)
 
 
-def test_files_written_together_all_stay_old_if_one_fails(tmp_path):
-    def until_full():
-        yield b"new"
-        raise OSError(errno.ENOSPC, "No space left on device")
-
-    first, second = (files.as_path(tmp_path / name) for name in "ab")
-    files.write_together({first: [b"old"], second: [b"old"]})
-    with pytest.raises(InputError, match=r"The disk is full, so .*/b could"):
-        files.write_together({first: [b"new"], second: until_full()})
-    assert {file.name: file.read_bytes() for file in tmp_path.iterdir()} == {"a": b"old", "b": b"old"}
-
-
 def test_the_part_left_by_a_killed_writer_is_removed_but_not_that_of_a_live_one(tmp_path):
     path = files.as_path(tmp_path / "vectors[1].npy")
     (tmp_path / f".{path.name}.{'0' * 32}.partial").write_text("half")
