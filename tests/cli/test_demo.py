@@ -25,6 +25,7 @@ def test_with_no_arguments_and_no_network_the_demo_learns(tmp_path, monkeypatch)
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_the_demo_gives_the_same_losses_without_tensorflow(tmp_path):
     script = "import sys; from bert_jax.cli.main import main; {}; sys.exit(main())"
     for name, first in (("with", "pass"), ("without", "sys.modules['tensorflow'] = None")):

@@ -23,7 +23,7 @@ from tests.support import (
     saved_weights,
 )
 
-IN_CI = ["albert-base", "bert-base", "distilbert", "electra-small", "modern-tiny", "roberta-base"]
+IN_CI = ["albert-base", "bert-base", "distilbert", "modern-tiny", "roberta-base"]
 # tests/runs/test_other_objectives.py has the rest.
 DENSE = {name for name in preset_names() if not ((x := load_config(name).model).generates or x.is_sparse)}
 OTHERS = sorted(DENSE - {*IN_CI})

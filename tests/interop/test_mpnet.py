@@ -129,6 +129,7 @@ def test_the_fused_kernel_is_refused_since_it_adds_no_bias():
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_the_released_model_has_transformers_ids_and_hidden_states(torch):
     from transformers import AutoModel, AutoTokenizer
 

@@ -32,6 +32,13 @@ ROUNDING = 1e-5
 # Times and absolute paths: the key must be there, with any value.
 VARYING = {"time", "tokens_per_second", "input_wait", "out", "corpus", "findings"}
 
+# Storing a case takes a quarter of a minute, so CI leaves these to the exhaustive run.
+NOT_IN_CI = {"demo", "modern-tiny", "electra", "distillation", "regress", "tag", "multilabel"}
+
+
+def cases_of(runs):
+    return [pytest.param(case, marks=[pytest.mark.exhaustive] * (case in NOT_IN_CI)) for case in runs]
+
 
 @pytest.fixture(scope="session")
 def stored(request, tmp_path_factory):
@@ -103,14 +110,14 @@ def assert_keeps(actual, expected, tolerance=1e-6, where=""):
         assert actual == expected, where
 
 
-@pytest.mark.parametrize("case", scenarios.RUNS)
+@pytest.mark.parametrize("case", cases_of(scenarios.RUNS))
 def test_a_new_run_has_the_same_losses(case, expected):
     shutil.rmtree("run")
     assert sum("loss" in line for line in expected["train"]["metrics"]) >= 4
     assert_keeps(scenarios.train(case, AS_RELEASED.get(case, "")), expected["train"], ROUNDING)
 
 
-@pytest.mark.parametrize("case", scenarios.RUNS | scenarios.LATER_RUNS)
+@pytest.mark.parametrize("case", cases_of(scenarios.RUNS | scenarios.LATER_RUNS))
 def test_a_stopped_run_resumes_under_its_old_command(case, expected):
     assert_keeps(scenarios.describe("stopped"), expected["models"]["stopped"])
     shutil.rmtree("run")
@@ -123,7 +130,7 @@ def test_a_stopped_run_resumes_under_its_old_command(case, expected):
     )  # With their times: it did not start again.
 
 
-@pytest.mark.parametrize("case", scenarios.RUNS | scenarios.LATER_RUNS)
+@pytest.mark.parametrize("case", cases_of(scenarios.RUNS | scenarios.LATER_RUNS))
 def test_a_finished_run_and_its_export_open_and_score_the_same(case, expected):
     for model in ("run", "export"):
         assert_keeps(scenarios.describe(model), expected["models"][model], where=model)

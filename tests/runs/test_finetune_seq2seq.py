@@ -58,6 +58,7 @@ def test_from_a_preset_it_learns_resumes_when_the_preset_has_changed_and_exports
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_from_a_model_with_a_prefix_on_two_files(story_corpus, tmp_path):
     start = bert_jax.export(untrained_writer(story_corpus.tokenizer, "bart-tiny"), tmp_path / "start")
     files = [tmp_path / "a.en", tmp_path / "a.de"]

@@ -77,6 +77,7 @@ def test_a_presets_own_limit_stretches_nothing():
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_an_electra_run_fills_masks_exports_either_half_and_goes_on_as_electra(
     story_corpus, stories, tmp_path
 ):

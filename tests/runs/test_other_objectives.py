@@ -128,7 +128,10 @@ def test_a_causal_model_goes_on_with_masks_as_an_encoder(story_corpus, tmp_path)
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("preset", "pattern", "family"),
-    [("longformer", {"local_window": 8}, "longformer"), ("bigbird", {"block_size": 4}, "big-bird")],
+    [
+        ("longformer", {"local_window": 8}, "longformer"),
+        pytest.param("bigbird", {"block_size": 4}, "big-bird", marks=pytest.mark.exhaustive),
+    ],
 )
 def test_a_short_model_is_extended_and_then_answers_questions(
     story_corpus, stories, tmp_path, preset, pattern, family

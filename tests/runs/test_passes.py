@@ -89,6 +89,7 @@ def test_more_epochs_than_the_step_counter_holds_are_refused(alone):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_run_on_a_table_resumes_under_the_same_epochs_and_goes_on_under_more(stories, tmp_path):
     table, lines = {"text": [line[10:-2] for line in stories.read_text().splitlines()]}, []
     options = {"data": table, "out": tmp_path, "overrides": SETTINGS, "callbacks": [lines.append]}

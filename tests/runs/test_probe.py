@@ -137,6 +137,7 @@ def test_a_probe_changes_nothing_and_may_come_and_go(story_corpus, labelled, tmp
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_two_hosts_stop_inside_a_probe_on_sigterm_and_resume(story_corpus, labelled, tmp_path):
     def hosts(probe, probe_steps):
         settings = SETTINGS | {"mesh.fsdp": 2, "eval.probe_steps": probe_steps}

@@ -46,6 +46,7 @@ def test_access_that_was_never_granted_is_bad_input():
 
 
 @offline
+@pytest.mark.exhaustive
 def test_a_bucket_that_is_down_at_the_start_is_retried_and_then_resumable(story_corpus):
     with FakeGcs() as gcs:
         faults = {

@@ -323,6 +323,7 @@ def test_a_contrastive_batch_spans_chips_and_microbatches_by_exchanging_only_its
     start = untrained(numbered_tokenizer(1000), settings=SHALLOW | {"model.max_positions": 512})
     pairs = [{"query": f"query {n}", "positive": f"{n} " + "a " * 400} for n in range(32)]
     asked = {"data.seq_len": 384, "train.batch_size": 16, "train.microbatches": 2}
+    asked["text.allow_unknown"] = True  # Only the lengths of the texts matter here.
     config = finetuning_config(finetuning_settings("embed", "model", None, asked), start, len(pairs))
     step = LoweredStep(config, dataset=read_dataset(config, start, pairs, pairs))
     assert step.exported.platforms == ("tpu",)
