@@ -38,6 +38,7 @@ def rewrite(folder, change):
         ("modern-tiny", LOCAL | {"model.bias": True}, "wordpiece", "ModernBertForMaskedLM"),
     ],
 )
+@pytest.mark.slow
 def test_transformers_fills_masks_with_our_probabilities(stories, tmp_path, preset, settings, kind, loader):
     pytest.importorskip("torch")
     import transformers

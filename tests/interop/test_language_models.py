@@ -118,6 +118,7 @@ RULES = {
     [("gpt2", "greedy"), ("t5", "beams"), ("bart", "early")]
     + [pytest.param(*case, marks=pytest.mark.slow) for case in (("gpt2", "beams"), ("marian", "never"))],
 )
+@pytest.mark.slow
 def test_an_export_writes_the_same_texts_by_the_rules_that_it_declares(
     torch, story_corpus, stories, tmp_path, family, rules
 ):

@@ -67,6 +67,7 @@ def ours_for(model, rows):
 
 @pytest.mark.parametrize("head", HEADS)
 @pytest.mark.parametrize("family", PATTERNS)
+@pytest.mark.slow
 def test_import_and_export_packed_and_unpacked(torch, story_corpus, tmp_path, family, head):
     import transformers
 

@@ -46,6 +46,7 @@ def test_new_weights_are_a_normal_cut_at_two_deviations():
 
 
 @pytest.mark.parametrize(("preset", "settings"), [("bert-tiny", {}), ("modern-tiny", LOCAL)])
+@pytest.mark.slow
 def test_packed_rows_give_the_loss_and_gradients_of_unpacked_ones(preset, settings):
     train_step = make_train_step(preset, SMALL_MODEL | ZERO_DROPOUT | settings)
     params = lively(train_step.task.model_def.initialize(0))

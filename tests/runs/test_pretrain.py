@@ -86,6 +86,7 @@ def test_a_run_resumes_on_another_mesh_with_other_speed_settings(finished, inter
     assert losses(interrupted) == pytest.approx(losses(finished), abs=1e-5)
 
 
+@pytest.mark.slow
 def test_a_finished_run_is_left_alone_and_more_steps_extend_it(finished, stories, tmp_path, caplog):
     out = shutil.copytree(finished, tmp_path / "run")
     assert pretrain(stories, out).metrics == read_metrics(as_path(finished))[-1]

@@ -42,6 +42,7 @@ def test_local_files(tmp_path):
 
 
 @offline
+@pytest.mark.slow
 def test_files_in_a_bucket():
     with FakeGcs() as gcs:
         folder = files.as_path("gs://bucket/run")

@@ -24,6 +24,7 @@ def test_a_local_lock_leaves_only_what_its_holder_wrote(tmp_path):
 
 
 @offline
+@pytest.mark.slow
 def test_a_bucket_folder_is_held_by_a_live_run_but_not_by_a_dead_one(monkeypatch):
     monkeypatch.setattr(lock, "_RENEW_SECONDS", 0.2)
     with FakeGcs() as gcs:

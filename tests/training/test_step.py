@@ -58,6 +58,7 @@ def on_one_device():
         pytest.param(4, 2, {"mesh.fsdp": 2}, marks=pytest.mark.slow),
     ],
 )
+@pytest.mark.slow
 def test_an_update_is_the_same_for_any_microbatches_and_mesh(on_one_device, devices, microbatches, mesh):
     assert_close(two_steps(mesh, devices, microbatches), on_one_device, 1e-5)
 

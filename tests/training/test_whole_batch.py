@@ -67,6 +67,7 @@ def one_large_batch():
         pytest.param(4, 4, {"mesh.tensor": 2}, marks=pytest.mark.slow),
     ],
 )
+@pytest.mark.slow
 def test_the_gradient_is_that_of_one_large_batch(one_large_batch, devices, microbatches, mesh):
     inputs, loss, expected = one_large_batch
     step = toy_step(devices, mesh)

@@ -80,6 +80,7 @@ def test_no_other_no_answer_threshold_gains_more(questions):
         ("dev-v2.0-rebuilt.json", "bert-single-dev-v2.0.json", (11_873, 0.78742, 0.81775)),
     ],
 )
+@pytest.mark.slow
 def test_leaderboard_predictions_get_their_published_scores(real_data, questions, answers, expected):
     spec = spec_of(Head(task="qa"))
     examples = list(spec.read(Config(), labelled=True)(real_data / "squad" / questions))
