@@ -22,11 +22,11 @@ from bert_jax.storage.files import (
     write_json,
     write_text,
 )
+from bert_jax.storage.own_files import RUN_FILE, SEEDS_FILE
 from bert_jax.version import __version__
 
 FORMAT_VERSION = 1
 DATA_VERSION = 2
-SEEDS_FILE = "seeds.json"
 
 
 class CorpusMetadata(BaseModel):
@@ -77,7 +77,7 @@ class RunFolder:
     def __init__(self, path: PathLike) -> None:
         self.path = as_path(path)
         self.config_file = self.path / "config.yaml"
-        self.metadata_file = self.path / "run.json"
+        self.metadata_file = self.path / RUN_FILE
         self.tokenizer = self.path / "tokenizer"
         self.data = self.path / "data"
         self.checkpoints = self.path / "checkpoints"

@@ -148,8 +148,7 @@ class Probe:
             is_finished = max(steps) >= self._run.train.steps
             report_change(folder, f"--probe {self._run.eval.probe}", is_finished=is_finished)
         hosts.exchange(None)  # Every process must have read the folder before process 0 changes it.
-        recorded = metadata.model_copy(update={"probe_fingerprint": fingerprint})
-        hosts.on_leader(lambda: folder.write_metadata(recorded))
+        hosts.on_leader(lambda: folder.update_metadata(probe_fingerprint=fingerprint))
 
     def __call__(self, params: Params, step: int) -> dict[str, float]:
         """`probe_METRIC`, and as its baseline the better of a bag of words and a constant answer."""

@@ -104,9 +104,7 @@ class Evaluator:
         patience = config.task.patience if self._dataset.dev_set.chooses else None
         if not patience or step - self._step < patience * config.eval.every_steps:
             return False
-        hosts.on_leader(
-            lambda: folder.write_metadata(folder.metadata().model_copy(update={"stopped_at": step}))
-        )
+        hosts.on_leader(lambda: folder.update_metadata(stopped_at=step))
         return True
 
     def _write_breakdown(self, result: DevResult, params: Params, after_batch: Callable[[], None]) -> None:
