@@ -19,8 +19,8 @@ import torch
 from transformers import ModernBertConfig, ModernBertForMaskedLM
 
 import bert_jax
-from bert_jax.config.workload import vocab_size
 from bert_jax.interop.families.bert import SIZES
+from bert_jax.sizing.workload import vocab_size
 
 ATTENTIONS = "flash_attention_3", "flash_attention_2", "flex_attention", "sdpa"
 STEPS_TIMED_TOGETHER = 5

@@ -16,10 +16,10 @@ import jax
 import numpy as np
 
 import bert_jax
+from bert_jax.commands.bench import random_batch
 from bert_jax.config import Head
 from bert_jax.config.stages import stages
 from bert_jax.distributed.devices import open_devices
-from bert_jax.runs.bench import random_batch
 from bert_jax.runs.build import build_train_step, layout_for
 
 SETTINGS = {

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import bert_jax
 from bert_jax.cli.compare import comparison_table
-from bert_jax.config.workload import workload
+from bert_jax.sizing.workload import workload
 
 TASKS = {
     "sst2": ("classify", "accuracy", "glue/SST-2/train.tsv", "glue/SST-2/dev.tsv"),

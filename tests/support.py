@@ -17,12 +17,12 @@ from tokenizers.pre_tokenizers import WhitespaceSplit
 from bert_jax.arrays.batch import Batch, Targets, Tokens
 from bert_jax.checkpoint import read_newest
 from bert_jax.config import Head, load_config
-from bert_jax.config.layout import choose_layout
 from bert_jax.data.store import Shard, TokenStream, encode_shard, id_dtype
 from bert_jax.interop.families import family_of
 from bert_jax.pretrained import Pretrained
 from bert_jax.run_folder.metrics import read_metrics
 from bert_jax.runs.build import build_train_step
+from bert_jax.sizing.layout import choose_layout
 from bert_jax.storage.files import as_path
 from bert_jax.tasks.finetuning import spec_class
 from bert_jax.tokenization import Tokenizer

@@ -22,9 +22,9 @@ from bert_jax.advice.scratch import (
 from bert_jax.advice.survey import Survey, survey
 from bert_jax.config import Config, load_config
 from bert_jax.config.loading import Overrides, parse_overrides
-from bert_jax.config.workload import layer_kernels, workload
 from bert_jax.data.readers.memory import paths_in
 from bert_jax.errors import InputError
+from bert_jax.sizing.workload import layer_kernels, workload
 from bert_jax.storage.files import PathLike, path_list
 from bert_jax.tpu.catalogue import parse_slice
 from bert_jax.tpu.planner.estimate import Estimate

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from bert_jax.config import Config
 from bert_jax.config.stages import stages
-from bert_jax.config.workload import workload
+from bert_jax.sizing.workload import workload
 from bert_jax.tpu.catalogue import Slice
 from bert_jax.tpu.planner.sizing import ASSUMED_MFU
 

@@ -8,8 +8,8 @@ from bert_jax.advice.hardware import Hardware
 from bert_jax.advice.recipe import Recipe
 from bert_jax.advice.survey import Survey
 from bert_jax.config import TokenizerConfig, load_config
-from bert_jax.config.workload import layer_kernels
 from bert_jax.progress import quietly
+from bert_jax.sizing.workload import layer_kernels
 from bert_jax.tokenization import train_tokenizer
 
 TOKENS_FOR_A_PARAMETER = 20  # Hoffmann et al. (2022).

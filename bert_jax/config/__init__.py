@@ -1,22 +1,20 @@
 """Frozen, typed settings, and how presets, files and `--set` combine into them. Imports no JAX."""
 
 from bert_jax.config.loading import load_config, preset_names
-from bert_jax.config.model import Teacher
+from bert_jax.config.model import ModelConfig, Teacher
+from bert_jax.config.objective import ObjectiveConfig
 from bert_jax.config.sections import (
     CheckpointConfig,
     Config,
     DataConfig,
     EvalConfig,
     MeshConfig,
-    ModelConfig,
-    ObjectiveConfig,
     Phase,
     SpeedConfig,
-    TextConfig,
-    TokenizerConfig,
     TrainConfig,
 )
 from bert_jax.config.task import Head, TaskConfig
+from bert_jax.config.text import TextConfig, TokenizerConfig
 
 __all__ = [
     "CheckpointConfig",

@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING
 from bert_jax.errors import InputError
 
 if TYPE_CHECKING:
-    from bert_jax.config.sections import ModelConfig, SpeedConfig
+    from bert_jax.config.model import ModelConfig
+    from bert_jax.config.sections import SpeedConfig
 
 _LEAST_WINDOW_BLOCK = 16
 

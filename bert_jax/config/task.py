@@ -22,6 +22,7 @@ Pooling = Literal["cls", "mean"]
 WordUnit = Literal["word", "unspaced_word", "unspaced_character", "character", "character_or_space"]
 # With fewer, an accuracy has a standard error of up to 9 points, and the best of many epochs is mostly luck.
 LEAST_DEV_EXAMPLES = 30
+OVERLAP = "overlap"  # As `--probe`, it names the probe that makes its own examples.
 
 
 class TaskConfig(Section):

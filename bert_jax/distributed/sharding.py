@@ -8,8 +8,8 @@ import jax
 from jax.experimental import mesh_utils
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
-from bert_jax.config.layout import Layout
 from bert_jax.distributed.devices import compiler_options
+from bert_jax.sizing.layout import Layout
 
 MESH_AXES = ("slice", "data", "fsdp", "tensor")
 

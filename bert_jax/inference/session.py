@@ -11,7 +11,6 @@ import numpy as np
 from bert_jax.config import Config, SpeedConfig, load_config
 from bert_jax.config.embedder import Embedder
 from bert_jax.config.generation import Generation
-from bert_jax.config.layout import Layout
 from bert_jax.config.loading import Overrides, parse_overrides
 from bert_jax.data.labelled.examples import Chunks, Example, report_truncation
 from bert_jax.distributed.devices import open_devices
@@ -25,6 +24,7 @@ from bert_jax.model.definition import ModelDef
 from bert_jax.model.embedder import EmbeddingModel
 from bert_jax.model.heads import PretrainingModel
 from bert_jax.pretrained import Pretrained
+from bert_jax.sizing.layout import Layout
 from bert_jax.tasks.finetuning import spec_class, spec_of
 from bert_jax.tasks.task_spec import TaskSpec
 from bert_jax.tokenization import Tokenizer

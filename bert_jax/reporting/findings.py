@@ -4,12 +4,11 @@ from collections.abc import Iterator
 from statistics import mean, median
 from typing import Any
 
-from bert_jax.config.task import LEAST_DEV_EXAMPLES
+from bert_jax.config.task import LEAST_DEV_EXAMPLES, OVERLAP
 from bert_jax.errors import InputError
 from bert_jax.interop.caveats import WORSE_ADVICE, against_init, caveats, is_worse_than_init
 from bert_jax.interop.loading import read_run
 from bert_jax.reporting.history import History
-from bert_jax.runs.overlap_probe import OVERLAP
 from bert_jax.tasks.finetuning import spec_of
 from bert_jax.tasks.pretraining import objective_class
 

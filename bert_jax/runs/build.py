@@ -7,13 +7,13 @@ from jax.sharding import Mesh
 
 from bert_jax.checkpoint import CheckpointWriter
 from bert_jax.config import Config, Head, Teacher
-from bert_jax.config.layout import Layout, choose_layout
 from bert_jax.distributed import hosts
 from bert_jax.distributed.devices import memory_bytes, peak_flops, slice_count
 from bert_jax.distributed.sharding import build_mesh
 from bert_jax.model.compute import ComputeConfig, resolve_precision
 from bert_jax.run_folder.folder import RunFolder
 from bert_jax.run_folder.metrics import Callback, MetricsLog
+from bert_jax.sizing.layout import Layout, choose_layout
 from bert_jax.tasks.finetuning import spec_of
 from bert_jax.tasks.pretraining import objective_class
 from bert_jax.tasks.pretraining.objective import Objective

@@ -7,13 +7,13 @@ from typing import Any
 import jax
 
 from bert_jax.config import Config, Teacher
-from bert_jax.config.memory import MemoryModel, gibibytes, input_bytes
-from bert_jax.config.workload import workload
 from bert_jax.distributed.devices import memory_bytes
 from bert_jax.distributed.host_memory import host_memory_bytes
 from bert_jax.errors import InputError
 from bert_jax.model.compute import resolve_precision
 from bert_jax.runs.build import layout_for
+from bert_jax.sizing.memory import MemoryModel, gibibytes, input_bytes
+from bert_jax.sizing.workload import workload
 
 # Weights and batches are counted exactly. Activations are estimated, so a run gets the benefit of the doubt.
 _DOUBT = 2

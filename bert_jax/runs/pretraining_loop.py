@@ -8,7 +8,6 @@ import numpy as np
 from jax.sharding import Mesh
 from numpy.typing import NDArray
 
-from bert_jax.config.layout import Layout
 from bert_jax.config.stages import Stage
 from bert_jax.data.pretraining.batches import Batches
 from bert_jax.data.pretraining.heldout import heldout_batch, samples_of
@@ -22,8 +21,8 @@ from bert_jax.run_folder.metrics import Callback
 from bert_jax.runs.build import build_train_step, layout_for, loop_for
 from bert_jax.runs.init_record import InitLoss, keep_declared
 from bert_jax.runs.passes import warn_of_many_passes
-from bert_jax.runs.probe import Probe
 from bert_jax.runs.setup import OpenRun
+from bert_jax.sizing.layout import Layout
 from bert_jax.storage.files import write_json
 from bert_jax.tasks.pretraining.objective import Objective
 from bert_jax.training.loop import Loop, Score
@@ -31,6 +30,8 @@ from bert_jax.training.scoring import Scorer
 from bert_jax.training.step import TrainStep
 
 log = logging.getLogger(__name__)
+
+Probe = Callable[[Params, int], dict[str, float]]  # More scores for the weights at a step.
 
 
 def build_loop(

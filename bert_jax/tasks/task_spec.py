@@ -15,7 +15,6 @@ from scipy.special import log_softmax
 from bert_jax.arrays.batch import Tokens, segment_slots
 from bert_jax.config import Config, Head, ModelConfig, TaskConfig
 from bert_jax.config.task import HeadKind
-from bert_jax.config.workload import multiplications
 from bert_jax.data.labelled.epochs import BaseEpochs, Epochs, LabelFormat, LabelledBatch
 from bert_jax.data.labelled.examples import UNLABELLED, Chunk, Chunks, Example, truncated_chunks
 from bert_jax.data.labelled.labels import LabelIds
@@ -28,6 +27,7 @@ from bert_jax.model.dropout import DropoutKeys
 from bert_jax.model.encoder import Encoder
 from bert_jax.model.task_head import FineTunedModel, TaskHead
 from bert_jax.pretrained import Pretrained
+from bert_jax.sizing.workload import multiplications
 from bert_jax.tasks.task import Sums, Task
 from bert_jax.tokenization import Tokenizer
 

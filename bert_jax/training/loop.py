@@ -12,13 +12,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bert_jax.checkpoint import CheckpointWriter
-from bert_jax.config.layout import Layout
 from bert_jax.config.stages import Stage
 from bert_jax.distributed.devices import release_freed_memory
 from bert_jax.distributed.hosts import is_leader
 from bert_jax.distributed.sharding import place
 from bert_jax.errors import InputError
 from bert_jax.model.definition import Params
+from bert_jax.sizing.layout import Layout
 from bert_jax.training.monitor import Monitor
 from bert_jax.training.profiler import Profiler
 from bert_jax.training.signals import Watchdog, stop_requests

@@ -15,7 +15,7 @@ from bert_jax.advice.hardware import rented, this_machine
 from bert_jax.advice.scratch import from_scratch
 from bert_jax.cli.main import build_parser, main
 from bert_jax.config import TextConfig
-from bert_jax.config.layout import choose_layout
+from bert_jax.sizing.layout import choose_layout
 from bert_jax.tpu.catalogue import parse_slice
 from tests.support import untrained_writer
 

@@ -17,20 +17,20 @@ PACKAGE = Path(bert_jax.__file__).parent
 MAY_DERIVE = {
     "config/loading.py",  # Preset, file, --set and flags.
     "config/finetuning.py",  # The same for `finetune`.
-    "runs/pretrain.py",  # A probe's `task` settings are not the run's.
+    "commands/pretrain.py",  # A probe's `task` settings are not the run's.
     "runs/passes.py",  # The steps that --epochs stands for.
     "runs/resume_check.py",  # What a stored run has settled.
     "runs/resolve.py",  # The facts of the models and the tokenizer.
     "runs/finetuning/recipe.py",  # Fine-tuning's defaults, which follow from its data.
     # These try out or check settings, and start no run with them.
     "advice/recipe.py",
-    "runs/bench.py",
+    "commands/bench.py",
     "inference/scoring.py",
     "inference/search/index.py",
     "tpu/planner/sizing.py",
     "tpu/launcher/workload.py",
     "tpu/launcher/preview.py",
-    "runs/selftest/speed.py",
+    "commands/selftest/speed.py",
 }
 
 

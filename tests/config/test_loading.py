@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 
 from bert_jax import InputError, load_config
 from bert_jax.config import preset_names
-from bert_jax.config.layout import choose_layout
 from bert_jax.config.loading import parse_overrides, parse_yaml, pretraining_config, to_yaml
 from bert_jax.config.stages import stages
+from bert_jax.sizing.layout import choose_layout
 from bert_jax.tpu.catalogue import parse_slice
 
 

@@ -7,11 +7,11 @@ import pytest
 
 import bert_jax
 from bert_jax.config import load_config, preset_names
-from bert_jax.config.layout import choose_layout
 from bert_jax.model.compute import ComputeConfig
 from bert_jax.model.dropout import NO_DROPOUT
 from bert_jax.run_folder.folder import RunFolder
 from bert_jax.runs.build import build_train_step
+from bert_jax.sizing.layout import choose_layout
 from tests.support import (
     SMALL_RUN,
     assert_close,

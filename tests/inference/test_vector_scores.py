@@ -11,11 +11,11 @@ from sklearn.metrics.pairwise import cosine_similarity
 
 import bert_jax
 from bert_jax import InputError
+from bert_jax.commands.evaluate import _scored_pairs
 from bert_jax.config import Config
 from bert_jax.data.labelled.beir import find_collection
 from bert_jax.data.lexical import BM25, word_overlap, words
 from bert_jax.inference.search.nearest import nearest
-from bert_jax.runs.evaluate import _scored_pairs
 from bert_jax.tasks.ranking import ranking_scores, tie_order
 
 MINI_LM = "sentence-transformers/all-MiniLM-L6-v2"

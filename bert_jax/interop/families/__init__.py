@@ -7,12 +7,12 @@ import numpy as np
 from pydantic import ValidationError
 
 from bert_jax.config import ModelConfig
-from bert_jax.config.layout import MOST_LAYERS
 from bert_jax.config.registry import import_entries
 from bert_jax.config.task import Activation, HeadKind, Pooling
 from bert_jax.errors import InputError
 from bert_jax.interop.foreign_keys import GENERATION_KEYS, HARMLESS_IN_A_MODEL, NEUTRAL_IN_A_MODEL, unfollowed
 from bert_jax.pretrained import Pretrained
+from bert_jax.sizing.layout import MOST_LAYERS
 from bert_jax.storage.files import Path, read_json
 
 FAMILIES: dict[str, "Family"] = {}

@@ -21,7 +21,7 @@ from bert_jax.distributed.devices import open_devices, select_platform
 from bert_jax.errors import InputError
 from bert_jax.interop.families import family_of
 from bert_jax.pretrained import Pretrained
-from bert_jax.run_folder.folder import FORMAT_VERSION, SEEDS_FILE, RunFolder, read_seeds
+from bert_jax.run_folder.folder import FORMAT_VERSION, RunFolder, read_seeds
 from bert_jax.run_folder.metrics import Callback, first_scored, read_metrics
 from bert_jax.runs.finetuning.dataset import Dataset, read_dataset
 from bert_jax.runs.finetuning.lost_text import with_target_characters
@@ -31,7 +31,7 @@ from bert_jax.runs.finetuning.run import run_finetuning
 from bert_jax.runs.finetuning.scratch import preset_as_it_was, preset_name, untrained_model
 from bert_jax.runs.setup import lock_folder
 from bert_jax.storage.files import PathLike, as_path, write_json
-from bert_jax.storage.own_files import is_seeds_summary
+from bert_jax.storage.own_files import SEEDS_FILE, is_seeds_summary
 from bert_jax.storage.ownership import check_holds_no_model, check_output, check_run_folder
 from bert_jax.training.monitor import checked_callbacks
 

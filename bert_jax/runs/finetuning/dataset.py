@@ -22,8 +22,9 @@ from bert_jax.run_folder.folder import DATA_VERSION, CorpusMetadata, RunFolder
 from bert_jax.runs.finetuning.classes import class_ids, show_classes
 from bert_jax.runs.finetuning.holdout import RARE_CLASS, hold_out
 from bert_jax.runs.finetuning.lost_text import check_text
+from bert_jax.runs.finetuning.mining import Mined
 from bert_jax.runs.finetuning.recipe import choose_head
-from bert_jax.runs.finetuning.search_data import Mined, read_search_data
+from bert_jax.runs.finetuning.search_data import read_search_data
 from bert_jax.tasks.finetuning import spec_class
 from bert_jax.tasks.search_spec import RANKING, SearchSpec
 from bert_jax.tasks.task_spec import Examples, Metrics, Prediction, TaskSpec

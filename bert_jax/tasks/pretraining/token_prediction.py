@@ -8,13 +8,13 @@ import numpy as np
 
 from bert_jax.arrays.batch import PretrainingBatch
 from bert_jax.config import Config
-from bert_jax.config.workload import workload
 from bert_jax.data.pretraining.heldout import unigram_log_probabilities, unigram_loss
 from bert_jax.errors import InputError
 from bert_jax.model.definition import Params
 from bert_jax.model.dropout import DropoutKeys
 from bert_jax.model.neighbour_init import look_at_neighbours
 from bert_jax.pretrained import Pretrained
+from bert_jax.sizing.workload import workload
 from bert_jax.tasks.pretraining.losses import (
     Labels,
     cross_entropy,

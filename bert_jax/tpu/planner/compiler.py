@@ -9,11 +9,11 @@ import jax
 from jax.experimental import topologies
 
 from bert_jax.config import Config, Teacher
-from bert_jax.config.layout import Layout, choose_layout
 from bert_jax.config.stages import Stage
 from bert_jax.distributed.devices import select_platform
 from bert_jax.errors import InputError
 from bert_jax.runs.build import build_train_step
+from bert_jax.sizing.layout import Layout, choose_layout
 from bert_jax.tpu.catalogue import Slice
 from bert_jax.tpu.planner.hlo import Program
 from bert_jax.tpu.planner.sizing import StepCost

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from bert_jax.config import Config, ModelConfig, Teacher
-from bert_jax.config.layout import Layout
-from bert_jax.config.memory import MemoryModel
 from bert_jax.config.stages import Stage
-from bert_jax.config.workload import vocab_size, workload
 from bert_jax.data.corpus import Corpus
+from bert_jax.sizing.layout import Layout
+from bert_jax.sizing.memory import MemoryModel
+from bert_jax.sizing.workload import vocab_size, workload
 from bert_jax.tpu.catalogue import Slice, parse_slice
 from bert_jax.tpu.planner.architecture import read_architecture
 from bert_jax.tpu.planner.sizing import Rental, StepCost, size_up

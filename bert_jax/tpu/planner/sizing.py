@@ -7,12 +7,12 @@ from typing import Any, Protocol
 
 from bert_jax.config import Config, Teacher, load_config
 from bert_jax.config.attention import choose_backend, usable_backends
-from bert_jax.config.layout import Layout, choose_layout
-from bert_jax.config.memory import MemoryModel, input_bytes
 from bert_jax.config.stages import Stage
-from bert_jax.config.workload import workload
 from bert_jax.data.corpus import Corpus
 from bert_jax.errors import InputError
+from bert_jax.sizing.layout import Layout, choose_layout
+from bert_jax.sizing.memory import MemoryModel, input_bytes
+from bert_jax.sizing.workload import workload
 from bert_jax.tpu.catalogue import Slice
 
 ASSUMED_MFU = (0.25, 0.55)

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from bert_jax.config import Head
 from bert_jax.data.labelled.examples import UNLABELLED, Example
 from bert_jax.tasks.finetuning import spec_of
-from bert_jax.tasks.finetuning.qa.reading import Answer
+from bert_jax.tasks.finetuning.qa.answers import Answer
 from bert_jax.tasks.finetuning.tag.reading import Tags
 from tests.support import numbered_tokenizer
 

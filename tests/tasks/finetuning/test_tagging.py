@@ -10,7 +10,7 @@ from bert_jax.config import Head, TaskConfig, TokenizerConfig
 from bert_jax.data.labelled.examples import Example
 from bert_jax.inference.breakdown import breakdown
 from bert_jax.tasks.finetuning import spec_of
-from bert_jax.tasks.finetuning.qa.reading import Answer
+from bert_jax.tasks.finetuning.qa.answers import Answer
 from bert_jax.tasks.finetuning.tag.reading import RawText, Tags
 from bert_jax.tasks.finetuning.tag.schemes import Scheme
 from bert_jax.tokenization.training import train_tokenizer

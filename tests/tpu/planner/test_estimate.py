@@ -6,10 +6,10 @@ import pytest
 
 from bert_jax import InputError, load_config
 from bert_jax.config.loading import pretraining_config
-from bert_jax.config.workload import workload
 from bert_jax.run_folder.folder import RunFolder
 from bert_jax.runs.initial_models import load_initial_models
 from bert_jax.runs.resolve import resolve_config
+from bert_jax.sizing.workload import workload
 from bert_jax.tpu.planner.architecture import read_architecture
 from bert_jax.tpu.planner.estimate import estimate
 

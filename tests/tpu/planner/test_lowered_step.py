@@ -11,9 +11,9 @@ import pytest
 from bert_jax.arrays.batch import masked_slots, pair_slots
 from bert_jax.config import Teacher, load_config, preset_names
 from bert_jax.config.finetuning import finetuning_settings
-from bert_jax.config.workload import vocab_size, workload
 from bert_jax.runs.finetuning.dataset import read_dataset
 from bert_jax.runs.finetuning.recipe import finetuning_config
+from bert_jax.sizing.workload import vocab_size, workload
 from bert_jax.tpu.catalogue import parse_slice
 from bert_jax.tpu.planner.estimate import Estimate
 from tests.fakes.tpu import LoweredStep

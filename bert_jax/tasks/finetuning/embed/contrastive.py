@@ -8,12 +8,12 @@ import jax.numpy as jnp
 from bert_jax.arrays.batch import Tokens
 from bert_jax.config import ModelConfig
 from bert_jax.config.embedder import Embedder
-from bert_jax.config.workload import multiplications
 from bert_jax.data.labelled.pair_epochs import PairBatch, PairShape
 from bert_jax.model.compute import ComputeConfig
 from bert_jax.model.definition import ModelDef, Params
 from bert_jax.model.dropout import DropoutKeys
 from bert_jax.model.embedder import EmbeddingModel, Vectors, normalize
+from bert_jax.sizing.workload import multiplications
 from bert_jax.tasks.task import Sums, WholeBatchTask
 
 _TERM = "contrastive"

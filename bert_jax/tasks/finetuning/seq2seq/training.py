@@ -7,7 +7,6 @@ import numpy as np
 
 from bert_jax.arrays.batch import Seq2SeqBatch
 from bert_jax.config import ModelConfig
-from bert_jax.config.workload import language_model_workload
 from bert_jax.data.labelled.epochs import BaseEpochs, row_length_for
 from bert_jax.data.labelled.examples import Chunk, Chunks
 from bert_jax.data.labelled.packing import Row, tokens_of
@@ -15,6 +14,7 @@ from bert_jax.model.compute import ComputeConfig
 from bert_jax.model.definition import ModelDef, Params
 from bert_jax.model.dropout import DropoutKeys
 from bert_jax.model.language_model import LanguageModel
+from bert_jax.sizing.workload import language_model_workload
 from bert_jax.tasks.pretraining.losses import vocabulary_cross_entropy
 from bert_jax.tasks.task import Sums, Task, seq2seq_shapes
 

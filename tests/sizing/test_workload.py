@@ -6,10 +6,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bert_jax.config import ModelConfig, Teacher, load_config, preset_names
-from bert_jax.config.layout import choose_layout
-from bert_jax.config.memory import MemoryModel
-from bert_jax.config.workload import vocab_size, workload
 from bert_jax.runs.build import build_train_step
+from bert_jax.sizing.layout import choose_layout
+from bert_jax.sizing.memory import MemoryModel
+from bert_jax.sizing.workload import vocab_size, workload
 
 
 def assert_counts_match(config, teacher):

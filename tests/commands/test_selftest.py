@@ -8,9 +8,9 @@ import pytest
 
 import bert_jax
 from bert_jax.cli.main import main
+from bert_jax.commands.selftest import hardware, speed, training
+from bert_jax.commands.selftest.check import Check
 from bert_jax.model.attention import blockwise
-from bert_jax.runs.selftest import hardware, speed, training
-from bert_jax.runs.selftest.check import Check
 from tests.support import start_hosts
 
 pytestmark = pytest.mark.slow
@@ -73,7 +73,7 @@ def test_a_folder_that_one_host_cannot_see_fails_on_all(tmp_path):
     script = """
 import sys
 from bert_jax.cli.main import main
-from bert_jax.runs.selftest import check, hardware, speed, training
+from bert_jax.commands.selftest import check, hardware, speed, training
 training.check_steps = speed.check_step_time = speed.check_input = lambda *_: check.Check("other", True, "")
 hardware.check_attention = list
 sys.exit(main())

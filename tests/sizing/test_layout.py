@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bert_jax.config import ModelConfig, Teacher, load_config
-from bert_jax.config.layout import choose_layout
 from bert_jax.runs import build
+from bert_jax.sizing.layout import choose_layout
 
 ROWS_OF_512 = {"data.seq_len": 512, "train.batch_size": 480}
 

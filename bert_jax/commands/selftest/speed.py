@@ -10,6 +10,8 @@ from typing import Any
 import jax
 import numpy as np
 
+from bert_jax.commands.bench import random_batch, time_steps
+from bert_jax.commands.selftest.check import Check
 from bert_jax.config import Config, load_config
 from bert_jax.config.stages import Stage, stages
 from bert_jax.data.demo import demo_json_lines
@@ -17,9 +19,7 @@ from bert_jax.data.preparation.api import prepare
 from bert_jax.data.pretraining.batches import Batches
 from bert_jax.data.pretraining.pipeline import batch_stream
 from bert_jax.distributed.devices import peak_flops
-from bert_jax.runs.bench import random_batch, time_steps
 from bert_jax.runs.build import build_train_step, layout_for
-from bert_jax.runs.selftest.check import Check
 from bert_jax.storage.files import as_path, write_text
 
 _ROWS_PER_DEVICE = 16

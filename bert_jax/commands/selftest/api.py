@@ -9,11 +9,11 @@ from typing import Any
 
 import jax
 
+from bert_jax.commands.selftest import hardware, speed, training
+from bert_jax.commands.selftest.check import Check, describe, on_every_host
 from bert_jax.distributed import hosts
 from bert_jax.distributed.devices import open_devices, select_platform
 from bert_jax.errors import BertJaxError
-from bert_jax.runs.selftest import hardware, speed, training
-from bert_jax.runs.selftest.check import Check, describe, on_every_host
 from bert_jax.storage.files import PathLike, as_path
 from bert_jax.storage.lock import check_bucket_path
 from bert_jax.version import __version__

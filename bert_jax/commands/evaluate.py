@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from bert_jax.commands.evaluate_pretrained import score_pretrained
 from bert_jax.config import Config, load_config
 from bert_jax.config.loading import Overrides, parse_overrides
 from bert_jax.data.corpus import is_corpus
@@ -24,7 +25,6 @@ from bert_jax.inference.session import settings_for
 from bert_jax.inference.vectorizer import Vectorizer
 from bert_jax.interop.loading import load_to_run
 from bert_jax.pretrained import Pretrained
-from bert_jax.runs.evaluate_pretrained import score_pretrained
 from bert_jax.runs.seen_data import NOTES, role_of
 from bert_jax.storage.files import PathLike
 from bert_jax.tasks.finetuning import untuned_head

@@ -11,6 +11,14 @@ from typing import Any
 
 import numpy as np
 
+from bert_jax.commands.comparison.protocol import (
+    Scored,
+    ScoredAfterwards,
+    ScoredByItsRuns,
+    choose_protocol,
+    read_task,
+)
+from bert_jax.commands.comparison.suite import SuiteTask, read_suite
 from bert_jax.config import Head
 from bert_jax.config.finetuning import MOST_SEEDS, finetuning_settings
 from bert_jax.config.loading import Overrides, parse_overrides
@@ -26,14 +34,6 @@ from bert_jax.pretrained import Pretrained
 from bert_jax.progress import quietly
 from bert_jax.run_folder.folder import FORMAT_VERSION, RunFolder, seed_runs
 from bert_jax.run_folder.metrics import read_metrics
-from bert_jax.runs.comparison.protocol import (
-    Scored,
-    ScoredAfterwards,
-    ScoredByItsRuns,
-    choose_protocol,
-    read_task,
-)
-from bert_jax.runs.comparison.suite import SuiteTask, read_suite
 from bert_jax.runs.finetuning.api import FinetuneResult
 from bert_jax.runs.finetuning.origin import loaded_fingerprint
 from bert_jax.storage.files import Path, PathLike, as_path, write_json

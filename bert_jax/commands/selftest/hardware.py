@@ -7,10 +7,10 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from bert_jax.commands.selftest.check import Check
 from bert_jax.distributed import hosts
 from bert_jax.distributed.sharding import place
 from bert_jax.model.kernel_check import check_backends
-from bert_jax.runs.selftest.check import Check
 from bert_jax.version import __version__
 
 _COLUMNS = 1024

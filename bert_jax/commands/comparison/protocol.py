@@ -7,6 +7,7 @@ the epoch and any thresholds, if it is large enough. Otherwise nothing is picked
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+from bert_jax.commands.comparison.suite import SuiteTask
 from bert_jax.config import Head
 from bert_jax.config.finetuning import finetuning_settings
 from bert_jax.config.task import DevSet
@@ -16,7 +17,6 @@ from bert_jax.interop.loading import load_model
 from bert_jax.pretrained import Pretrained
 from bert_jax.progress import quietly
 from bert_jax.run_folder.folder import RunFolder
-from bert_jax.runs.comparison.suite import SuiteTask
 from bert_jax.runs.finetuning.api import FinetuneResult, finetune
 from bert_jax.runs.finetuning.dataset import Dataset, read_dataset
 from bert_jax.runs.finetuning.recipe import finetuning_config

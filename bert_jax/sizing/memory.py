@@ -9,7 +9,7 @@ from bert_jax.arrays.batch import masked_slots
 from bert_jax.config.attention import choose_backend
 from bert_jax.config.model import ModelConfig
 from bert_jax.config.sections import Config
-from bert_jax.config.workload import Workload, feed_forward_width, layer_kernels, vocab_size
+from bert_jax.sizing.workload import Workload, feed_forward_width, layer_kernels, vocab_size
 
 _FLOAT32 = 4  # Bytes.
 # What XLA keeps of a layer, over the arrays that `_layer` counts. It fuses differently for each chip.

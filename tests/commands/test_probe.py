@@ -8,9 +8,9 @@ import pytest
 import bert_jax
 from bert_jax import InputError, load_config
 from bert_jax.checkpoint import read_newest
+from bert_jax.commands.overlap_probe import overlap_records
+from bert_jax.commands.probe import probe_settings
 from bert_jax.run_folder.metrics import read_metrics
-from bert_jax.runs.overlap_probe import overlap_records
-from bert_jax.runs.probe import probe_settings
 from bert_jax.storage.files import as_path
 from bert_jax.training import signals
 from tests.support import (

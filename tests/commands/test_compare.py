@@ -10,8 +10,8 @@ import bert_jax
 from bert_jax import InputError
 from bert_jax.cli.compare import comparison_table
 from bert_jax.cli.main import main
-from bert_jax.runs.comparison.protocol import ScoredAfterwards, choose_protocol
-from bert_jax.runs.comparison.suite import SuiteTask, read_suite
+from bert_jax.commands.comparison.protocol import ScoredAfterwards, choose_protocol
+from bert_jax.commands.comparison.suite import SuiteTask, read_suite
 from tests.embedders import embedding_model
 from tests.runs.test_finetune_resuming import RECORDS, records
 

@@ -4,12 +4,12 @@ import bisect
 import math
 from dataclasses import dataclass, replace
 
-from bert_jax.config.memory import MemoryModel, gibibytes
 from bert_jax.config.model import ModelConfig, Teacher
 from bert_jax.config.sections import Config
 from bert_jax.config.stages import Stage, stages
-from bert_jax.config.workload import workload
 from bert_jax.errors import InputError
+from bert_jax.sizing.memory import MemoryModel, gibibytes
+from bert_jax.sizing.workload import workload
 
 _STATE_SHARE = 0.25  # Past this share of a device's memory, weights, gradients and moments are sharded.
 _USABLE_SHARE = 0.7  # The rest is room for the error of the memory model.

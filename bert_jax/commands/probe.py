@@ -9,9 +9,10 @@ from contextlib import nullcontext
 from typing import Any
 
 from bert_jax.checkpoint import list_steps
+from bert_jax.commands.overlap_probe import overlap_records
 from bert_jax.config import Config, TaskConfig, load_config
 from bert_jax.config.loading import flatten
-from bert_jax.config.task import TASK_NAMES
+from bert_jax.config.task import OVERLAP, TASK_NAMES
 from bert_jax.data.labelled.matches import read_matches
 from bert_jax.data.readers import Data
 from bert_jax.distributed import hosts
@@ -26,7 +27,6 @@ from bert_jax.runs.finetuning.lost_text import check_text
 from bert_jax.runs.finetuning.recipe import finetuning_config
 from bert_jax.runs.finetuning.trainer import Trainer
 from bert_jax.runs.inputs import Inputs
-from bert_jax.runs.overlap_probe import OVERLAP, overlap_records
 from bert_jax.runs.resume_check import report_change
 from bert_jax.tasks.finetuning import spec_class
 from bert_jax.tasks.search_spec import SearchSpec

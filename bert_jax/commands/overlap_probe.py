@@ -7,12 +7,12 @@ import random
 from collections.abc import Sequence
 from typing import Any
 
+from bert_jax.config.task import OVERLAP
 from bert_jax.data.pretraining.heldout import sample_text
 from bert_jax.data.store import TokenStream
 from bert_jax.errors import InputError
 from bert_jax.tokenization import Tokenizer
 
-OVERLAP = "overlap"
 _PASSAGE_TOKENS, _MOST_TOKENS = 16, 250_000
 _LEAST_DOCUMENTS = 2
 

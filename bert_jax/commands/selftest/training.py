@@ -11,16 +11,16 @@ import jax
 import numpy as np
 
 from bert_jax.checkpoint import CheckpointWriter, read_checkpoint
+from bert_jax.commands.bench import random_batch
+from bert_jax.commands.selftest.check import Check, on_every_host
 from bert_jax.config import load_config
-from bert_jax.config.layout import choose_layout
 from bert_jax.config.stages import stages
 from bert_jax.distributed import hosts
 from bert_jax.distributed.devices import slice_count
 from bert_jax.distributed.sharding import place
 from bert_jax.errors import InputError
-from bert_jax.runs.bench import random_batch
 from bert_jax.runs.build import build_train_step, layout_for
-from bert_jax.runs.selftest.check import Check, on_every_host
+from bert_jax.sizing.layout import choose_layout
 from bert_jax.storage.files import Path, as_path, write_text
 from bert_jax.training.step import TrainStep
 

@@ -8,6 +8,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
+from bert_jax.commands.probe import Probe, probe_settings
 from bert_jax.config import Config, TaskConfig
 from bert_jax.config.loading import Overrides, default_preset, parse_overrides, pretraining_config
 from bert_jax.data.readers import Data, data_paths
@@ -21,7 +22,6 @@ from bert_jax.runs.ending import check_finished
 from bert_jax.runs.inputs import Inputs
 from bert_jax.runs.passes import with_epochs
 from bert_jax.runs.pretraining_loop import build_loop
-from bert_jax.runs.probe import Probe, probe_settings
 from bert_jax.runs.resolve import check_request
 from bert_jax.runs.setup import check_hosts_agree, lock_folder, open_run
 from bert_jax.storage.files import PathLike

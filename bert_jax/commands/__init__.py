@@ -1,0 +1,1 @@
+"""The commands that compose runs and models: each is one public function."""

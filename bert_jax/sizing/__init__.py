@@ -1,0 +1,1 @@
+"""FLOPs, memory and the mesh layout that follow from a config. Imports no JAX."""
