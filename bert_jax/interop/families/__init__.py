@@ -74,6 +74,7 @@ class Family:
     pairs = "nsp"  # The objective of its pair head, if it has one.
     segment_types = 2  # As in its published models.
     separators = 1  # Between the two texts of a pair.
+    least_finetuning_rate = 0.0  # The lowest default learning rate that suits its released weights.
 
     def __init_subclass__(cls) -> None:
         FAMILIES[cls.name] = cls()

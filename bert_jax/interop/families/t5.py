@@ -68,6 +68,7 @@ class T5(Family):
     copies = "encoder.embed_tokens.weight", "decoder.embed_tokens.weight"
     token_keys = {"pad_token_id": "pad", "decoder_start_token_id": "pad", "eos_token_id": "sep"}
     segment_types = 0
+    least_finetuning_rate = 3e-4  # Its released weights are several times as large as BERT's.
 
     def from_hf(self, stored: Settings, name: str) -> Settings:
         layers = stored.get("num_decoder_layers") or stored["num_layers"]
