@@ -13,7 +13,7 @@ import logging
 from pathlib import Path
 
 import bert_jax
-from bert_jax.cli.compare import comparison_table
+from bert_jax.cli.finetuning import comparison_table
 from bert_jax.sizing.workload import workload
 
 TASKS = {

@@ -1,7 +1,6 @@
 """The entry point: builds the parser, runs one command, and turns failures into exit codes."""
 
 import argparse
-import importlib
 import io
 import logging
 import os
@@ -12,31 +11,17 @@ from typing import Any, TextIO, cast
 
 from tqdm import tqdm
 
+from bert_jax.cli import finetuning, hardware, models, pretraining
+from bert_jax.cli.parsing import Arguments, Command
 from bert_jax.errors import BertJaxError, InputError, ResumableError, disk_full, is_disk_full, printable
 from bert_jax.version import __version__
 
-# Each module has `register(commands)`, and imports nothing heavy until its command runs.
-_COMMAND_MODULES = (
-    "advise",
-    "train",
-    "corpus",
-    "inspect",
-    "finetune",
-    "evaluate",
-    "compare",
-    "export",
-    "fill_mask",
-    "predict",
-    "generate",
-    "embed",
-    "search",
-    "vocabulary",
-    "report",
-    "plan",
-    "pod",
-    "selftest",
-    "bench",
-)
+# Their commands are listed in the order of definition. They import nothing heavy until a command runs.
+_MODULES = (pretraining, finetuning, models, hardware)
+_GROUPS = {
+    "tokenizer": "Train a tokenizer, or encode text with one.",
+    "pod": "Look at or stop what `launch` started.",
+}
 
 
 class _StderrHandler(logging.Handler):
@@ -98,14 +83,22 @@ def build_parser() -> argparse.ArgumentParser:
         prog="bert-jax", description="Pretrain BERT, from raw text to a checkpoint that Hugging Face loads."
     )
     parser.add_argument("--version", action="version", version=f"bert-jax {__version__}")
-    commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
-    for name in _COMMAND_MODULES:
-        importlib.import_module(f"bert_jax.cli.{name}").register(commands)
+    groups = {"": parser.add_subparsers(title="commands", required=True, metavar="COMMAND")}
+    for command in (x for module in _MODULES for x in vars(module).values() if isinstance(x, Command)):
+        group, _, name = command.name.rpartition(" ")
+        if group not in groups:
+            parent = groups[""].add_parser(group, help=_GROUPS[group], description=_GROUPS[group])
+            groups[group] = parent.add_subparsers(title="commands", required=True, metavar="COMMAND")
+        summary = command.summary
+        subparser = groups[group].add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        subparser.set_defaults(run=command.run)
+        for flag in command.flags:
+            flag.add_to(subparser)
     return parser
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = build_parser().parse_args(argv)
+    arguments = build_parser().parse_args(argv, Arguments())
     if isinstance(sys.stdout, io.TextIOWrapper):  # JSON is UTF-8, and a narrower locale lacks users' scripts.
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     logger = logging.getLogger("bert_jax")

@@ -8,7 +8,7 @@ import pytest
 
 import bert_jax
 from bert_jax import InputError
-from bert_jax.cli.compare import comparison_table
+from bert_jax.cli.finetuning import comparison_table
 from bert_jax.cli.main import main
 from bert_jax.commands.comparison.protocol import ScoredAfterwards, choose_protocol
 from bert_jax.commands.comparison.suite import SuiteTask, read_suite

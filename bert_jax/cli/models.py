@@ -1,0 +1,121 @@
+"""Commands that take a trained model, and apply it, export it or change its vocabulary."""
+
+import argparse
+
+import bert_jax
+from bert_jax.cli import parsing
+from bert_jax.cli.output import print_json_lines, show
+from bert_jax.cli.parsing import DATA, JSON, MODEL, PROMPTS, SET, Arguments, command, flag, list_flag, switch
+from bert_jax.config.registry import module_names
+from bert_jax.errors import InputError
+from bert_jax.storage.files import as_files, as_path
+
+
+@command("export", "Write a folder for transformers or onnxruntime.", JSON)
+@MODEL
+@flag("--out", "DIR", required=True)
+@flag("--format", choices=module_names("interop.formats"), default="hf")
+@flag("--quantize", help="for ONNX: faster on a CPU, and less exact", choices=["int8"])
+@flag("--step", "N", "a kept checkpoint other than the newest or best", type=int)
+@switch("--generator", "of an ELECTRA run, in place of the discriminator")
+@list_flag("--language", "CODE", "for the model card, such as en (default: the base model's)", default=[])
+@flag("--license", "ID", "for the model card, such as apache-2.0 (default: the base model's)")
+@flag("--push-to-hub", "NAME", "upload it to this Hub repository, which is private if new")
+def export(arguments: Arguments) -> None:
+    from bert_jax.interop.formats import FORMATS
+
+    folder = bert_jax.export(**arguments.options)
+    show(arguments, {"out": str(folder)}, f"Exported to {folder}; {FORMATS[arguments.format].CHECKED}.")
+
+
+@command("fill-mask", "Guess the word behind each [MASK].", SET, JSON)
+@MODEL
+@flag("text", "TEXT")
+@flag("--top-k", "N", "guesses for each mask", type=int, default=5)
+def fill_mask(arguments: Arguments) -> None:
+    masks = bert_jax.fill_mask(**arguments.options)
+    lists = ["\n".join(f"{guess['score']:7.2%}  {guess['token']}" for guess in guesses) for guesses in masks]
+    show(arguments, {"masks": masks}, "\n\n".join(lists))
+
+
+@command("predict", "Print a line of JSON for each input, or write a table.", SET, JSON)
+@MODEL
+@DATA
+@flag("--out", "FILE", "a .csv, .tsv, .jsonl or .parquet file, with the input's columns too")
+def predict(arguments: Arguments) -> None:
+    out = arguments.out
+    if arguments.json and out is None:
+        raise InputError(
+            "--json describes the file of --out. Leave it out for a line of JSON for each input."
+        )
+    arguments.data = as_files(arguments.data)
+    predictions = bert_jax.predict(**arguments.options)
+    if out is None:
+        print_json_lines(predictions)
+    else:
+        rows = sum(1 for _ in predictions)
+        show(arguments, {"out": out, "rows": rows}, f"Wrote {rows:,} predictions to {out}.")
+
+
+@command("generate", "Print a line of JSON with the text for each input.", SET)
+@MODEL
+@DATA
+@flag("--max-new-tokens", "N", "default: as the model declares, or 128", type=int)
+@flag("--beams", "N", "for beam search; default: as the model declares, or 1", type=int)
+@flag("--temperature", "T", "above 0, tokens are sampled", type=float)
+@flag("--top-k", "N", "sample among this many of the likeliest tokens", type=int)
+@flag("--top-p", "P", "sample among the likeliest tokens that make up this share", type=float)
+@flag("--seed", "N", "of sampling", type=int, default=0)
+def generate(arguments: Arguments) -> None:
+    arguments.data = as_files(arguments.data)
+    print_json_lines(bert_jax.generate(**arguments.options))
+
+
+@command("embed", "Write a vector for each input.", SET, JSON)
+@MODEL
+@DATA
+@flag("--out", "FILE.npy", "the ids are written beside it", required=True)
+@flag("--pooling", help="in place of what the model declares", choices=("mean", "cls"))
+@flag("--prompt", "P", "a name that the model declares, or the text itself")
+@flag("--dimensions", "N", "keep only the first", type=int)
+@switch("--normalize", "scale each vector to a length of 1")
+@flag("--whiten", "FILE", "fitted to FILE, or to --data", nargs="?", const=True, default=False)
+def embed(arguments: Arguments) -> None:
+    from bert_jax.inference.vector_files import VectorFiles
+
+    arguments.data = as_files(arguments.data)
+    rows, width = bert_jax.embed(**arguments.options).shape
+    out, ids = arguments.out, VectorFiles(as_path(arguments.out)).ids
+    text = f"Wrote {rows:,} vectors of {width} dimensions to {out}, and their ids to {ids.name}."
+    show(arguments, {"out": out, "rows": rows, "dimensions": width, "ids": str(ids)}, text)
+
+
+@command("search", "Print the closest passages for each query, as JSON.", PROMPTS, SET)
+@MODEL
+@DATA
+@parsing.together(
+    flag("--queries", "FILE", "a query on each line, or in each record"),
+    flag("--query", "TEXT", "may be repeated", action="append"),
+    exactly_one=True,
+)
+@flag("--top", "K", "hits for each query; 10 by default", type=int, default=10)
+@flag("--rerank", "MODEL", "a cross-encoder that reorders the hits")
+@flag("--candidates", "N", "hits to rerank, if more than --top", type=int)
+@switch(
+    "--passages",
+    "cut long texts into passages, as is the default for a folder",
+    argparse.BooleanOptionalAction,
+)
+def search(arguments: Arguments) -> None:
+    options = arguments.options
+    inputs = {"data": as_files(arguments.data), "queries": options.pop("query") or arguments.queries}
+    print_json_lines(bert_jax.search(**options | inputs))
+
+
+@command("vocabulary", "Give a trained model more words, or a new tokenizer.", JSON)
+@MODEL
+@flag("--add", "FILE", "words to add, one on each line")
+@flag("--tokenizer", "T", "a tokenizer to replace the model's")
+@flag("--out", "DIR", "an export, to give to `pretrain --init`", required=True)
+def vocabulary(arguments: Arguments) -> None:
+    show(arguments, bert_jax.change_vocabulary(**arguments.options))
