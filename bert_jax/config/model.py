@@ -82,6 +82,11 @@ class ModelConfig(Section):
         return max(self.max_positions, _LONGEST_RELATIVE) if is_relative else self.max_positions
 
     @property
+    def window_radius(self) -> int | None:
+        """How far a token sees to each side, in a local layer."""
+        return self.local_window and self.local_window // 2
+
+    @property
     def longest_dense(self) -> int:
         """Under block-sparse attention, a text of this many tokens or fewer attends in full."""
         return (5 + 2 * self.random_blocks) * (self.block_size or 0)

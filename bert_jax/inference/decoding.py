@@ -9,7 +9,7 @@ from jaxtyping import Array, Bool, Float, Int, UInt32
 from bert_jax.arrays.batch import Tokens
 from bert_jax.arrays.hashing import fold
 from bert_jax.config.generation import Generation
-from bert_jax.model.key_value_cache import Cache, CachedModel
+from bert_jax.model.cached_model import Cache, CachedModel
 from bert_jax.model.language_model import LanguageModel
 from bert_jax.model.sampling import GROUP, draw, in_groups
 

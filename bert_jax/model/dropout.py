@@ -1,6 +1,7 @@
 """Dropout from a hash of (row key, index), so that it is the same on any mesh and in any microbatch."""
 
 import math
+from enum import IntEnum
 from typing import NamedTuple
 
 import jax
@@ -9,6 +10,14 @@ import numpy as np
 from jaxtyping import Array, UInt32
 
 from bert_jax.arrays.hashing import fold, mix, threshold
+
+
+class Site(IntEnum):
+    """The uses of dropout in a layer. The numbers are hashed, so changing one changes every run."""
+
+    ATTENTION_WEIGHTS, ATTENTION_OUTPUT = 0, 1
+    FEED_FORWARD_OUTPUT, ACTIVATION = 2, 3
+    CROSS_WEIGHTS, CROSS_OUTPUT = 4, 5
 
 
 class DropoutKeys(NamedTuple):
@@ -42,7 +51,7 @@ def dropout(x: jax.Array, rate: float, rng: DropoutKeys, indices: jax.Array | No
 
 
 def token_dropout(x: jax.Array, rate: float, rng: DropoutKeys, at: jax.Array | None) -> jax.Array:
-    """Tokens that were gathered `at` some positions lose what they would in their whole row."""
+    """Dropout for tokens that were gathered `at` some indices, with the mask that their whole row gets."""
     width = x.shape[-1]
     indices = None if at is None else (at[..., None] * width + jnp.arange(width)).astype(jnp.uint32)
     return dropout(x, rate, rng, indices)

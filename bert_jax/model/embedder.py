@@ -13,8 +13,8 @@ from bert_jax.config import ModelConfig
 from bert_jax.config.embedder import Embedder, PoolingMode
 from bert_jax.model.compute import ComputeConfig
 from bert_jax.model.dropout import NO_DROPOUT, DropoutKeys
-from bert_jax.model.encoder import Encoder, Hidden
-from bert_jax.model.layers import Dense, gelu
+from bert_jax.model.encoder import Encoder
+from bert_jax.model.layers import Dense, Hidden, gelu
 from bert_jax.model.task_head import segment_masks
 
 ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {

@@ -1,22 +1,30 @@
 """The Transformer encoder of Devlin et al. (2018); its successors' changes are fields of the same config."""
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 from flax import nnx
-from jaxtyping import Array, Float
 
 from bert_jax.arrays.batch import Tokens
 from bert_jax.config import ModelConfig
-from bert_jax.model.attention.multi_head import GlobalTokens, SelfAttention
+from bert_jax.model.attention.cache import LayerCache
+from bert_jax.model.attention.multi_head import (
+    CrossAttention,
+    GlobalTokens,
+    LayerInputs,
+    Memory,
+    self_attention,
+)
 from bert_jax.model.attention.plain import Weights
 from bert_jax.model.compute import ComputeConfig
-from bert_jax.model.dropout import NO_DROPOUT, DropoutKeys, token_dropout
+from bert_jax.model.dropout import NO_DROPOUT, DropoutKeys, Site, token_dropout
 from bert_jax.model.embeddings import Embeddings
 from bert_jax.model.layer_scan import run_layers
-from bert_jax.model.layers import Dense, Indices, LayerNorm, gather, gelu, lean_gelu
-from bert_jax.model.positions import SCHEMES, Positions
+from bert_jax.model.layers import Dense, Hidden, Indices, LayerNorm, gather, gelu, lean_gelu
+from bert_jax.model.positions import SCHEMES
 
-Hidden = Float[Array, "batch seq embed"]
+Embed = Callable[[Tokens, DropoutKeys], Hidden]
 
 
 class FeedForward(nnx.Module):
@@ -32,8 +40,9 @@ class FeedForward(nnx.Module):
         if self.gate is not None:
             inner *= self.gate(x)
         if self.config.activation_dropout:
-            inner = token_dropout(inner, self.config.activation_dropout, rng.at(3), at)
-        return self.output(self.compute.constrain(inner, "rows", None, "mlp"))
+            inner = token_dropout(inner, self.config.activation_dropout, rng.at(Site.ACTIVATION), at)
+        y = self.output(self.compute.constrain(inner, "rows", None, "mlp"))
+        return token_dropout(y, self.config.dropout, rng.at(Site.FEED_FORWARD_OUTPUT), at)
 
     def _activate(self, x: jax.Array) -> jax.Array:
         if self.config.feed_forward == "relu":
@@ -46,54 +55,49 @@ class FeedForward(nnx.Module):
 
 class Layer(nnx.Module):
     def __init__(
-        self, config: ModelConfig, compute: ComputeConfig, index: int, global_tokens: GlobalTokens = None
+        self, config: ModelConfig, compute: ComputeConfig, index: int, global_tokens: GlobalTokens
     ) -> None:
-        self.pre_norm = config.norm == "pre"
-        self.attention = SelfAttention(
-            config, compute, local=config.is_local(index), global_tokens=global_tokens
-        )
+        self.is_pre_norm = config.norm == "pre"
+        self.attention = self_attention(config, compute, config.is_local(index), global_tokens)
         # If the embeddings end with a norm, a pre-norm stack needs none before its first attention.
-        follows_norm = self.pre_norm and index == 0 and config.embedding_norm and not config.shared_layers
+        follows_norm = self.is_pre_norm and index == 0 and config.embedding_norm and not config.shared_layers
         self.attention_norm = None if follows_norm else LayerNorm(config, compute)
+        self.cross_attention = CrossAttention(config, compute) if config.has_cross_attention else None
+        self.cross_attention_norm = LayerNorm(config, compute) if config.has_cross_attention else None
         self.feed_forward = FeedForward(config, compute)
         self.feed_forward_norm = LayerNorm(config, compute)
-        self.dropout = config.dropout
         self.compute = compute
 
-    def __call__(
-        self, x: Hidden, tokens: Tokens, positions: Positions, rng: DropoutKeys, at: Indices | None = None
-    ) -> Hidden:
-        """The output for every token, or only `at` these."""
+    def __call__(self, x: Hidden, inputs: LayerInputs) -> Hidden:
         with jax.named_scope("attention"):
-            change = self.attention(self.input_of(x, self.attention_norm), tokens, positions, rng.at(0), at)
-            x = self.add(gather(x, at), change, self.attention_norm, rng.at(1), at)
-        return self.feed(x, rng, at)
-
-    def feed(self, x: Hidden, rng: DropoutKeys = NO_DROPOUT, at: Indices | None = None) -> Hidden:
+            y = self.pre_norm(x, self.attention_norm)
+            y = self.attention(y, inputs)
+            x = self.residual(gather(x, inputs.at), y, self.attention_norm)
+        if self.cross_attention is not None:
+            with jax.named_scope("cross_attention"):
+                y = self.pre_norm(x, self.cross_attention_norm)
+                y = self.cross_attention(y, inputs)
+                x = self.residual(x, y, self.cross_attention_norm)
         with jax.named_scope("feed_forward"):
-            change = self.feed_forward(self.input_of(x, self.feed_forward_norm), rng, at)
-            return self.add(x, change, self.feed_forward_norm, rng.at(2), at)
+            y = self.pre_norm(x, self.feed_forward_norm)
+            y = self.feed_forward(y, inputs.rng, inputs.at)
+            return self.residual(x, y, self.feed_forward_norm)
 
-    def input_of(self, x: Hidden, norm: LayerNorm | None) -> Hidden:
-        """What the sublayer with this norm reads."""
-        return norm(x) if norm and self.pre_norm else x
+    def pre_norm(self, x: Hidden, norm: LayerNorm | None) -> Hidden:
+        return norm(x) if norm and self.is_pre_norm else x
 
-    def add(
-        self,
-        x: Hidden,
-        change: Hidden,
-        norm: LayerNorm | None,
-        rng: DropoutKeys = NO_DROPOUT,
-        at: Indices | None = None,
-    ) -> Hidden:
-        """The residual connection around the sublayer with this norm."""
-        change = token_dropout(change, self.dropout, rng, at)
-        x = x.astype(jnp.float32) + self.compute.constrain(change, "rows", None, None)
-        return norm(x) if norm and not self.pre_norm else x
+    def residual(self, x: Hidden, y: Hidden, norm: LayerNorm | None) -> Hidden:
+        """Adds a sublayer's output `y` to its input. A post-norm model normalises the sum."""
+        x = x.astype(jnp.float32) + self.compute.constrain(y, "rows", None, None)
+        return norm(x) if norm and not self.is_pre_norm else x
 
 
 class Encoder(nnx.Module):
-    """Under a causal mask it is GPT-2's stack (Radford et al. 2019), so weights pass between the two."""
+    """A stack of layers. Every model has the same one, so weights pass between them.
+
+    Under a causal mask it is GPT-2 (Radford et al. 2019), and with cross attention as well it is the decoder
+    of Vaswani et al. (2017).
+    """
 
     def __init__(
         self,
@@ -111,39 +115,41 @@ class Encoder(nnx.Module):
             [Layer(config, compute, n, global_tokens) for n in range(config.distinct_layers)]
         )
         self.final_norm = LayerNorm(config, compute) if config.norm == "pre" else None
-        self.config = config
-        self.compute = compute
+        self.config, self.compute = config, compute
 
     def __call__(
         self,
         tokens: Tokens,
         rng: DropoutKeys = NO_DROPOUT,
-        embeddings: Embeddings | None = None,
+        embeddings: Embed | None = None,
         at: Indices | None = None,
+        memory: Memory | None = None,
+        caches: list[LayerCache] | None = None,
     ) -> Hidden:
-        """The state of every token, or only `at` these, which spares most of the last layer's work.
+        """The state of every token, or only of those `at` these indices, which spares most of the last layer.
 
-        `embeddings` are for an encoder that has none of its own, such as ELECTRA's generator.
+        `embeddings` are for a stack that borrows a table, as ELECTRA's generator and a decoder do.
         """
         x = self.embed(tokens, rng.at(0), embeddings)
-        shared = tokens, self.positions
-        x = run_layers(self.in_order(), x, shared, rng.at(1), self.config, self.compute, at)
+        inputs = LayerInputs(tokens, self.positions, rng.at(1), memory, at)
+        if caches is None:
+            x = run_layers(self.in_order(), x, inputs, self.config, self.compute)
+        else:  # A layer updates its cache in place, which a scan would not carry.
+            for layer, cache in zip(self.in_order(), caches, strict=True):
+                x = layer(x, inputs._replace(cache=cache))
         return x if self.final_norm is None else self.final_norm(x)
 
     def trace(self, tokens: Tokens) -> tuple[list[Hidden], list[Weights]]:
         """The embeddings and each layer's output, and each layer's attention weights."""
-        hidden, weights = [self.embed(tokens)], []
+        hidden, weights, inputs = [self.embed(tokens)], [], LayerInputs(tokens, self.positions)
         for layer in self.in_order():
-            normed = layer.input_of(hidden[-1], layer.attention_norm)
-            weights.append(layer.attention.weights(normed, tokens, self.positions))
-            hidden.append(layer(hidden[-1], tokens, self.positions, NO_DROPOUT))
+            weights.append(layer.attention.weights(layer.pre_norm(hidden[-1], layer.attention_norm), inputs))
+            hidden.append(layer(hidden[-1], inputs))
         if self.final_norm is not None:
             hidden[-1] = self.final_norm(hidden[-1])
         return hidden, weights
 
-    def embed(
-        self, tokens: Tokens, rng: DropoutKeys = NO_DROPOUT, embeddings: Embeddings | None = None
-    ) -> Hidden:
+    def embed(self, tokens: Tokens, rng: DropoutKeys = NO_DROPOUT, embeddings: Embed | None = None) -> Hidden:
         embeddings = embeddings or self.embeddings
         assert embeddings is not None
         with jax.named_scope("embeddings"):
@@ -156,7 +162,7 @@ class Encoder(nnx.Module):
 
 
 class EncoderAlone(nnx.Module):
-    """With no head, but with its weights under the same names as in any other model."""
+    """A model with no head, whose weights have the same names as in any other model."""
 
     def __init__(
         self, config: ModelConfig, compute: ComputeConfig, global_tokens: GlobalTokens = None

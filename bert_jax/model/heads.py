@@ -8,8 +8,8 @@ from jaxtyping import Array, Float
 from bert_jax.config import ModelConfig
 from bert_jax.model.compute import ComputeConfig
 from bert_jax.model.embeddings import Embeddings
-from bert_jax.model.encoder import Encoder, Hidden
-from bert_jax.model.layers import Dense, LayerNorm, gelu, parameter
+from bert_jax.model.encoder import Encoder
+from bert_jax.model.layers import Dense, Hidden, LayerNorm, gelu, parameter
 
 Gathered = Float[Array, "batch slots embed"]
 

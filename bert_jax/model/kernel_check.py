@@ -5,6 +5,7 @@ No mesh is used, so each of several hosts checks its own first device and waits 
 
 import dataclasses
 import itertools
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -16,7 +17,7 @@ from bert_jax.config import ModelConfig
 from bert_jax.config.attention import BACKENDS
 from bert_jax.errors import InputError
 from bert_jax.model.attention import attend
-from bert_jax.model.attention.mask import Mask
+from bert_jax.model.attention.options import Mask, Options
 from bert_jax.model.compute import ComputeConfig
 from bert_jax.model.dropout import DropoutKeys
 
@@ -25,6 +26,13 @@ _FLOAT32_TOLERANCE = 1e-4  # TF32 exceeds it. Not applied to TPUs, whose exp and
 _MOST_QUERIES = 512  # Only a sample of a long row's queries is compared, which keeps the reference small.
 _LONGEST_WITH_ALL_HEADS = 1024
 _ROW_KEY = np.ones(1, np.uint32)
+
+
+class _Case(NamedTuple):
+    shape: tuple[int, int, int]  # The length, the heads and the head size.
+    radius: int | None
+    dropout_rate: float
+    causal: bool = False
 
 
 class BackendCheck(NamedTuple):
@@ -48,7 +56,7 @@ def check_backends() -> list[BackendCheck]:
             cases.append((length, radius, 0.1) if backend.stores_scores else (16_384, None, 0.0))
         for dtype in ["float32"] if platform == "cpu" else ["float32", "bfloat16"]:
             compute = ComputeConfig(getattr(jnp, dtype), backend.name, block)
-            errors = [_relative_error(compute, (n, 2, 64), window, rate) for n, window, rate in cases]
+            errors = [_relative_error(compute, _Case((n, 2, 64), window, rate)) for n, window, rate in cases]
             tolerance = _FLOAT32_TOLERANCE if dtype == "float32" and platform != "tpu" else _TOLERANCE
             checks.append(BackendCheck(backend.name, dtype, float(np.max(errors)), tolerance))
     return checks
@@ -62,12 +70,12 @@ def check_kernel(config: ModelConfig, seq_len: int, compute: ComputeConfig) -> N
         return
     compute = dataclasses.replace(compute, attention=backend.name, mesh=None)
     heads = config.num_heads if seq_len <= _LONGEST_WITH_ALL_HEADS else min(config.num_heads, 2)
-    radii = {None, config.local_window and config.local_window // 2}
+    radii = {None, config.window_radius}
     if config.is_sparse:  # It never attends to a whole long row.
-        radii = {config.longest_dense or (config.local_window or 0) // 2}
+        radii = {config.longest_dense or config.window_radius}
     for radius, stack in itertools.product(radii, config.stacks):
         shape = seq_len, heads, config.head_size
-        error = _relative_error(compute, shape, radius, config.attention_dropout, causal=stack.causal)
+        error = _relative_error(compute, _Case(shape, radius, config.attention_dropout, stack.causal))
         if not error < _TOLERANCE:
             raise InputError(
                 f"On this device {backend.name} attention is {error:.1%} off plain attention, so results "
@@ -75,14 +83,8 @@ def check_kernel(config: ModelConfig, seq_len: int, compute: ComputeConfig) -> N
             )
 
 
-def _relative_error(
-    compute: ComputeConfig,
-    shape: tuple[int, int, int],
-    radius: int | None,
-    rate: float,
-    *,
-    causal: bool = False,
-) -> float:
+def _relative_error(compute: ComputeConfig, case: _Case) -> float:
+    shape, radius, rate, causal = case
     random, length = np.random.default_rng(0), shape[0]
     arrays = random.standard_normal((4, *shape), np.float32)  # Query, key, value and cotangent.
     arrays[0] *= shape[2] ** -0.5
@@ -93,27 +95,22 @@ def _relative_error(
     @jax.jit
     def run(arrays: jax.Array, segments: jax.Array, row_key: jax.Array) -> jax.Array:
         *inputs, cotangent = arrays[:, None].astype(compute.dtype)
-        mask, rng = Mask(segments[None], radius=radius, causal=causal), DropoutKeys(row_key)
-        context, backward = jax.vjp(lambda q, k, v: attend(q, k, v, mask, None, rate, rng, compute), *inputs)
+        mask = Mask(segments[None], radius=radius, causal=causal)
+        options = Options(mask, compute, None, rate, DropoutKeys(row_key))
+        context, backward = jax.vjp(partial(attend, options=options), *inputs)
         return jnp.concatenate([context, *backward(cotangent)]).astype(jnp.float32)
 
     context, d_query, d_key, d_value = np.asarray(run(arrays, segments, _ROW_KEY))
     actual = context[sample], d_query[sample], d_key, d_value
-    pairs = zip(actual, _reference(arrays, sample, segments, radius, rate, causal), strict=True)
+    pairs = zip(actual, _reference(arrays, sample, segments, case), strict=True)
     return float(np.max([np.linalg.norm(x - exact) / np.linalg.norm(exact).clip(1) for x, exact in pairs]))
 
 
-def _reference(
-    arrays: np.ndarray,
-    sample: np.ndarray,
-    segments: np.ndarray,
-    radius: int | None,
-    rate: float,
-    causal: bool,
-) -> list[np.ndarray]:
+def _reference(arrays: np.ndarray, sample: np.ndarray, segments: np.ndarray, case: _Case) -> list[np.ndarray]:
     """The output and the query's gradient at `sample`, and the gradients of the key and the value."""
     query, key, value, cotangent = arrays.swapaxes(1, 2)
-    (heads, length, _), query, cotangent = key.shape, query[:, sample], cotangent[:, sample]
+    (length, heads, _), radius, rate, causal = case
+    query, cotangent = query[:, sample], cotangent[:, sample]
     near = abs(sample[:, None] - np.arange(length)) <= (length if radius is None else radius)
     if causal:
         near &= np.arange(length) <= sample[:, None]

@@ -1,22 +1,24 @@
 """A model that predicts the next token: one causal stack, or an encoder and a decoder."""
 
+from functools import partial
+
 import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float
 
 from bert_jax.arrays.batch import Tokens
 from bert_jax.config import ModelConfig
+from bert_jax.model.attention.cache import LayerCache
 from bert_jax.model.attention.multi_head import Memory
 from bert_jax.model.compute import ComputeConfig
-from bert_jax.model.decoder import Decoder
 from bert_jax.model.dropout import NO_DROPOUT, DropoutKeys
-from bert_jax.model.encoder import Encoder, Hidden
+from bert_jax.model.encoder import Encoder
 from bert_jax.model.heads import MaskedTokenHead
-from bert_jax.model.layers import parameter
+from bert_jax.model.layers import Hidden, parameter
 
 
 class OutputLayer(nnx.Module):
-    """What a model has beyond the table of tokens: BART a bias, Flan-T5 a matrix, and GPT-2 nothing."""
+    """The output weights beyond the token table: BART's bias, or Flan-T5's matrix. GPT-2 has none."""
 
     def __init__(self, config: ModelConfig) -> None:
         assert config.vocab_size is not None
@@ -28,27 +30,33 @@ class OutputLayer(nnx.Module):
 class LanguageModel(nnx.Module):
     def __init__(self, config: ModelConfig, compute: ComputeConfig) -> None:
         self.encoder = Encoder(config, compute)
-        self.decoder = Decoder(config.decoder, compute) if config.decoder_layers else None
-        # Under BERT's name, so that it carries over when a causal run goes on with masks.
+        self.decoder = Encoder(config.decoder, compute) if config.decoder_layers else None
+        # It has BERT's name, so that its weights carry over when a causal run continues with masked tokens.
         self.mlm = MaskedTokenHead(config, compute) if config.lm_head == "dense" else None
         self.lm = OutputLayer(config)
         self.compute = compute
 
     def __call__(self, tokens: Tokens, target: Tokens | None = None, rng: DropoutKeys = NO_DROPOUT) -> Hidden:
         """Features that predict what follows each token of `target`, or with no decoder of `tokens`."""
-        hidden = self.encoder(tokens, rng)
-        if self.decoder is not None:
-            assert target is not None
-            hidden = self.decoder(target, Memory(hidden, tokens.segment_ids), self.token_table, rng.at(4))
-        return self.features(hidden)
+        if self.decoder is None:
+            return self.decode(tokens, None, rng)
+        assert target is not None
+        return self.decode(target, Memory(self.encoder(tokens, rng), tokens.segment_ids), rng.at(4))
+
+    def decode(
+        self, tokens: Tokens, memory: Memory | None, rng: DropoutKeys, caches: list[LayerCache] | None = None
+    ) -> Hidden:
+        """Runs the causal stack, which is the last one. It embeds `tokens` with the first stack's table."""
+        stack = self.encoder if self.decoder is None else self.decoder
+        assert stack.embeddings is not None
+        embeddings = partial(stack.embeddings, table=self.token_table)
+        hidden = stack(tokens, rng, embeddings, memory=memory, caches=caches)
+        return hidden if self.mlm is None else self.mlm(hidden)
 
     @property
     def token_table(self) -> nnx.Param:
         assert self.encoder.embeddings is not None
         return self.encoder.embeddings.table
-
-    def features(self, hidden: Hidden) -> Hidden:
-        return hidden if self.mlm is None else self.mlm(hidden)
 
     def vocabulary(self) -> tuple[Float[Array, "vocab embed"], Float[Array, " vocab"]]:
         """The matrix and the bias that turn features into logits."""

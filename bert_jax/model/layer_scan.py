@@ -7,28 +7,23 @@ import jax
 import jax.numpy as jnp
 
 from bert_jax.config import ModelConfig
+from bert_jax.model.attention.multi_head import LayerInputs
 from bert_jax.model.compute import ComputeConfig
-from bert_jax.model.dropout import DropoutKeys
+from bert_jax.model.layers import Hidden, Indices
 
 
 def run_layers(
-    layers: Sequence[Any],
-    x: jax.Array,
-    shared_inputs: tuple[Any, ...],
-    rng: DropoutKeys,
-    config: ModelConfig,
-    compute: ComputeConfig,
-    at: jax.Array | None = None,
-) -> jax.Array:
-    """`at` goes to the last layer alone."""
+    layers: Sequence[Any], x: Hidden, inputs: LayerInputs, config: ModelConfig, compute: ComputeConfig
+) -> Hidden:
+    """Each layer gets different dropout keys, and only the last layer gets `inputs.at`."""
 
-    def call(layer: Any, x: jax.Array, index: int | jax.Array, at: jax.Array | None = None) -> jax.Array:
-        return layer(x, *shared_inputs, rng.at(index), at)
+    def call(layer: Any, x: Hidden, index: int | jax.Array, at: Indices | None = None) -> Hidden:
+        return layer(x, inputs._replace(rng=inputs.rng.at(index), at=at))
 
     apply = jax.checkpoint(call) if compute.remat else call
-    if at is not None:
-        x = run_layers(layers[:-1], x, shared_inputs, rng, config, compute)
-        return apply(layers[-1], x, len(layers) - 1, at)
+    if inputs.at is not None:
+        x = run_layers(layers[:-1], x, inputs._replace(at=None), config, compute)
+        return apply(layers[-1], x, len(layers) - 1, inputs.at)
 
     # A scan needs equal bodies: whole periods of local and global layers. Pre-norm's first layer differs.
     period = (config.local_window and config.global_every) or 1
@@ -39,8 +34,8 @@ def run_layers(
     if not repeats:
         return x
 
-    def run_period(x: jax.Array, inputs: tuple[Any, jax.Array]) -> tuple[jax.Array, None]:
-        group, first = inputs
+    def run_period(x: Hidden, scanned: tuple[Any, jax.Array]) -> tuple[Hidden, None]:
+        group, first = scanned
         for offset, layer in enumerate(group):
             x = apply(layer, x, first + offset)
         return x, None

@@ -6,14 +6,15 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 from jax.typing import DTypeLike
-from jaxtyping import Array, Int, Shaped
+from jaxtyping import Array, Float, Int, Shaped
 
 from bert_jax.config import ModelConfig
 from bert_jax.distributed.sharding import parts
 from bert_jax.model.compute import ComputeConfig
-from bert_jax.model.cpu_matmul import cpu_matmul
+from bert_jax.model.kernels.cpu_matmul import cpu_matmul
 
-Indices = Int[Array, "batch slots"]  # Some positions in each row.
+Hidden = Float[Array, "batch seq embed"]
+Indices = Int[Array, "batch slots"]  # Of some tokens in each row.
 
 
 def parameter(shape: dict[str, int], *, std: float = 0.0, mean: float = 0.0, inputs: int = 0) -> nnx.Param:

@@ -13,8 +13,8 @@ from bert_jax.config import Head, ModelConfig
 from bert_jax.config.task import HeadKind
 from bert_jax.model.compute import ComputeConfig
 from bert_jax.model.dropout import NO_DROPOUT, DropoutKeys, dropout
-from bert_jax.model.encoder import Encoder, FeedForward, Hidden
-from bert_jax.model.layers import Dense, LayerNorm, gelu
+from bert_jax.model.encoder import Encoder, FeedForward
+from bert_jax.model.layers import Dense, Hidden, LayerNorm, gelu
 
 _NOT_AN_ANSWER = -1e6
 

@@ -13,15 +13,16 @@ from hypothesis import strategies as st
 from bert_jax import InputError
 from bert_jax.config.attention import BACKENDS
 from bert_jax.model.attention import attend, plain
-from bert_jax.model.attention.mask import Mask
+from bert_jax.model.attention.options import Mask, Options
 from bert_jax.model.compute import ComputeConfig
-from bert_jax.model.dropout import NO_DROPOUT, DropoutKeys, dropout
+from bert_jax.model.dropout import DropoutKeys, dropout
 
 RNG = DropoutKeys(np.array([7, 2**31 + 5], np.uint32))
 
 
-def dense_attention(query, key, value, mask, bias, rate, rng, _):
+def dense_attention(query, key, value, options):
     """The formula, with a mask made in NumPy."""
+    mask, _, bias, rate, rng = options
     keys = mask.segments if mask.key_segments is None else mask.key_segments
     offsets = -np.subtract.outer(np.arange(query.shape[1]), np.arange(key.shape[1]))
     low, high = (-np.inf, np.inf) if mask.radius is None else (-mask.radius, mask.radius)
@@ -41,7 +42,7 @@ def values_and_gradients(attention, mask, compute, rate=0.0, has_bias=False, hea
 
     def function(query, key, value, table):
         bias = (lambda offsets: table[:, jnp.clip(offsets, -4, 4) + 4]) if has_bias else None
-        return attention(query, key, value, mask, bias, rate, RNG, compute)
+        return attention(query, key, value, Options(mask, compute, bias, rate, RNG))
 
     @jax.jit
     def run(cotangent, *inputs):
@@ -134,7 +135,7 @@ def test_the_tpu_kernel_matches_the_formula_under_a_causal_mask():
 
 @pytest.mark.parametrize("radius", [pytest.param(None, marks=pytest.mark.slow), 64])
 def test_the_tpu_kernels_for_long_rows_match_the_formula(radius, monkeypatch):
-    monkeypatch.setattr("bert_jax.model.attention.fused.backward._MOST_ROW_BYTES", 0)
+    monkeypatch.setattr("bert_jax.model.kernels.flash_attention.backward._MOST_ROW_BYTES", 0)
     compute = ComputeConfig(attention="fused", attention_block=128)
     assert_matches_dense(Mask(packed(600), radius=radius), compute, 0.1, heads=2, size=64)
 
@@ -161,13 +162,13 @@ def test_in_bfloat16_a_backend_is_as_accurate_as_plain_attention(backend, block)
 def test_a_backend_refuses_what_it_does_not_support(mask, bias, dtype, named):
     x = np.zeros((2, 8, 1, 8), np.float32)
     with pytest.raises(InputError, match=f"fused does not support {named}"):
-        attend(x, x, x, mask, bias, 0, NO_DROPOUT, ComputeConfig(dtype, "fused"))
+        attend(x, x, x, Options(mask, ComputeConfig(dtype, "fused"), bias))
 
 
 def traced_gradient(length, radius, compute, heads=2, size=8):
     def loss(query, key, value, segments, keys):
         mask = Mask(segments, radius=radius)
-        return attend(query, key, value, mask, None, 0.1, DropoutKeys(keys), compute).sum()
+        return attend(query, key, value, Options(mask, compute, None, 0.1, DropoutKeys(keys))).sum()
 
     x = jax.ShapeDtypeStruct((1, length, heads, size), compute.dtype)
     rest = jax.ShapeDtypeStruct((1, length), "int32"), jax.ShapeDtypeStruct((1,), "uint32")

@@ -3,7 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from bert_jax.model import cpu_matmul
+from bert_jax.model.kernels import cpu_matmul
 
 
 @pytest.mark.parametrize("intel", [False, True])

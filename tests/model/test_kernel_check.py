@@ -6,9 +6,9 @@ import pytest
 from bert_jax import InputError
 from bert_jax.config import ModelConfig
 from bert_jax.model.attention import blockwise
-from bert_jax.model.attention.fused.tiles import Tiling
 from bert_jax.model.compute import ComputeConfig
 from bert_jax.model.kernel_check import check_backends, check_kernel
+from bert_jax.model.kernels.flash_attention.tiles import Tiling
 
 CONFIG = ModelConfig(hidden_size=128, num_heads=2)
 

@@ -10,7 +10,7 @@ import pytest
 from bert_jax.arrays.batch import Tokens
 from bert_jax.config import ModelConfig
 from bert_jax.config.attention import model_needs
-from bert_jax.model.attention.mask import Mask
+from bert_jax.model.attention.options import Mask, Options
 from bert_jax.model.attention.plain import attention_weights
 from bert_jax.model.compute import ComputeConfig
 from bert_jax.model.definition import ModelDef
@@ -26,7 +26,7 @@ def test_alibi_has_the_slopes_of_bloom_on_both_sides(torch, heads):
     slopes = build_alibi_tensor(torch.ones(1, 2), heads, torch.float32)[:, 0, 1].numpy()
     np.testing.assert_allclose(alibi_slopes(heads), slopes, rtol=1e-6)
     alike, bias = np.zeros((1, 5, heads, 4), np.float32), Alibi(ModelConfig(num_heads=heads)).score_bias
-    weights = attention_weights(alike, alike, Mask(np.ones((1, 5))), bias, ComputeConfig())[0, :, 2]
+    weights = attention_weights(alike, alike, Options(Mask(np.ones((1, 5))), ComputeConfig(), bias))[0, :, 2]
     np.testing.assert_allclose(
         np.log(weights / weights[:, 2:3]), -np.outer(slopes, [2, 1, 0, 1, 2]), atol=1e-5
     )

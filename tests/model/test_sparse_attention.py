@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from bert_jax.model.attention import attend
-from bert_jax.model.attention.mask import Blocks, Global, Mask
+from bert_jax.model.attention.options import Blocks, Global, Mask, Options
 from bert_jax.model.compute import ComputeConfig
-from bert_jax.model.dropout import NO_DROPOUT, DropoutKeys
+from bert_jax.model.dropout import DropoutKeys
 from tests.support import packed
 
 LENGTHS = [[150, 9, 97], [3, 200]]
@@ -41,7 +41,7 @@ def test_a_window_with_global_tokens(backend):
 
     def ours(query, key, value, *projected):
         mask = Mask(jnp.asarray(SEGMENTS), radius=6, sparse=Global(jnp.asarray(chosen), 20, projected))
-        return attend(query, key, value, mask, None, 0.0, NO_DROPOUT, ComputeConfig(attention=backend))
+        return attend(query, key, value, Options(mask, ComputeConfig(attention=backend)))
 
     def expected(query, key, value, *projected):
         local = dense(query, key, value, SAME & (near | chosen[:, None]))
@@ -59,7 +59,7 @@ def test_blocks_where_the_first_stands_for_each_random_one(backend):
 
     def ours(*inputs):
         mask = Mask(jnp.asarray(SEGMENTS), sparse=Blocks(8, 2, 72))
-        return attend(*inputs, mask, None, 0.0, NO_DROPOUT, ComputeConfig(attention=backend))
+        return attend(*inputs, Options(mask, ComputeConfig(attention=backend)))
 
     assert_same_with_gradients(ours, lambda *inputs: dense(*inputs, counts), 3)
 
@@ -73,7 +73,7 @@ def test_in_training_random_blocks_differ_by_step_and_stay_in_their_segment():
             Mask(jnp.asarray(SEGMENTS), sparse=Blocks(8, 2, 72)),
             DropoutKeys.for_step(jnp.uint32(0), step, 2),
         )
-        return attend(zeros, zeros, values[:, :, None], mask, None, 0.0, rng, ComputeConfig())[:, :, 0] > 0
+        return attend(zeros, zeros, values[:, :, None], Options(mask, ComputeConfig(), rng=rng))[:, :, 0] > 0
 
     first, second = np.asarray(seen(0)), np.asarray(seen(1))
     assert not (first & ~SAME)[SEGMENTS > 0].any()

@@ -5,20 +5,20 @@ from typing import Literal, NamedTuple
 import jax
 import jax.numpy as jnp
 from flax import nnx
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Int
 
 from bert_jax.arrays.batch import Tokens
 from bert_jax.config import ModelConfig
 from bert_jax.model.attention import attend
-from bert_jax.model.attention.mask import Blocks, Global, Mask
+from bert_jax.model.attention.cache import LayerCache
+from bert_jax.model.attention.options import Blocks, Global, Mask, Options
 from bert_jax.model.attention.plain import Weights, attention_weights
 from bert_jax.model.compute import ComputeConfig
-from bert_jax.model.dropout import DropoutKeys
-from bert_jax.model.layers import Dense, Indices, gather
+from bert_jax.model.dropout import NO_DROPOUT, DropoutKeys, Site, dropout, token_dropout
+from bert_jax.model.layers import Dense, Hidden, Indices, gather
 from bert_jax.model.positions import Heads, Positions
 
-Hidden = Float[Array, "batch seq embed"]
-GlobalTokens = Literal["first", "question"] | None  # Which tokens a head wants to be global.
+GlobalTokens = Literal["first", "question"] | None  # Which tokens a task's head needs to be global.
 
 MOST_QUESTION_TOKENS = 64
 
@@ -30,68 +30,55 @@ class Memory(NamedTuple):
     segments: Int[Array, "batch seq"]
 
 
+class LayerInputs(NamedTuple):
+    """What a layer reads beside the hidden states."""
+
+    tokens: Tokens
+    positions: Positions
+    rng: DropoutKeys = NO_DROPOUT
+    memory: Memory | None = None
+    at: Indices | None = None  # If given, the layer computes its output only at these tokens.
+    cache: LayerCache | None = None
+
+
 class SelfAttention(nnx.Module):
-    def __init__(
-        self, config: ModelConfig, compute: ComputeConfig, *, local: bool, global_tokens: GlobalTokens = None
-    ) -> None:
+    def __init__(self, config: ModelConfig, compute: ComputeConfig, local: bool) -> None:
         embed, heads = {"embed": config.hidden_size}, {"heads": config.attention_width}
-        self.global_tokens = global_tokens if config.global_tokens else None
         self.qkv = Dense(embed, {"stack": 3} | heads, config, compute)
-        self.global_qkv = Dense(embed, {"stack": 3} | heads, config, compute) if self.global_tokens else None
         self.output = Dense(heads, embed, config, compute)
-        self.local = local
-        self.radius = config.local_window // 2 if local and config.local_window else None
-        self.config = config
-        self.compute = compute
+        self.config, self.compute, self.local = config, compute, local
 
-    def __call__(
-        self, x: Hidden, tokens: Tokens, positions: Positions, rng: DropoutKeys, at: Indices | None = None
-    ) -> Hidden:
-        """The output for every token, or only `at` these."""
-        segments, bias = tokens.segment_ids, positions.score_bias
-        backend = self.compute.attention_backend(self.config, x.shape[1])
-        mask = self._mask(x, tokens, positions)
-        # Any other mask, and a bias, go by each query's place in its row, so with those all tokens ask.
-        if at is not None and "gathered" in backend.supports and not mask.features and bias is None:
-            mask, at = Mask(gather(segments, at), segments, gathered=at), None
-        query, key, value = self.project(x, tokens, positions, mask.gathered)
-        context = attend(query, key, value, mask, bias, self.config.attention_dropout, rng, self.compute)
-        return self.output(gather(jax.lax.collapse(context, 2), at))
+    def __call__(self, x: Hidden, inputs: LayerInputs) -> Hidden:
+        config, rng, at = self.config, inputs.rng, inputs.at
+        mask, bias = self.mask(x, inputs), inputs.positions.score_bias
+        # Any other mask, and a bias, depend on each query's index in its row, and so need all the queries.
+        is_plain = at is not None and not mask.features and bias is None
+        if is_plain and "gathered" in self.compute.attention_backend(config, x.shape[1]).supports:
+            mask, at = Mask(gather(mask.segments, at), mask.segments, gathered=at), None
+        query, key, value = self.project(self.qkv, x, inputs, mask.gathered)
+        options = Options(mask, self.compute, bias, config.attention_dropout, rng.at(Site.ATTENTION_WEIGHTS))
+        context = (attend if inputs.cache is None else inputs.cache.attend)(query, key, value, options)
+        y = self.output(gather(jax.lax.collapse(context, 2), at))
+        return token_dropout(y, config.dropout, rng.at(Site.ATTENTION_OUTPUT), inputs.at)
 
-    def weights(self, x: Hidden, tokens: Tokens, positions: Positions) -> Weights:
-        query, key, _ = self.project(x, tokens, positions)
-        mask = self._mask(x, tokens, positions)
+    def weights(self, x: Hidden, inputs: LayerInputs) -> Weights:
+        query, key, _ = self.project(self.qkv, x, inputs)
+        mask = self.mask(x, inputs)
         assert mask.sparse is None
-        return attention_weights(query, key, mask, positions.score_bias, self.compute)
+        return attention_weights(query, key, Options(mask, self.compute, inputs.positions.score_bias))
 
-    def _mask(self, x: Hidden, tokens: Tokens, positions: Positions) -> Mask:
-        config, mask = self.config, Mask(tokens.segment_ids, radius=self.radius, causal=self.config.causal)
-        if config.block_size and x.shape[1] > config.longest_dense:
-            return mask._replace(sparse=Blocks(config.block_size, config.random_blocks, config.longest_dense))
-        if self.global_qkv is None:
-            return mask
-        chosen, most = tokens.positions == 0, 1
-        if self.global_tokens == "question":  # With [CLS], and without the two separators after it.
-            most = 1 + MOST_QUESTION_TOKENS
-            chosen = (tokens.type_ids + jnp.roll(tokens.type_ids, -2, axis=1) == 0) & (
-                tokens.positions < most
-            )
-        projected = self.project(x, tokens, positions, qkv=self.global_qkv)
-        return mask._replace(sparse=Global(chosen, most, projected))
+    def mask(self, x: Hidden, inputs: LayerInputs) -> Mask:
+        radius = self.config.window_radius if self.local else None
+        return Mask(inputs.tokens.segment_ids, radius=radius, causal=self.config.causal)
 
     def project(
-        self,
-        x: Hidden,
-        tokens: Tokens,
-        positions: Positions,
-        queries: Indices | None = None,
-        qkv: Dense | None = None,
+        self, qkv: Dense, x: Hidden, inputs: LayerInputs, queries: Indices | None = None
     ) -> tuple[Heads, Heads, Heads]:
-        size = self.config.head_size
-        parts = (qkv or self.qkv).each(gather(x, queries), x, x)
-        query, key, value = (_in_heads(part, size, self.compute) for part in parts)
-        query = positions.rotate(query, gather(tokens.positions, queries), local=self.local)
-        return query * size**-0.5, positions.rotate(key, tokens.positions, local=self.local), value
+        """The scaled query, the key and the value. With `queries`, only those tokens get a query."""
+        size, rotate, positions = self.config.head_size, inputs.positions.rotate, inputs.tokens.positions
+        query, key, value = (_in_heads(y, size, self.compute) for y in qkv.each(gather(x, queries), x, x))
+        query = rotate(query, gather(positions, queries), local=self.local)
+        return query * size**-0.5, rotate(key, positions, local=self.local), value
 
 
 class CrossAttention(nnx.Module):
@@ -104,19 +91,62 @@ class CrossAttention(nnx.Module):
         self.output = Dense(heads, embed, config, compute)
         self.config, self.compute = config, compute
 
-    def __call__(self, x: Hidden, tokens: Tokens, memory: Memory, rng: DropoutKeys) -> Hidden:
-        mask, rate = Mask(tokens.segment_ids, memory.segments), self.config.attention_dropout
-        key, value = self.keys_and_values(memory.hidden)
-        context = attend(self.queries(x), key, value, mask, None, rate, rng, self.compute)
-        return self.output(jax.lax.collapse(context, 2))
+    def __call__(self, x: Hidden, inputs: LayerInputs) -> Hidden:
+        config, rng, memory = self.config, inputs.rng, inputs.memory
+        assert memory is not None
+        query = _in_heads(self.query(x), config.head_size, self.compute) * config.head_size**-0.5
+        if inputs.cache and inputs.cache.source:
+            context = inputs.cache.source.attend(query, memory.segments[:, None] > 0, self.compute)
+        else:
+            mask = Mask(inputs.tokens.segment_ids, memory.segments)
+            options = Options(mask, self.compute, None, config.attention_dropout, rng.at(Site.CROSS_WEIGHTS))
+            context = attend(query, *self.key_and_value(memory.hidden), options)
+        return dropout(self.output(jax.lax.collapse(context, 2)), config.dropout, rng.at(Site.CROSS_OUTPUT))
 
-    def queries(self, x: Hidden) -> Heads:
-        return _in_heads(self.query(x), self.config.head_size, self.compute) * self.config.head_size**-0.5
+    def key_and_value(self, source: Hidden) -> tuple[Heads, Heads]:
+        key, value = (
+            _in_heads(y, self.config.head_size, self.compute) for y in self.key_value.each(source, source)
+        )
+        return key, value
 
-    def keys_and_values(self, source: Hidden) -> list[Heads]:
-        return [
-            _in_heads(x, self.config.head_size, self.compute) for x in self.key_value.each(source, source)
-        ]
+
+class GlobalTokenAttention(SelfAttention):
+    """Longformer's attention under a task's head: the global tokens have a second set of projections."""
+
+    def __init__(
+        self, config: ModelConfig, compute: ComputeConfig, local: bool, tokens: GlobalTokens
+    ) -> None:
+        super().__init__(config, compute, local)
+        embed, heads = {"embed": config.hidden_size}, {"heads": config.attention_width}
+        self.global_qkv = Dense(embed, {"stack": 3} | heads, config, compute)
+        self.global_tokens = tokens
+
+    def mask(self, x: Hidden, inputs: LayerInputs) -> Mask:
+        types, positions = inputs.tokens.type_ids, inputs.tokens.positions
+        chosen, most = positions == 0, 1
+        if self.global_tokens == "question":  # [CLS] and the question, without the two separators after it.
+            most = 1 + MOST_QUESTION_TOKENS
+            chosen = (types + jnp.roll(types, -2, axis=1) == 0) & (positions < most)
+        pattern = Global(chosen, most, self.project(self.global_qkv, x, inputs))
+        return super().mask(x, inputs)._replace(sparse=pattern)
+
+
+class BlockSparseAttention(SelfAttention):
+    """BigBird's attention. A short row attends in full."""
+
+    def mask(self, x: Hidden, inputs: LayerInputs) -> Mask:
+        config = self.config
+        assert config.block_size is not None
+        pattern = Blocks(config.block_size, config.random_blocks, config.longest_dense)
+        return super().mask(x, inputs)._replace(sparse=pattern if x.shape[1] > config.longest_dense else None)
+
+
+def self_attention(
+    config: ModelConfig, compute: ComputeConfig, local: bool, global_tokens: GlobalTokens
+) -> SelfAttention:
+    if config.global_tokens and global_tokens:
+        return GlobalTokenAttention(config, compute, local, global_tokens)
+    return (BlockSparseAttention if config.block_size else SelfAttention)(config, compute, local)
 
 
 def _in_heads(x: jax.Array, size: int, compute: ComputeConfig) -> Heads:

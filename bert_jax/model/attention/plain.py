@@ -6,74 +6,57 @@ import numpy as np
 from jaxtyping import Array, Float, UInt32
 
 from bert_jax.config.attention import window_block
-from bert_jax.model.attention.mask import Mask
-from bert_jax.model.compute import ComputeConfig
-from bert_jax.model.cpu_matmul import cpu_scores
-from bert_jax.model.dropout import DropoutKeys, dropout
-from bert_jax.model.positions import Bias, Heads
+from bert_jax.model.attention.options import MASKED_SCORE, Mask, Options
+from bert_jax.model.dropout import dropout
+from bert_jax.model.kernels.cpu_matmul import cpu_scores
+from bert_jax.model.positions import Heads
 
 Weights = Float[Array, "batch heads queries keys"]
 
 _OUTSIDE = -1  # Pads a row at both ends. It is no token's segment.
 
 
-def attend(
-    query: Heads,
-    key: Heads,
-    value: Heads,
-    mask: Mask,
-    bias: Bias | None,
-    dropout_rate: float,
-    rng: DropoutKeys,
-    compute: ComputeConfig,
-) -> Heads:
+def attend(query: Heads, key: Heads, value: Heads, options: Options) -> Heads:
+    mask, compute, _, dropout_rate, rng = options
     rows, length, heads, _ = query.shape
     if not (block := sliding_block(mask)):
-        weights, keys = attention_weights(query, key, mask, bias, compute), key.shape[1]
+        weights, keys = attention_weights(query, key, options), key.shape[1]
         at = mask.gathered
         indices = None if at is None else score_indices(at, jnp.arange(keys), (heads, keys, keys))
         return compute.einsum("bhqk,bkhd->bqhd", dropout(weights, dropout_rate, rng, indices), value)
 
     # Under a sliding window, each block of queries becomes a row, with the keys of three blocks.
-    def own(x: jax.Array) -> jax.Array:
+    def as_rows(x: jax.Array) -> jax.Array:
         return jax.lax.collapse(in_blocks(x, block), 0, 2)
 
     def nearby(x: jax.Array) -> jax.Array:
         x = in_blocks(x, block, margin=block)
         return jax.lax.collapse(jnp.concatenate([x[:, :-2], x[:, 1:-1], x[:, 2:]], axis=2), 0, 2)
 
-    mask = mask._replace(segments=own(mask.segments), key_segments=nearby(mask.segments))
-    weights = attention_weights(own(query), nearby(key), mask, bias, compute, first_query=block)
+    mask = mask._replace(segments=as_rows(mask.segments), key_segments=nearby(mask.segments))
+    weights = attention_weights(as_rows(query), nearby(key), options._replace(mask=mask), first_query=block)
     tokens = jnp.arange(length)[None]
-    indices = score_indices(own(tokens), nearby(tokens), (heads, length, length))
-    weights = dropout(weights.reshape(rows, *indices.shape), dropout_rate, rng, indices).reshape(
-        weights.shape
-    )
-    context = compute.einsum("bhqk,bkhd->bqhd", weights, nearby(value))
+    indices = score_indices(as_rows(tokens), nearby(tokens), (heads, length, length))
+    kept = dropout(weights.reshape(rows, *indices.shape), dropout_rate, rng, indices)
+    context = compute.einsum("bhqk,bkhd->bqhd", kept.reshape(weights.shape), nearby(value))
     return context.reshape(rows, -1, *context.shape[2:])[:, :length]
 
 
-def attention_weights(
-    query: Heads,
-    key: Heads,
-    mask: Mask,
-    bias: Bias | None,
-    compute: ComputeConfig,
-    first_query: int | Array = 0,
-) -> Weights:
+def attention_weights(query: Heads, key: Heads, options: Options, first_query: int | Array = 0) -> Weights:
     """`first_query` is the index of the first query, counted from the first key."""
     offsets = jnp.arange(key.shape[1]) - (first_query + jnp.arange(query.shape[1]))[:, None]
-    visible = mask.dense(offsets)
+    visible, compute = options.mask.dense(offsets), options.compute
     if compute.platform == "cpu" and compute.dtype == jnp.float32:
         scores = cpu_scores(query, key)
     else:
         scores = compute.einsum("bqhd,bkhd->bhqk", query, key, wide=True)
-    if bias:
-        scores += bias(offsets)
-    return jax.nn.softmax(jnp.where(visible, scores, -1e30))
+    if options.bias:
+        scores += options.bias(offsets)
+    return jax.nn.softmax(jnp.where(visible, scores, MASKED_SCORE))
 
 
 def sliding_block(mask: Mask) -> int | None:
+    """The size of the blocks in which a sliding window is computed, or None if whole rows are."""
     return window_block(mask.segments.shape[1], mask.radius) if mask.key_segments is None else None
 
 

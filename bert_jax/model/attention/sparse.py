@@ -13,14 +13,11 @@ from jaxtyping import Array, Bool, Int
 
 from bert_jax.arrays.hashing import fold
 from bert_jax.config.attention import Backend
-from bert_jax.model.attention.mask import Blocks, Global, Mask
+from bert_jax.model.attention.options import MASKED_SCORE, Blocks, Global, Mask, Options
 from bert_jax.model.attention.plain import score_indices
-from bert_jax.model.compute import ComputeConfig
 from bert_jax.model.dropout import DropoutKeys, dropout
 from bert_jax.model.layers import gather
 from bert_jax.model.positions import Heads
-
-_MASKED = -1e30
 
 
 class Tiles(NamedTuple):
@@ -35,19 +32,17 @@ def attend(
     query: Heads,
     key: Heads,
     value: Heads,
-    mask: Mask,
-    dropout_rate: float,
-    rng: DropoutKeys,
-    compute: ComputeConfig,
+    options: Options,
     backend: Backend,
     attend_densely: Callable[..., Heads],
 ) -> Heads:
-    over: Callable[..., Heads] = partial(_attend_tiles, dropout_rate, compute)
+    mask, dtype = options.mask, options.compute.dtype
+    over: Callable[..., Heads] = partial(_attend_tiles, options)
     over = over if backend.stores_scores else jax.checkpoint(over)
     if isinstance(pattern := mask.sparse, Global):
         assert mask.radius is not None
         local, whole = _window_tiles(mask.segments, mask.radius, pattern)
-        return over(query, key, value, local, rng) + over(*pattern.projected, whole, rng)
+        return over(query, key, value, local) + over(*pattern.projected, whole)
 
     assert isinstance(pattern, Blocks)
     start, stop = _bounds(mask.segments)
@@ -55,38 +50,29 @@ def attend(
 
     def of_short_segments() -> Heads:
         window = Mask(mask.segments, radius=pattern.longest_dense)
-        context = attend_densely(query, key, value, window, None, dropout_rate, rng, compute)
-        return jnp.where(is_long[..., None, None], 0, context).astype(compute.dtype)
+        context = attend_densely(query, key, value, options._replace(mask=window))
+        return jnp.where(is_long[..., None, None], 0, context).astype(dtype)
 
-    short = jax.lax.cond(
-        (is_text & ~is_long).any(), of_short_segments, lambda: jnp.zeros(query.shape, compute.dtype)
-    )
-    tiles = _block_tiles(start, stop, is_text & is_long, pattern, rng)
-    return short + sum(over(query, key, value, own, rng) for own in tiles)
+    short = jax.lax.cond((is_text & ~is_long).any(), of_short_segments, lambda: jnp.zeros(query.shape, dtype))
+    both = _block_tiles(start, stop, is_text & is_long, pattern, options.rng)
+    return short + sum(over(query, key, value, tiles) for tiles in both)
 
 
-def _attend_tiles(
-    rate: float,
-    compute: ComputeConfig,
-    query: Heads,
-    key: Heads,
-    value: Heads,
-    tiles: Tiles,
-    rng: DropoutKeys,
-) -> Heads:
+def _attend_tiles(options: Options, query: Heads, key: Heads, value: Heads, tiles: Tiles) -> Heads:
     """A query that sees nothing gets zeros."""
+    _, compute, _, rate, rng = options
     _, length, heads, _ = query.shape
     queries, keys = (jnp.clip(indices, 0, length - 1) for indices in tiles[:2])
 
     def merged(combine: str, start: float, x: jax.Array) -> jax.Array:
         """From [batch, tiles, queries, ...] to [batch, seq, ...]."""
         empty = jnp.full((length, *x.shape[3:]), start, jnp.float32)
-        return jax.vmap(lambda at, own: getattr(empty.at[at], combine)(own))(queries, x)
+        return jax.vmap(lambda at, values: getattr(empty.at[at], combine)(values))(queries, x)
 
     visible = tiles.visible[:, :, None]
     scores = compute.einsum("bnqhd,bnkhd->bnhqk", gather(query, queries), gather(key, keys), wide=True)
-    scores = jnp.where(visible, scores, _MASKED)
-    peaks = merged("max", _MASKED, jax.lax.stop_gradient(scores).max(-1).swapaxes(2, 3))
+    scores = jnp.where(visible, scores, MASKED_SCORE)
+    peaks = merged("max", MASKED_SCORE, jax.lax.stop_gradient(scores).max(-1).swapaxes(2, 3))
     weights = jnp.where(visible, jnp.exp(scores - gather(peaks, queries).swapaxes(2, 3)[..., None]), 0)
     totals = merged("add", 0, weights.sum(-1).swapaxes(2, 3))
     weights = dropout(weights, rate, rng, score_indices(queries, keys, (heads, length, length)))
@@ -104,7 +90,7 @@ def _bounds(segments: Int[Array, "batch seq"]) -> tuple[jax.Array, jax.Array]:
 
 
 def _window_tiles(segments: Int[Array, "batch seq"], radius: int, pattern: Global) -> tuple[Tiles, Tiles]:
-    """Those of the ordinary queries, and those of the global ones."""
+    """Longformer's tiles: those of the ordinary queries, and those of the global queries."""
     rows, length = segments.shape
     firsts = jnp.arange(0, length, block := max(radius, 16))
     leading = _bounds(segments)[0][:, firsts, None] + jnp.arange(pattern.most)
@@ -122,39 +108,36 @@ def _window_tiles(segments: Int[Array, "batch seq"], radius: int, pattern: Globa
         return jnp.where((indices >= 0) & (indices < length), gather(x, jnp.clip(indices, 0, length - 1)), 0)
 
     def tiles(queries: jax.Array, keys: jax.Array, *, of_global: bool) -> Tiles:
-        asking = look_up(jnp.where(pattern.chosen == of_global, segments, 0), queries)[..., None]
-        visible = (asking > 0) & (asking == look_up(segments, keys)[..., None, :])
+        query_segments = look_up(jnp.where(pattern.chosen == of_global, segments, 0), queries)[..., None]
+        visible = (query_segments > 0) & (query_segments == look_up(segments, keys)[..., None, :])
         if not of_global:
             is_near = abs(queries[..., None] - keys[..., None, :]) <= radius
             visible &= is_near | (look_up(pattern.chosen, keys) > 0)[..., None, :]
         return Tiles(queries, keys, visible)
 
-    own = around(0, 0)
-    local = tiles(own, with_leading(around(radius, max(radius, pattern.most - 1))), of_global=False)
-    return local, tiles(with_leading(around(0, pattern.most - 1)), own, of_global=True)
+    in_block = around(0, 0)
+    local = tiles(in_block, with_leading(around(radius, max(radius, pattern.most - 1))), of_global=False)
+    return local, tiles(with_leading(around(0, pattern.most - 1)), in_block, of_global=True)
 
 
 def _block_tiles(
     start: jax.Array, stop: jax.Array, is_long: jax.Array, pattern: Blocks, rng: DropoutKeys
 ) -> tuple[Tiles, Tiles]:
-    """Those of the ordinary blocks, and those of the global ones. Blocks count from their segment's start."""
+    """BigBird's tiles for the ordinary and for the global blocks. Blocks count from their segment's start."""
     length, size = start.shape[1], pattern.size
     opens = is_long & ((jnp.arange(length) - start) % size == 0)
     most = length // size + length // pattern.longest_dense  # Each long segment may end in a part of one.
     firsts = jax.vmap(lambda row: jnp.nonzero(row, size=most, fill_value=-1)[0])(opens)
-    start, stop, is_used = (
-        gather(start, firsts)[..., None],
-        gather(stop, firsts)[..., None],
-        firsts[..., None] >= 0,
-    )
-    own, last = (firsts[..., None] - start) // size, (stop - start - 1) // size
+    start, stop = gather(start, firsts)[..., None], gather(stop, firsts)[..., None]
+    is_used = firsts[..., None] >= 0
+    block, last = (firsts[..., None] - start) // size, (stop - start - 1) // size
 
     random = jnp.zeros((*firsts.shape, pattern.random), jnp.int32)  # Outside training, as in transformers.
     if rng.keys is not None:
-        counters = (own * pattern.random + jnp.arange(pattern.random)).astype(jnp.uint32)
+        counters = (block * pattern.random + jnp.arange(pattern.random)).astype(jnp.uint32)
         draws = (fold(~rng.keys[:, None, None], counters) >> 1).astype(jnp.int32)
         random = 1 + draws % jnp.maximum(last - 4, 1)
-        random += 3 * (random >= own - 1)  # Past its neighbours.
+        random += 3 * (random >= block - 1)  # Skips the block itself and its neighbours.
 
     def tokens_of(blocks: jax.Array, wanted: jax.Array | bool) -> tuple[jax.Array, jax.Array]:
         indices = (start + size * blocks)[..., None] + jnp.arange(size)
@@ -164,8 +147,9 @@ def _block_tiles(
     def tiles(queries: tuple[jax.Array, jax.Array], keys: tuple[jax.Array, jax.Array]) -> Tiles:
         return Tiles(queries[0], keys[0], queries[1][..., None] & keys[1][..., None, :])
 
-    near, ends = own + jnp.arange(-1, 2), last * jnp.arange(2)
+    near, ends = block + jnp.arange(-1, 2), last * jnp.arange(2)
     is_inner = (near > 0) & (near < last)
     always = jnp.ones((*firsts.shape, 2 + pattern.random), bool)
     seen = tokens_of(jnp.concatenate([near, ends, random], -1), jnp.concatenate([is_inner, always], -1))
-    return tiles(tokens_of(own, is_inner[..., 1:2]), seen), tiles(tokens_of(ends, True), tokens_of(own, True))
+    ordinary = tiles(tokens_of(block, is_inner[..., 1:2]), seen)
+    return ordinary, tiles(tokens_of(ends, True), tokens_of(block, True))

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import tpu as pltpu
 
-from bert_jax.model.attention.fused.tiles import MASKED_SCORE, Tiling, matmul
+from bert_jax.model.kernels.flash_attention.tiles import MASKED_SCORE, Tiling, matmul
 
 _MOST_ROW_BYTES = 8 * 2**20  # Half of the vector memory on v4: 8,192 tokens in bfloat16.
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import tpu as pltpu
 
-from bert_jax.model.attention.fused.tiles import MASKED_SCORE, Tiling, matmul
+from bert_jax.model.kernels.flash_attention.tiles import MASKED_SCORE, Tiling, matmul
 
 
 def attend(

@@ -1,6 +1,4 @@
-"""Flash attention for TPUs in Pallas: scores never leave the chip's vector memory, in either pass."""
-
-from functools import partial
+"""Attention by the Pallas kernel: pads the rows to whole tiles, and runs the kernel on each device."""
 
 import jax
 import jax.numpy as jnp
@@ -8,24 +6,14 @@ import numpy as np
 
 from bert_jax.arrays.hashing import STRIDE
 from bert_jax.distributed.sharding import spec
-from bert_jax.model.attention.fused import backward, forward
-from bert_jax.model.attention.fused.tiles import LANES, Tiling
-from bert_jax.model.attention.mask import Mask
-from bert_jax.model.compute import ComputeConfig
-from bert_jax.model.dropout import DropoutKeys
-from bert_jax.model.positions import Bias, Heads
+from bert_jax.model.attention.options import Options
+from bert_jax.model.kernels.flash_attention import flash_attention
+from bert_jax.model.kernels.flash_attention.tiles import LANES, Tiling
+from bert_jax.model.positions import Heads
 
 
-def attend(
-    query: Heads,
-    key: Heads,
-    value: Heads,
-    mask: Mask,
-    bias: Bias | None,
-    dropout_rate: float,
-    rng: DropoutKeys,
-    compute: ComputeConfig,
-) -> Heads:
+def attend(query: Heads, key: Heads, value: Heads, options: Options) -> Heads:
+    mask, compute, _, dropout_rate, rng = options
     rows, length, heads, head_size = query.shape
     block = _block(length, mask.radius, compute.attention_block)
     padding = -length % block
@@ -38,11 +26,9 @@ def attend(
     interpret = compute.platform != "tpu"
 
     def on_device(*arrays: jax.Array) -> jax.Array:
-        own_heads = arrays[-1].shape[1]
-        return _attend(
-            Tiling(length + padding, block, own_heads, head_size, mask.radius, rate, interpret, mask.causal),
-            *arrays,
-        )
+        sizes = length + padding, block, arrays[-1].shape[1], head_size  # The heads may be sharded.
+        tiling = Tiling(*sizes, mask.radius, rate, interpret, mask.causal)
+        return flash_attention(tiling, *arrays)
 
     if compute.mesh is not None and compute.mesh.size > 1:
         vectors = spec("rows", None, "heads")
@@ -62,22 +48,3 @@ def _block(length: int, radius: int | None, largest: int) -> int:
         return lanes * LANES
     most = max((largest if radius is None else min(largest, 2 * LANES)) // LANES, 1)
     return LANES * max(n for n in range(1, most + 1) if lanes % n == 0)
-
-
-@partial(jax.custom_vjp, nondiff_argnums=(0,))
-def _attend(tiling: Tiling, *arrays: jax.Array) -> jax.Array:
-    return forward.attend(tiling, *arrays)[0]
-
-
-def _attend_forward(tiling: Tiling, *arrays: jax.Array) -> tuple[jax.Array, tuple[jax.Array, ...]]:
-    context, log_total = forward.attend(tiling, *arrays)
-    return context, (*arrays, context, log_total)
-
-
-def _attend_backward(
-    tiling: Tiling, saved: tuple[jax.Array, ...], d_context: jax.Array
-) -> tuple[jax.Array | None, ...]:
-    return *backward.gradients(tiling, saved, d_context), None, None
-
-
-_attend.defvjp(_attend_forward, _attend_backward)

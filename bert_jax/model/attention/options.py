@@ -1,20 +1,26 @@
-"""Which keys each query may attend to, as a description and not as a dense array."""
+"""What an attention backend is given beside the query, key and value: a mask, a bias and dropout."""
 
 from typing import NamedTuple
 
 from jaxtyping import Array, Bool, Int
 
+from bert_jax.model.compute import ComputeConfig
+from bert_jax.model.dropout import NO_DROPOUT, DropoutKeys
+from bert_jax.model.positions import Bias, Heads
+
+MASKED_SCORE = -1e30
+
 
 class Global(NamedTuple):
-    """Longformer's: beside a window, the first few tokens of each segment see all of it, and are seen."""
+    """Longformer's pattern: a window, and a few leading tokens that see and are seen by their segment."""
 
     chosen: Bool[Array, "batch seq"]
-    most: int  # In one segment.
-    projected: tuple[Array, Array, Array]  # The query, key and value with which they look.
+    most: int  # The most global tokens in one segment.
+    projected: tuple[Heads, Heads, Heads]  # The global tokens' query, key and value.
 
 
 class Blocks(NamedTuple):
-    """BigBird's: a block sees its neighbours and some at random; a segment's first and last are global."""
+    """BigBird's pattern: a block sees its neighbours, some random blocks, and the two global end blocks."""
 
     size: int
     random: int
@@ -22,13 +28,16 @@ class Blocks(NamedTuple):
 
 
 class Mask(NamedTuple):
-    """A query sees the keys of its own segment. Padding sees padding, so no softmax is over nothing."""
+    """Describes which keys each query sees, without a dense array.
+
+    A query sees the keys of its segment. Padding sees padding, so that no softmax is over nothing.
+    """
 
     segments: Int[Array, "batch queries"]
-    key_segments: Int[Array, "batch keys"] | None = None  # In cross attention; otherwise the queries' own.
+    key_segments: Int[Array, "batch keys"] | None = None  # Only in cross attention.
     radius: int | None = None  # Of a sliding window.
     causal: bool = False
-    # In self-attention from some tokens only, where those are among the keys. Dropout draws by it.
+    # If only some tokens are queries, their indices in the row. Dropout needs them to drop the same weights.
     gathered: Int[Array, "batch queries"] | None = None
     sparse: Global | Blocks | None = None
 
@@ -54,3 +63,11 @@ class Mask(NamedTuple):
         if self.radius is not None:
             visible &= abs(offsets) <= self.radius
         return visible & (offsets <= 0) if self.causal else visible
+
+
+class Options(NamedTuple):
+    mask: Mask
+    compute: ComputeConfig
+    bias: Bias | None = None
+    dropout_rate: float = 0.0
+    rng: DropoutKeys = NO_DROPOUT
