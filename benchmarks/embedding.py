@@ -5,6 +5,8 @@
 Both get the same pairs, length, batch size, rates and dropout. sentence-transformers gets its own shuffle,
 `MultipleNegativesRankingLoss` and fused AdamW, in a bare loop. Each time is that of training alone, with
 our compiling. The times compare only if nothing else runs.
+
+The reranker of docs/performance.md is the same model after `finetune --task rerank --epochs 2` at length 256.
 """
 
 import argparse

@@ -1,8 +1,10 @@
 """The entities that `predict` finds in raw sentences, beside those of transformers' pipeline.
 
-    python benchmarks/entities.py dslim/bert-base-NER FILE.conllu
+    python benchmarks/entities.py dslim/bert-base-NER tagging/ud_ewt/en_ewt-ud-dev.conllu
 
 The sentences are the `# text =` lines of the file, evenly spaced. An entity is its type and its characters.
+
+The pipeline has `aggregation_strategy="first"`.
 """
 
 import argparse

@@ -5,6 +5,14 @@
 transformers gets the same model, first output bias, chunks, rates and number of examples in an update,
 with its own shuffle, dynamic padding and fused AdamW. Our scorer tunes and scores both, for each seed of RUN.
 The times compare only if both sides ran alone.
+
+The runs of docs/performance.md start from google/bert_uncased_L-2_H-128_A-2, with the defaults, and SST-2 is
+timed with --epochs 1. ModernBERT-base had one epoch on every sixth STS-B pair in batches of 16, and was
+scored on every fifth dev pair. GoEmotions was scored with --test goemotions/test.tsv.gz after:
+
+    bert-jax finetune --task multilabel --init google/bert_uncased_L-2_H-128_A-2 --epochs 1 --seeds 2 \\
+        --train goemotions/train.tsv.gz --dev goemotions/dev.tsv.gz --out runs/emotions \\
+        --batch-size 64 --lr 1e-3 --set data.seq_len=64
 """
 
 import argparse

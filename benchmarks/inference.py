@@ -5,6 +5,9 @@
 A classifier predicts, and any other model embeds. Each side runs in a new process, ours with an empty
 compilation cache. A cold time is from the start of the process to the last result, and a warm one is for
 the same texts again. The other libraries get the texts sorted by length, in padded batches of 32.
+
+docs/performance.md has two rounds on 2,000 sentences of glue/SST-2/train.tsv, with
+sentence-transformers/all-MiniLM-L6-v2 and distilbert/distilbert-base-uncased-finetuned-sst-2-english.
 """
 
 import argparse

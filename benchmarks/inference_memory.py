@@ -1,6 +1,7 @@
 """The peak memory of `predict` and `embed`, after few rows and after many.
 
     python benchmarks/inference_memory.py
+    python benchmarks/inference_memory.py --classes 50000 --rows 2100 --commands "predict --out out.csv"
 
 Each command runs in a process of its own, on a CSV of short, distinct texts. The model has one layer of width
 16 and random weights, so that what grows with the rows is not hidden.

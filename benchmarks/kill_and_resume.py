@@ -3,6 +3,8 @@
     python benchmarks/kill_and_resume.py TEXT [--kills 30]
 
 Each kill is SIGKILL or SIGTERM to either process: during start-up, during training, or inside a save.
+
+In docs/performance.md, TEXT is aesop.jsonl, and the run had 1,600 steps on a busy machine.
 """
 
 import argparse

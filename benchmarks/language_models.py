@@ -1,6 +1,6 @@
 """Training steps and `generate` beside transformers, in float32 and in alternation on the same cores.
 
-    python benchmarks/language_models.py multi30k/val.en
+    python benchmarks/language_models.py multi30k/val.en --rounds 2 --steps 5
 
 Both sides start from the released weights. A step has 8 rows of 128 tokens, the model's dropout, clipping
 and AdamW. `generate` writes up to 32 tokens for each of 100 lines, from text to text; transformers gets

@@ -1,6 +1,6 @@
 """Plots held-out loss against wall time for transformers, `bert-tiny` and `modern-tiny`. Needs matplotlib.
 
-    python benchmarks/learning_curve.py TRAIN VALID --out docs/learning.svg
+    python benchmarks/learning_curve.py TRAIN VALID --out learning.svg
 
 `modern-tiny` runs with MLM alone. The other two share BERT's recipe, at the rate that suits a short run, for
 a few minutes each. Every schedule runs to its end.

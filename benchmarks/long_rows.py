@@ -1,6 +1,7 @@
 """The training step's time and memory for each token, in short rows and in long ones, with local attention.
 
     python benchmarks/long_rows.py
+    python benchmarks/long_rows.py --lengths 512 4096 --set model.local_window=null
     python benchmarks/long_rows.py --config longformer --lengths 4096 16384 --answering
 
 Every layer is local or sparse, and each step has as many tokens. A sparse preset is cut to 2 layers of

@@ -3,6 +3,9 @@
     python benchmarks/objectives.py TRAIN VALID --out FOLDER [NAME ...]
 
 The runs stay in FOLDER, and resume.
+
+In docs/performance.md, TRAIN and VALID are those of wikipedia/. A step has 16 rows of 128 tokens, and the
+scores are from a sample of VALID. The student's baseline starts from the same weights with no teacher.
 """
 
 import argparse

@@ -1,6 +1,8 @@
 """The gain from packing short documents: real tokens a second of our step, packed and one to a row.
 
-python benchmarks/packing.py TEXT [--config bert-tiny] [--seq-len 512] [--batch-size 8]
+    python benchmarks/packing.py TEXT [--config bert-tiny] [--seq-len 512] [--batch-size 8]
+
+In docs/performance.md, TEXT is aesop.jsonl, whose fables have 161 tokens on average.
 """
 
 import argparse

@@ -1,6 +1,10 @@
 """The input pipeline: its speed on one core, its start-up on a large store, and what each of 8 hosts reads.
 
-python benchmarks/pipeline.py TEXT [--store-tokens 1000000000]
+    python benchmarks/pipeline.py TEXT [--store-tokens 1000000000]
+
+Batches have 256 packed, masked rows with NSP pairs, and go through tf.data. The start-up time is that of the
+first two batches, without imports. A host's share counts what it reads ahead, over one epoch of TEXT, which
+in docs/performance.md is wikipedia/train.jsonl.gz.
 """
 
 import argparse

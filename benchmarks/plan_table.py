@@ -1,4 +1,4 @@
-"""The memory model's estimate beside the TPU compiler's figure, as rows of the table in docs/scaling.md.
+"""The memory model's estimate beside the TPU compiler's figure, as rows of a table.
 
 python benchmarks/plan_table.py bert-base:v5e-16 bert-large:v5p-128
 """

@@ -1,8 +1,12 @@
-"""Measures `bert-jax prepare` and the tokenizers. docs/corpus.md and docs/tokenizers.md hold the results.
+"""Measures `bert-jax prepare` and the tokenizers. docs/performance.md holds the results.
 
-python benchmarks/prepare.py speed  DATA...   against the bare batch encoder, and stored bytes a token
-python benchmarks/prepare.py memory DATA...   peak memory on the text, and on ten times as much
-python benchmarks/prepare.py ids    DATA...   ids against transformers, for published and new tokenizers
+    python benchmarks/prepare.py speed  DATA...   against the bare batch encoder, and stored bytes a token
+    python benchmarks/prepare.py memory DATA...   peak memory on the text, and on ten times as much
+    python benchmarks/prepare.py ids    DATA...   ids against transformers, for published and new tokenizers
+
+Those results are for wikipedia/train.jsonl.gz (12.2 million tokens of `bert-base-uncased`), and for `ids`
+wikipedia/valid.jsonl.gz and udhr/. `prepare` is timed as a whole command, while the library's encoders get
+the text in memory and store nothing.
 """
 
 import argparse

@@ -1,6 +1,8 @@
 """What int8 gains in speed and costs in score, against the float32 ONNX export.
 
-python benchmarks/quantization.py MODEL glue/SST-2/dev.tsv
+    python benchmarks/quantization.py MODEL glue/SST-2/dev.tsv
+
+In docs/performance.md, MODEL is distilbert/distilbert-base-uncased-finetuned-sst-2-english, with --rounds 2.
 """
 
 import argparse

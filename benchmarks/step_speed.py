@@ -3,6 +3,12 @@
     python benchmarks/step_speed.py TEXT --config bert-tiny --batch-size 32
 
 Ours is the real command, data pipeline included. PyTorch is handed the same batches ready-made.
+
+The sides take turns for two rounds, with the same architecture and dropout, and each speed is the median
+step. The hand-tuned side computes logits at masked positions only, has fused AdamW and our allocator
+settings, and is the faster of eager and compiled. The matmul share is the model's FLOPs over the best rate of
+a large square product. In docs/performance.md, TEXT is wikipedia/valid.jsonl.gz, and `bert-base` had a batch
+of 8 and only the eager peers.
 """
 
 import argparse

@@ -2,7 +2,7 @@
 
     python benchmarks/tpu_program.py bert-base:v5e-4:128 modern-base:v5e-4:512 [--set key=value ...]
 
-Prints the rows of the table in docs/performance.md.
+Prints the figures of the table in docs/performance.md, where `bert-base` has the paper's dropout on.
 """
 
 import argparse

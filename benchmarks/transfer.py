@@ -5,6 +5,24 @@
 DATA is the test data's folder. A change is KEY=VALUE, or several joined by +. The runs stay in FOLDER, and
 resume. With no change, only the preset itself is run. --causal 0.25 adds for each a run that spends that
 share of the same matmul FLOPs on next-token prediction, and then goes on with masks.
+
+The figures in docs/performance.md come from the following runs. The table of MLM loss and STS-B uses the
+defaults; its row for `modern-mini`'s size had 29 million tokens and one seed. The run for
+`train.neighbour_init` had --steps 1465 and MLM alone. The runs for split segments (`objective.split_share` of
+0 and 0.75) had as many steps, with four layers and the last 15% of steps at length 384; they were fine-tuned
+for one epoch at 1e-3 and scored on every seventh paragraph of SQuAD's dev set. The causal start was:
+
+    python benchmarks/transfer.py DATA --out FOLDER --steps 2930 --causal 0.25 --tasks stsb wnut17 --seeds 2
+
+`modern-mini` was pretrained by the commands below, with other work on the cores for a fifth of the time, and
+then fine-tuned in this way on each of TASKS. SQuAD had one seed, and the first WNUT-17 seed ran in float32.
+
+    bert-jax prepare --data wikipedia/train.jsonl.gz wikipedia-more/ --out corpus \\
+        --tokenizer google-bert/bert-base-uncased
+    bert-jax pretrain --config modern-mini --data corpus --out runs/mini \\
+        --set speed.precision=bfloat16 eval.max_tokens=50000
+    bert-jax finetune --task regress --init runs/mini --train glue/STS-B/train.tsv \\
+        --dev glue/STS-B/dev.tsv --out runs/stsb --seeds 3 --set speed.precision=bfloat16
 """
 
 import argparse
