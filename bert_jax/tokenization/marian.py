@@ -2,26 +2,26 @@
 
 import hashlib
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import tokenizers
 
 from bert_jax.errors import InputError
 from bert_jax.storage.files import Path, write_bytes, write_json
-from bert_jax.tokenization.sentencepiece_file import parse_model, without_paths
-from bert_jax.tokenization.sentencepiece_model import convert, special_token
+from bert_jax.tokenization.sentencepiece_model import convert, parse_model, without_paths
 from bert_jax.tokenization.settings import Settings
 from bert_jax.tokenization.spec import Spec
-from bert_jax.tokenization.tokenizer import Conventions, Tokenizer
+from bert_jax.tokenization.special_tokens import add_listed_tokens
+from bert_jax.tokenization.tokenizer import Conventions, Encode, Tokenizer, special_token
 from bert_jax.tokenization.vocab_json import VOCAB_FILE, read_vocab
 
 MODEL_FILES = "source.spm", "target.spm"
-_LANGUAGE_CODE = re.compile(r">>.*?<<", re.DOTALL)  # It names the language to write, as in `>>fr<< Hello`.
+_LANGUAGE_CODE = re.compile(r">>.*?<<", re.DOTALL)  # It names the target language, as in `>>fr<< Hello`.
 
-Models = tuple[bytes, bytes]  # For sources, and for targets.
+Models = tuple[bytes, bytes]  # The serialised SentencePiece models for sources and for targets.
 
 
 def read_marian(settings: Settings) -> tuple[tokenizers.Tokenizer, Models]:
@@ -40,9 +40,9 @@ def read_marian(settings: Settings) -> tuple[tokenizers.Tokenizer, Models]:
     unlikely = 2 * min(scores.values())
     names = (piece_of.get(id_, f"<unused id {id_}>") for id_ in range(max(piece_of) + 1))
     pieces = [(name, scores.get(name, unlikely)) for name in names]
-    backend = convert(protos[0], tokenizers.models.Unigram(pieces, vocab[unknown], False), [])
+    backend = convert(protos[0], tokenizers.models.Unigram(pieces, vocab[unknown], False))
     backend.add_special_tokens([special_token(x) for x in (unknown, "</s>", "<pad>") if x in vocab])
-    return backend, (without_paths(protos[0]), without_paths(protos[1]))
+    return add_listed_tokens(backend, settings), (without_paths(protos[0]), without_paths(protos[1]))
 
 
 class MarianTokenizer(Tokenizer):
@@ -78,7 +78,7 @@ class MarianTokenizer(Tokenizer):
         return MarianTokenizer(self._backend, self._specials, self.conventions, (self._models[1],) * 2)
 
     def with_spec(self, spec: Spec) -> "MarianTokenizer":
-        """Pieces after the last old one join both SentencePiece models too."""
+        """Pieces that `spec` appends to the vocabulary are added to both SentencePiece models too."""
         changed = super().with_spec(spec)
         new = [changed.token(id_) for id_ in range(self.vocab_size, changed.vocab_size)]
         source, target = (_with_pieces(model, new) for model in self._models)
@@ -95,24 +95,22 @@ class MarianTokenizer(Tokenizer):
         return {}
 
     @cached_property
-    def _encode_plain(self) -> Callable[[Sequence[str]], list[list[int]]]:
+    def _encode_plain(self) -> Encode:
         return self._encoder([])
 
     @cached_property
-    def _encode_input(self) -> Callable[[Sequence[str]], list[list[int]]]:
+    def _encode_input(self) -> Encode:
         markers = [*map(self.token, self._markers), *self.conventions.listed]
-        return self._encoder([] if self.conventions.spells_specials else markers)
+        return self._encoder([] if self.conventions.splits_specials else markers)
 
-    def _encoder(self, markers: Sequence[str]) -> Callable[[Sequence[str]], list[list[int]]]:
+    def _encoder(self, markers: Sequence[str]) -> Encode:
         import sentencepiece
 
-        split = partial(
-            sentencepiece.SentencePieceProcessor(model_proto=self._models[0]).encode, out_type=str
-        )
+        split = sentencepiece.SentencePieceProcessor(model_proto=self._models[0]).encode_as_pieces
         added = self._backend.get_added_tokens_decoder().values()
         whole = {*markers, *(token.content for token in added if not token.special)}
         pattern = re.compile(f"({'|'.join(map(re.escape, sorted(whole, key=len, reverse=True))) or '(?!)'})")
-        vocab, (unknown,) = self._backend.get_vocab(), self.require("unk")
+        vocab, (unknown,) = self.get_vocab(), self.require("unk")
 
         def pieces(part: str) -> list[str]:
             if part in whole:

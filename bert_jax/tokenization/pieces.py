@@ -1,43 +1,47 @@
-"""Adds whole words to a tokenizer, and spells one tokenizer's pieces in those of another."""
+"""Adds pieces to a tokenizer, and spells one tokenizer's pieces in those of another."""
 
-from collections.abc import Sequence
-
-import tokenizers
+from collections.abc import Mapping, Sequence
 
 from bert_jax.errors import InputError
 from bert_jax.tokenization import spec as specs
 from bert_jax.tokenization.tokenizer import Tokenizer, build_backend
 
 
+def with_pieces(tokenizer: Tokenizer, spec: specs.Spec, pieces: Mapping[str, Sequence[int]]) -> Tokenizer:
+    """Appends pieces to the tokenizer's `spec`. Each maps to the ids that spelled it before, if any did."""
+    model, size = spec["model"], tokenizer.vocab_size
+    # Tokens added on top of the model's vocabulary move into it, or the new pieces would take their ids.
+    if model["type"] == "Unigram":
+        vocab, lowest = model["vocab"], min(score for _, score in model["vocab"])
+        vocab += [[tokenizer.token(id_), lowest] for id_ in range(len(vocab), size)]
+        # Scores are negative, so the score of a word's rarest piece beats the sum over its pieces.
+        vocab += [[piece, min((vocab[n][1] for n in ids), default=lowest)] for piece, ids in pieces.items()]
+    else:
+        model["vocab"] = tokenizer.get_vocab() | {piece: id_ for id_, piece in enumerate(pieces, size)}
+    return tokenizer.with_spec(spec)
+
+
 def with_words(tokenizer: Tokenizer, words: Sequence[str]) -> Tokenizer:
     """Each word that takes several pieces becomes one, with an id after all the others."""
-    spec, known = tokenizer.spec(), tokenizer.special_ids
-    backend, model = build_backend(spec), spec["model"]
+
+    def needs_piece(ids: list[int]) -> bool:
+        return len(ids) > 1 or ids[0] in tokenizer.special_ids
+
+    spec = tokenizer.spec()
     space = " " if _convention(spec) == "bytes" else ""
     spellings = zip(words, tokenizer.encode_words(words), strict=True)
-    new = {
-        _as_piece(backend, space + word): ids for word, ids in spellings if len(ids) > 1 or ids[0] in known
-    }
-    # Tokens added on top of the model's vocabulary move into it, or new entries would take their ids.
-    if model["type"] == "Unigram":
-        scores = [score for _, score in model["vocab"]]
-        scores += [min(scores)] * (tokenizer.vocab_size - len(scores))
-        # Scores are negative, so that of its rarest piece beats their sum.
-        entries = [[piece, min(scores[n] for n in ids)] for piece, ids in new.items()]
-        model["vocab"] = [[tokenizer.token(n), score] for n, score in enumerate(scores)] + entries
-    else:
-        model["vocab"] = backend.get_vocab() | {piece: n for n, piece in enumerate(new, tokenizer.vocab_size)}
-    if model["type"] == "BPE":
-        model["ignore_merges"] = True  # A whole word is looked up before it is merged from its characters.
-    extended = tokenizer.with_spec(spec)
+    new = {_as_piece(tokenizer, space + word): ids for word, ids in spellings if needs_piece(ids)}
+    if spec["model"]["type"] == "BPE":
+        spec["model"]["ignore_merges"] = True  # A whole word is then looked up before any merge is tried.
+    extended = with_pieces(tokenizer, spec, new)
     for word, ids in zip(words, extended.encode_words(words), strict=True):
-        if len(ids) > 1 or ids[0] in known:
+        if needs_piece(ids):
             raise InputError(f"This tokenizer cannot keep `{word}` whole. Leave it out.")
     return extended
 
 
 def spell_in(old: Tokenizer, new: Tokenizer) -> list[list[int]]:
-    """For each id of `new`, the ids of `old` that give its text: one, where they share the piece."""
+    """For each id of `new`, the ids of `old` that spell its text. A piece that both have is a single id."""
     convention, old_spec = _convention(new.spec()), old.spec()
     shared = {old.token(n): n for n in range(old.vocab_size)} if convention == _convention(old_spec) else {}
     by_role = {id_: old.roles[role] for role, id_ in new.roles.items() if role in old.roles}
@@ -56,19 +60,14 @@ def spell_in(old: Tokenizer, new: Tokenizer) -> list[list[int]]:
 
 
 def _convention(spec: specs.Spec) -> str:
-    """How pieces show where a word starts."""
+    """How the tokenizer's pieces show where a word starts."""
     if any(step["type"] == "ByteLevel" for step in specs.steps(spec)):
         return "bytes"
     return "wordpiece" if spec["model"].get("continuing_subword_prefix") else "sentencepiece"
 
 
-def _as_piece(backend: tokenizers.Tokenizer, word: str) -> str:
-    text = backend.normalizer.normalize_str(word) if backend.normalizer else word
-    parts = (
-        [part for part, _ in backend.pre_tokenizer.pre_tokenize_str(text)]
-        if backend.pre_tokenizer
-        else [text]
-    )
+def _as_piece(tokenizer: Tokenizer, word: str) -> str:
+    parts = tokenizer.pre_tokenize(word)
     if len(parts) != 1:
         raise InputError(
             f"This tokenizer cuts `{word.strip()}` into {len(parts)} words before it looks any up, so it "

@@ -9,7 +9,8 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from bert_jax.errors import InputError
-from bert_jax.tokenization.tokenizer import Tokenizer, build_backend
+from bert_jax.tokenization.pieces import with_pieces
+from bert_jax.tokenization.tokenizer import Tokenizer
 from bert_jax.tokenization.unknown import MOST, MUCH, SETTING, lacking, lost_text, name_characters
 
 log = logging.getLogger(__name__)
@@ -43,7 +44,7 @@ class Change(NamedTuple):
 def check_targets(
     tokenizer: Tokenizer, targets: Sequence[tuple[str, str]], model: str, *, allowed: bool
 ) -> None:
-    """Refuses targets that the model would learn to write wrongly. Each comes after its location."""
+    """Refuses targets that the tokenizer would change. Each target is a pair of its location and text."""
     changes = sorted(_changes(tokenizer.for_targets, targets), key=lambda change: change.is_typographic)
     if not changes:
         return
@@ -65,7 +66,7 @@ def check_targets(
 
 
 def missing_characters(tokenizer: Tokenizer, texts: Sequence[str]) -> Counter[str]:
-    """Those that the vocabulary lacks, as the normaliser gives them.
+    """The characters of the texts that the vocabulary lacks, after normalisation.
 
     There are none if most of the text is unknown, since a few new pieces do not teach a model a script.
     """
@@ -76,28 +77,20 @@ def missing_characters(tokenizer: Tokenizer, texts: Sequence[str]) -> Counter[st
     letters = sum(count for character, count in lacking(tokenizer, lost).items() if character.isalpha())
     if not lost or letters > MOST * sum(sum(map(str.isalpha, text)) for text in texts):
         return Counter()
-    normalizer = build_backend(tokenizer.spec()).normalizer
     # Whole texts are normalised, because a letter and the accent after it may become one character.
     affected = (text for text in texts if not lost.keys().isdisjoint(text))
     characters = Counter[str]()
     for text in affected:
-        characters.update(normalizer.normalize_str(text) if normalizer else text)
+        characters.update(tokenizer.normalize(text))
     return lacking(tokenizer, characters)
 
 
 def with_characters(tokenizer: Tokenizer, characters: Sequence[str]) -> Tokenizer:
-    """Each becomes a piece, with an id after all the others. Text without them keeps its ids."""
-    spec, size = tokenizer.spec(), tokenizer.vocab_size
-    model, known = spec["model"], build_backend(spec).get_vocab()
-    starts = "", model.get("continuing_subword_prefix") or ""
-    new = [x for x in dict.fromkeys(start + c for c in characters for start in starts) if x not in known]
-    # Tokens added on top of the model's vocabulary move into it, or the new pieces would take their ids.
-    if model["type"] == "Unigram":
-        rarest, added = min(score for _, score in model["vocab"]), range(len(model["vocab"]), size)
-        model["vocab"] += [[piece, rarest] for piece in (*map(tokenizer.token, added), *new)]
-    else:
-        model["vocab"] = known | {piece: id_ for id_, piece in enumerate(new, size)}
-    return tokenizer.with_spec(spec)
+    """Each character becomes a piece, with an id after all the others. Text without them keeps its ids."""
+    spec, known = tokenizer.spec(), tokenizer.get_vocab()
+    prefixes = "", spec["model"].get("continuing_subword_prefix") or ""
+    pieces = (prefix + character for character in characters for prefix in prefixes)
+    return with_pieces(tokenizer, spec, {piece: () for piece in pieces if piece not in known})
 
 
 def _changes(tokenizer: Tokenizer, targets: Sequence[tuple[str, str]]) -> Iterator[Change]:
@@ -109,6 +102,6 @@ def _changes(tokenizer: Tokenizer, targets: Sequence[tuple[str, str]]) -> Iterat
 
 
 def _plain(text: str) -> str:
-    """Without the differences that no reader can see."""
+    """The text without the differences that no reader can see."""
     spaced = _TYPOGRAPHIC_SPACES.sub(" ", _WITHOUT_MEANING.sub("", text))
     return unicodedata.normalize("NFC", spaced).strip()

@@ -1,27 +1,78 @@
-"""Converts a SentencePiece model into a `tokenizers` one that gives the same ids."""
+"""Parses a SentencePiece `.model` file, and converts it into a `tokenizers` model that gives the same ids."""
 
 import logging
 from collections.abc import Sequence
 from typing import Any
 
 import tokenizers
-from tokenizers import AddedToken, Regex, decoders, models, normalizers, pre_tokenizers
+from tokenizers import Regex, decoders, models, normalizers, pre_tokenizers
 
 from bert_jax.errors import InputError
-from bert_jax.storage.files import Path
-from bert_jax.tokenization.sentencepiece_file import BPE, CONTROL, UNIGRAM, UNKNOWN
 from bert_jax.tokenization.settings import Kind, Settings
-from bert_jax.tokenization.tokenizer import SENTINEL
+from bert_jax.tokenization.tokenizer import SENTINEL, special_token
 
 log = logging.getLogger(__name__)
 
 FAIRSEQ_FILE = "sentencepiece.bpe.model"
 
-Pieces = list[tuple[str, float]]
+UNIGRAM, BPE = 1, 2  # Values of `trainer.model_type`.
+NORMAL, UNKNOWN, CONTROL = 1, 2, 3  # Values of a piece's `type`.
+
+# The fields that we read of the file's protocol buffer. The sentencepiece package has generated classes, but
+# they refuse any protobuf older than the one that generated them, such as the one that Apache Beam installs.
+_SCHEMA = """
+name: "model.proto"
+message_type { name: "Piece"
+  field { name: "piece" number: 1 type: TYPE_STRING }
+  field { name: "score" number: 2 type: TYPE_FLOAT }
+  field { name: "type" number: 3 type: TYPE_INT32 default_value: "1" } }
+message_type { name: "Trainer"
+  field { name: "input" number: 1 type: TYPE_BYTES label: LABEL_REPEATED }
+  field { name: "model_prefix" number: 2 type: TYPE_BYTES }
+  field { name: "seed_sentencepieces_file" number: 54 type: TYPE_BYTES }
+  field { name: "model_type" number: 3 type: TYPE_INT32 default_value: "1" }
+  field { name: "treat_whitespace_as_suffix" number: 24 type: TYPE_BOOL }
+  field { name: "byte_fallback" number: 35 type: TYPE_BOOL } }
+message_type { name: "Normalizer"
+  field { name: "normalization_rule_tsv" number: 6 type: TYPE_BYTES }
+  field { name: "precompiled_charsmap" number: 2 type: TYPE_BYTES }
+  field { name: "add_dummy_prefix" number: 3 type: TYPE_BOOL default_value: "true" }
+  field { name: "remove_extra_whitespaces" number: 4 type: TYPE_BOOL default_value: "true" } }
+message_type { name: "Model"
+  field { name: "pieces" number: 1 type: TYPE_MESSAGE type_name: ".Piece" label: LABEL_REPEATED }
+  field { name: "trainer" number: 2 type: TYPE_MESSAGE type_name: ".Trainer" }
+  field { name: "normalizer" number: 3 type: TYPE_MESSAGE type_name: ".Normalizer" } }
+"""
+# fairseq starts every vocabulary with special tokens, which moves all the file's ids. For each kind: those
+# tokens, and how many of the file's first pieces they replace.
+_FAIRSEQ_STARTS: dict[Kind, tuple[list[str], int]] = {
+    "XLMRoberta": (["<s>", "<pad>", "</s>", "<unk>"], 3),
+    "Camembert": (["<s>NOTUSED", "<pad>", "</s>NOTUSED", "<unk>", "<unk>NOTUSED"], 1),
+}
 
 
-def from_sentencepiece(path: Path, proto: Any, settings: Settings) -> tokenizers.Tokenizer:
-    trainer, kind = proto.trainer, settings.kind
+def parse_model(content: bytes) -> Any | None:
+    """The model, or None if the bytes are something else."""
+    from google.protobuf import descriptor_pb2, message, message_factory, text_format
+
+    schema = text_format.Parse(_SCHEMA, descriptor_pb2.FileDescriptorProto())
+    try:
+        model = message_factory.GetMessages([schema])["Model"].FromString(content)
+    except message.DecodeError:
+        return None
+    return model if model.HasField("trainer") and any(p.type == UNKNOWN for p in model.pieces) else None
+
+
+def without_paths(model: Any) -> bytes:
+    """The file's content without the local paths that its trainer recorded, which must not be exported."""
+    for field in ("input", "model_prefix", "seed_sentencepieces_file"):
+        model.trainer.ClearField(field)
+    model.normalizer.ClearField("normalization_rule_tsv")
+    return bytes(model.SerializeToString())
+
+
+def from_sentencepiece(proto: Any, settings: Settings) -> tokenizers.Tokenizer:
+    path, trainer, kind = settings.file, proto.trainer, settings.kind
     if trainer.model_type not in (UNIGRAM, BPE) or trainer.treat_whitespace_as_suffix:
         raise InputError(
             f"{path} is a word, character or suffix-marking SentencePiece model. "
@@ -29,34 +80,39 @@ def from_sentencepiece(path: Path, proto: Any, settings: Settings) -> tokenizers
         )
     if kind == "generic" and path.name == FAIRSEQ_FILE and settings.get("mask_token") == "<mask>":
         kind = "XLMRoberta"  # The multilingual MiniLMs have XLM-R's file, and name no class for it.
-    own = [(piece.piece, piece.score) for piece in proto.pieces]
-    pieces, specials = _laid_out(own, kind, settings)
+    before, replaced = _FAIRSEQ_STARTS.get(kind, ([], 0))
+    after = ["<mask>"] if kind in _FAIRSEQ_STARTS else []
+    if kind == "T5":
+        after = [SENTINEL.format(n) for n in reversed(range(settings.get("extra_ids", 100)))]
+    in_file = [(piece.piece, piece.score) for piece in proto.pieces[replaced:]]
+    pieces = [*((token, 0.0) for token in before), *in_file, *((token, 0.0) for token in after)]
     names = [piece for piece, _ in pieces]
     unknown = names.index(next(piece.piece for piece in proto.pieces if piece.type == UNKNOWN))
-    model: models.Model
-    if trainer.model_type == UNIGRAM:
-        model = models.Unigram(pieces, unknown, trainer.byte_fallback)
-    else:
-        model = _bpe(pieces, unknown, trainer.byte_fallback)
+    build_model = models.Unigram if trainer.model_type == UNIGRAM else _bpe
+    model = build_model(pieces, unknown, trainer.byte_fallback)
 
     if kind in ("XLMRoberta", "Camembert", "T5"):
         backend = _as_in_transformers(proto, model, kind == "T5" or settings.get("add_prefix_space", True))
     else:
         marks_first_word = kind == "generic" or settings.get("add_prefix_space", True)
-        backend = convert(proto, model, _albert_steps(path, settings), mark_first_word=marks_first_word)
+        backend = convert(proto, model, _albert_steps(settings), mark_first_word=marks_first_word)
     if trainer.byte_fallback:
         backend.decoder = decoders.Sequence(
             [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse(), decoders.Strip(" ", 1, 0)]
         )
     controls = [piece.piece for piece in proto.pieces if piece.type in (CONTROL, UNKNOWN)]
-    backend.add_special_tokens([special_token(x) for x in (*controls, *specials) if x in names])
+    backend.add_special_tokens([special_token(x) for x in (*controls, *before, *after) if x in names])
     return backend
 
 
 def convert(
-    proto: Any, model: models.Model, first: Sequence[normalizers.Normalizer], *, mark_first_word: bool = True
+    proto: Any,
+    model: models.Model,
+    first: Sequence[normalizers.Normalizer] = (),
+    *,
+    mark_first_word: bool = True,
 ) -> tokenizers.Tokenizer:
-    """`model` under the file's rules for text, which come after the `first` ones."""
+    """`model` with the file's normalisation, which is applied after the `first` steps."""
     rules, steps = proto.normalizer, list(first)
     if rules.precompiled_charsmap:
         steps.append(normalizers.Precompiled(rules.precompiled_charsmap))
@@ -78,37 +134,12 @@ def assemble(
 
 
 def tidy_spaces(space: str) -> list[normalizers.Normalizer]:
-    """One space between words and none at the end. One at the start is the first word's mark."""
+    """Leaves one space between words and none at the end. A leading space stays, to mark the first word."""
     return [normalizers.Replace(Regex(f"{space}+"), " "), normalizers.Replace(Regex(r" \z"), "")]
 
 
-def special_token(content: str) -> AddedToken:
-    """It absorbs the space before it, which would otherwise become a lone ▁."""
-    return AddedToken(content, lstrip=True, special=True, normalized=False)
-
-
-def _laid_out(own: Pieces, kind: Kind, settings: Settings) -> tuple[Pieces, list[str]]:
-    """The pieces in the order of the model's ids, and the special tokens that it puts among them.
-
-    fairseq starts every vocabulary with four tokens of its own, which moves all the file's ids.
-    """
-    before: list[str] = []
-    after: list[str] = []
-    if kind == "XLMRoberta":
-        before, own, after = ["<s>", "<pad>", "</s>", "<unk>"], own[3:], ["<mask>"]
-    elif kind == "Camembert":
-        before, own, after = (
-            ["<s>NOTUSED", "<pad>", "</s>NOTUSED", "<unk>", "<unk>NOTUSED"],
-            own[1:],
-            ["<mask>"],
-        )
-    elif kind == "T5":
-        after = [SENTINEL.format(n) for n in reversed(range(settings.get("extra_ids", 100)))]
-    return [*((token, 0.0) for token in before), *own, *((token, 0.0) for token in after)], before + after
-
-
 def _as_in_transformers(proto: Any, model: models.Model, marks_words: bool) -> tokenizers.Tokenizer:
-    """With the rules of XLM-R's and T5's tokenizer.json, so that both files have one fingerprint."""
+    """Uses the rules of XLM-R's and T5's tokenizer.json, so that either file gives the same fingerprint."""
     backend, scheme = tokenizers.Tokenizer(model), "always" if marks_words else "never"
     if charsmap := proto.normalizer.precompiled_charsmap:
         backend.normalizer = normalizers.Precompiled(charsmap)
@@ -131,8 +162,8 @@ def _bpe(pieces: Sequence[tuple[str, float]], unknown: int, byte_fallback: bool)
     return models.BPE(vocab, merges, unk_token=pieces[unknown][0], fuse_unk=True, byte_fallback=byte_fallback)
 
 
-def _albert_steps(path: Path, settings: Settings) -> list[normalizers.Normalizer]:
-    """ALBERT prepares the text outside its SentencePiece model, which alone would not know capitals."""
+def _albert_steps(settings: Settings) -> list[normalizers.Normalizer]:
+    """ALBERT normalises text outside its SentencePiece model, which has no pieces for capitals."""
     is_albert = settings.kind == "Albert"
     steps: list[normalizers.Normalizer] = []
     if is_albert:
@@ -142,5 +173,6 @@ def _albert_steps(path: Path, settings: Settings) -> list[normalizers.Normalizer
     if settings.get("do_lower_case", is_albert):
         steps.append(normalizers.Lowercase())
     if steps:
-        log.info("The config beside %s asks for case or accents to be changed before it is used.", path.name)
+        name = settings.file.name
+        log.info("The config beside %s asks for case or accents to be changed before it is used.", name)
     return steps

@@ -1,4 +1,4 @@
-"""The settings that transformers keeps beside a tokenizer. Each is followed, harmless, or refused by name."""
+"""The settings that transformers keeps beside a tokenizer. Each is supported, harmless or refused by name."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from bert_jax.storage.files import Path, read_json
 CONFIG_FILE = "tokenizer_config.json"
 GENERIC_CLASS = "PreTrainedTokenizerFast"
 
-# The rules that a tokenizer class of transformers builds, by its name. A "generic" one has only its files.
+# Which of transformers' tokenizer classes build the same rules. A "generic" class adds none to its files.
 Kind = Literal[
     "generic", "Bert", "Roberta", "GPT2", "Albert", "BigBird", "XLMRoberta", "Camembert", "T5", "Marian"
 ]
@@ -28,19 +28,19 @@ _CLASSES: dict[Kind, str] = {
     "T5": "T5 MT5",
     "Marian": "Marian",
 }
-# A config that names no class has its model's, and a model type is spelled much as its class is.
+# Where a config names no class, the model type stands in for it, as the two are spelled much alike.
 _KINDS = {name.lower(): kind for kind, names in _CLASSES.items() for name in names.split()}
 
 _SWITCHES = {
     *("do_lower_case", "strip_accents", "tokenize_chinese_chars", "keep_accents", "add_prefix_space"),
     *("split_special_tokens", "add_bos_token", "add_eos_token"),
 }
-_FOLLOWED = {
+_SUPPORTED = {
     *("tokenizer_class", "added_tokens_decoder", "additional_special_tokens", "extra_special_tokens"),
     *("model_specific_special_tokens", "extra_ids", *_SWITCHES),
 }
 _HARMLESS = {
-    # Rows are packed and cut here by the model's own length.
+    # Rows are packed and truncated here, to the model's maximum length.
     *("model_max_length", "max_len", "max_length", "model_max_len", "max_seq_length", "stride", "truncation"),
     *("truncation_strategy", "padding", "padding_side", "pad_to_multiple_of", "pad_to_max_length"),
     *("pad_token_type_id", "model_input_names", "add_special_tokens", "is_split_into_words"),
@@ -53,19 +53,11 @@ _HARMLESS = {
     # How and from where it was loaded before it was saved.
     *("name_or_path", "_name_or_path", "backend", "is_local", "local_files_only", "files_loaded", "use_fast"),
     *("fast", "is_fast", "from_slow", "from_pt", "from_tf", "from_flax", "cache_dir", "force_download"),
-    *(
-        "revision",
-        "subfolder",
-        "token",
-        "use_auth_token",
-        "trust_remote_code",
-        "device",
-        "device_map",
-        "dtype",
-    ),
-    *("torch_dtype", "config", "verbose", "processor_class", "slow_tokenizer_class", "transformers_version"),
-    *("_commit_hash", "_from_auto", "_from_pipeline", "__type", "model_type", "vocab_size", "num_labels"),
-    *("source_spm", "target_spm", "source_lang", "target_lang", "tokenizer_type", "use_cache"),
+    *("revision", "subfolder", "token", "use_auth_token", "trust_remote_code", "device", "device_map"),
+    *("dtype", "torch_dtype", "config", "verbose", "processor_class", "slow_tokenizer_class"),
+    *("transformers_version", "_commit_hash", "_from_auto", "_from_pipeline", "__type", "model_type"),
+    *("vocab_size", "num_labels", "tokenizer_type", "use_cache"),
+    *("source_spm", "target_spm", "source_lang", "target_lang"),
     # Old or misspelled switches that transformers does not read, and sampling of pieces for training.
     *("legacy", "remove_space", "do_lowercase", "lowercase", "lower_case", "normalization", "clean_text"),
     *("handle_chinese_chars", "wordpieces_prefix", "fix_mistral_regex", "sp_model_kwargs", "dropout"),
@@ -74,7 +66,7 @@ _HARMLESS = {
 }
 _NOT_IN_FAST = "Remove it to split text as transformers' fast tokenizers do, which ignore it."
 _SPLIT_FIRST = 'Put spaces between the words of your text with that tool first, and set it to "basic".'
-# For each key, the only value that is followed, and the way on from any other.
+# For each key, the only supported value, and the advice for a config that has another.
 _REQUIRED: dict[str, tuple[Any, str]] = {
     "truncation_side": ("right", 'Set it to "right" to keep the start of a long text, and not its end.'),
     "do_basic_tokenize": (True, _NOT_IN_FAST),
@@ -91,9 +83,9 @@ _ROLES = "bos", "eos", "unk", "sep", "pad", "cls", "mask"  # In the order in whi
 
 @dataclass(frozen=True)
 class Settings:
-    folder: Path
+    file: Path  # The tokenizer's file, beside which the settings lie.
     values: Mapping[str, Any]  # The special tokens among them are plain strings.
-    model: Mapping[str, Any]  # The config.json beside it, or empty.
+    model: Mapping[str, Any]  # The model's config.json, or empty.
     added: Mapping[int, Mapping[str, Any]]  # The tokens that were added after training, by their ids.
     kind: Kind
 
@@ -101,8 +93,12 @@ class Settings:
         return self.values.get(key, default)
 
     @property
-    def usual_kind(self) -> Kind:
-        """That of the class which transformers gives the model beside it, unless another is named."""
+    def folder(self) -> Path:
+        return self.file.parent
+
+    @property
+    def model_kind(self) -> Kind:
+        """The kind that transformers would choose from the model type, if no class were named."""
         return _KINDS.get(_spelling(str(self.model.get("model_type"))), "generic")
 
     @property
@@ -115,19 +111,21 @@ class Settings:
             named += map(_content, listed.values() if isinstance(listed, dict) else listed)
         return list(dict.fromkeys(token for token in named if token and isinstance(token, str)))
 
-    def refusal(self, problem: str, way_on: str, file: str = CONFIG_FILE) -> InputError:
+    def refusal(self, problem: str, fix: str, file: str = CONFIG_FILE) -> InputError:
         is_cached = "snapshots" in self.folder.parts
         copy = " To edit a Hub model, download it into a folder and give that." if is_cached else ""
-        return InputError(f"{self.folder / file} {problem}. {way_on}{copy}")
+        return InputError(f"{self.folder / file} {problem}. {fix}{copy}")
 
 
-def read_settings(folder: Path) -> Settings:
+def read_settings(file: Path) -> Settings:
+    folder = file.parent
+
     def read(name: str) -> dict[str, Any]:
         content = read_json(folder / name) if (folder / name).exists() else {}
         return {k: v for k, v in content.items() if v is not None} if isinstance(content, dict) else {}
 
     model, config, names = read("config.json"), read(CONFIG_FILE), read("special_tokens_map.json")
-    # As in transformers, the map counts for more than a config that is too old to list its added tokens.
+    # As in transformers, the map overrides a config that is too old to list its added tokens.
     merged = names | config if "added_tokens_decoder" in config else config | names
     values = {key: _content(value) if key.endswith("_token") else value for key, value in merged.items()}
     try:
@@ -144,7 +142,7 @@ def read_settings(folder: Path) -> Settings:
     key = _spelling(spelled or str(model.get("model_type", "auto")))
     if key == "bertjapanese":
         values = {"do_lower_case": False} | values | {"tokenize_chinese_chars": False}
-    settings = Settings(folder, values, model, added, _KINDS.get(key, "generic"))
+    settings = Settings(file, values, model, added, _KINDS.get(key, "generic"))
     if key not in _KINDS and (name or not (folder / "tokenizer.json").exists()):
         raise settings.refusal(
             f"has the tokenizer class {name or 'of ' + key}, whose own rules are not known here",
@@ -163,23 +161,23 @@ def _check(settings: Settings, key: str, file: str) -> None:
         value = [word for word in value if word not in usual and word not in settings.special_tokens]
     elif key == "auto_map" and isinstance(value, dict):
         value = {name: code for name, code in value.items() if name == "AutoTokenizer"}
-    elif key == "truncation_side" and settings.usual_kind == "GPT2":
+    elif key == "truncation_side" and settings.model_kind == "GPT2":
         return  # A decoder's prompt is never cut.
     if key in _SWITCHES and not isinstance(value, bool):
         raise settings.refusal(f"sets `{key}` to {value!r:.80}", "Write true or false, with no quotes.", file)
     if key in _REQUIRED:
-        followed, way_on = _REQUIRED[key]
-        if value != followed:
-            raise settings.refusal(f"sets `{key}` to {value!r:.80}, which is not followed here", way_on, file)
+        supported, fix = _REQUIRED[key]
+        if value != supported:
+            raise settings.refusal(f"sets `{key}` to {value!r:.80}, which is not followed here", fix, file)
     elif not (
-        key in _FOLLOWED
+        key in _SUPPORTED
         or key in _HARMLESS
         or key.endswith(("_token", "_token_id", "unk_id", "_file"))
         or key.startswith("return_")
         or value in ([], {}, "")
     ):
-        way_on = "If it changes no ids, remove it."
-        raise settings.refusal(f"sets `{key}`, which is not a setting that is known here", way_on, file)
+        problem = f"sets `{key}`, which is not a setting that is known here"
+        raise settings.refusal(problem, "If it changes no ids, remove it.", file)
 
 
 def _spelling(name: str) -> str:

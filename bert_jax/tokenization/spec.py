@@ -25,7 +25,7 @@ def steps(spec: Spec) -> Iterator[Spec]:
 
 
 def with_specials_hidden(spec: Spec, kept: Collection[int] = ()) -> Spec:
-    """The same ids, but no text spells a special token, unless its id is `kept`.
+    """A spec with the same ids, in which no text can spell a special token unless its id is `kept`.
 
     Turning off the library's matching of special tokens is not enough: they are also entries of the model's
     vocabulary, where a Unigram model finds them.
@@ -68,14 +68,14 @@ def with_leading_space(spec: Spec) -> Spec:
     splitter = spec["pre_tokenizer"]
     if splitter["type"] == "ByteLevel":
         return spec | {"pre_tokenizer": splitter | {"add_prefix_space": True}}
-    # After a step that splits words, ByteLevel's own switch would put a space before every one of them.
+    # After a step that splits words, ByteLevel's `add_prefix_space` would put a space before every word.
     space = {"type": "Metaspace", "replacement": " ", "prepend_scheme": "always", "split": False}
     others = [step for step in steps(spec | {"normalizer": None}) if step != space]
     return spec | {"pre_tokenizer": {"type": "Sequence", "pretokenizers": [space, *others]}}
 
 
 def for_word_endings(spec: Spec) -> Spec:
-    """Encodes a text as the rest of a word."""
+    """A spec that encodes a text as the rest of a word."""
     model = spec["model"]
     if model["type"] == "WordPiece":
         prefix, vocab = model["continuing_subword_prefix"], model["vocab"]
@@ -107,7 +107,7 @@ def fingerprint(spec: Spec, special_ids: Mapping[str, int]) -> str:
 
 
 def _settings(part: Spec) -> Spec:
-    """Only what is switched on, so that a new option in the library changes no fingerprint."""
+    """Keeps only the options that are on, so that a new option in the library changes no fingerprint."""
     if part.get("type") == "BertNormalizer" and part["strip_accents"] is None:
         part = part | {"strip_accents": part["lowercase"]}
     return {key: value for key, value in part.items() if value and key not in _WITHOUT_EFFECT_ON_IDS}

@@ -21,14 +21,15 @@ from bert_jax.tokenization.word_cache import WordCache, words_are_independent
 from bert_jax.tokenization.words import Span, continuations, word_spans
 
 BERT_SPECIALS = {"pad": "[PAD]", "unk": "[UNK]", "cls": "[CLS]", "sep": "[SEP]", "mask": "[MASK]"}
-
 ANGLE_SPECIALS = {"cls": "<s>", "pad": "<pad>", "sep": "</s>", "unk": "<unk>", "mask": "<mask>"}
 
 SENTINEL = "<extra_id_{}>"
 END_OF_TEXT = "<|endoftext|>"
 
 LONGEST_INPUT = 2_000_000  # Characters. Encoding takes a few hundred bytes for each.
-_PIECES_NEAR_A_CUT = 512  # Cutting a text changes no more than these, which are its last word's.
+_PIECES_NEAR_A_CUT = 512  # Cutting a text changes at most this many pieces, those of its last word.
+
+Encode = Callable[[Sequence[str]], list[list[int]]]
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class Conventions:
 
     separators: int = 1  # Between the two texts of a pair.
     listed: tuple[str, ...] = ()  # Pieces that only the config makes special tokens.
-    spells_specials: bool = False  # Whether every special token in an input is plain text.
+    splits_specials: bool = False  # Whether every special token in an input is split like plain text.
     bos: str | None = None  # The tokens that start and end a text, where they are not `cls` and `sep`.
     eos: str | None = None
     adds_bos: bool = False  # Whether `bos` starts each text, in a model that has no `cls` there.
@@ -71,7 +72,7 @@ class Tokenizer:
             backend.model.dropout = None
         vocab = backend.get_vocab()
         ids = {role: vocab[token] for role, token in specials.items()}
-        if "cls" in ids and "sep" in ids:  # Any other tokenizer keeps its own template.
+        if "cls" in ids and "sep" in ids:  # Any other tokenizer keeps the template that it came with.
             backend.post_processor = TemplateProcessing(
                 single="cls $A sep",
                 pair="cls $A sep $B:1 sep:1" if self.separators == 1 else "cls $A sep sep $B sep",
@@ -102,7 +103,10 @@ class Tokenizer:
 
     @cached_property
     def bounds(self) -> tuple[int, int]:
-        """The ids that mark a document and a sentence in a corpus. GPT-2's and T5's have no [CLS] for it."""
+        """The ids that start a document and a sentence in a corpus.
+
+        GPT-2 and T5 have no [CLS], so the id after their last one starts a document.
+        """
         if self.roles.keys().isdisjoint({"cls", "mask"}):
             return self.vocab_size, self.sep_id
         return self.cls_id, self.sep_id
@@ -137,7 +141,7 @@ class Tokenizer:
     def with_sentinels(self, count: int) -> "Tokenizer":
         backend = deepcopy(self._backend)
         names = (SENTINEL.format(n) for n in range(count))
-        backend.add_special_tokens([tokenizers.AddedToken(x, lstrip=True, special=True) for x in names])
+        backend.add_special_tokens([special_token(name) for name in names])
         return self._changed(backend)
 
     @cached_property
@@ -159,8 +163,7 @@ class Tokenizer:
 
     def with_spec(self, spec: specs.Spec) -> "Tokenizer":
         backend = tokenizers.Tokenizer.from_str(json.dumps(spec))
-        listed = tuple(piece for piece in self.conventions.listed if backend.token_to_id(piece) is not None)
-        return self._changed(backend, listed=listed)
+        return self._changed(backend, listed=tuple(in_vocab(backend, *self.conventions.listed)))
 
     def with_prefix_space(self) -> "Tokenizer":
         """Encodes a text's first word as it does after a space, and so a lone word as `encode_words` does."""
@@ -173,7 +176,7 @@ class Tokenizer:
 
     @property
     def for_targets(self) -> "Tokenizer":
-        """For the texts that an encoder-decoder learns to write. Only Marian splits those differently."""
+        """The tokenizer for an encoder-decoder's targets. Only Marian splits those differently."""
         return self
 
     def encode(self, text: str) -> list[int]:
@@ -186,27 +189,27 @@ class Tokenizer:
     def encode_inputs(self, texts: Iterable[str], most: int | None = None) -> list[list[int]]:
         """Like `encode_batch`, but an added special token, such as `[E1]`, is one id. `[SEP]` is still text.
 
-        With `most`, only that many ids of each text, for which only the start of a long one is read.
+        With `most`, returns at most that many ids for each text, and reads only the start of a long text.
         """
         texts = list(texts)
         if most is None:
             return self._encode_input(texts)
         enough = most + _PIECES_NEAR_A_CUT
 
-        def read_on(text: str, ids: list[int], length: int) -> list[int]:
+        def extended(text: str, ids: list[int], length: int) -> list[int]:
             while len(ids) < enough and length < min(len(text), LONGEST_INPUT):
                 (ids,) = self._encode_input([text[: (length := min(4 * length, LONGEST_INPUT))]])
             return ids[:most]
 
         starts = self._encode_input([text[: 8 * enough] for text in texts])
-        return [read_on(text, ids, 8 * enough) for text, ids in zip(texts, starts, strict=True)]
+        return [extended(text, ids, 8 * enough) for text, ids in zip(texts, starts, strict=True)]
 
     def encode_spans(self, texts: Sequence[str]) -> list[tuple[list[int], list[Span]]]:
         """Each input's ids, and the characters that each piece came from."""
         return [(e.ids, e.offsets) for e in self._input.encode_batch(texts, add_special_tokens=False)]
 
     def split_words(self, texts: Sequence[str], *, by_piece: bool = False) -> list[list[Span]]:
-        """The characters of each word of each input. Punctuation is a word of its own.
+        """The span of each word of each input. A punctuation mark counts as a word.
 
         In scripts without spaces a word is one piece, but for WordPiece a whole run, unless `by_piece`.
         """
@@ -221,7 +224,7 @@ class Tokenizer:
         return [ids or [self.mask_id if self.unk_id is None else self.unk_id] for ids in encoded]
 
     def encode_masked(self, text: str) -> list[int]:
-        """Like `encode_inputs`, but `[MASK]` and the tokenizer's own mask token each stand for one piece."""
+        """Like `encode_inputs`, but `[MASK]` and this tokenizer's mask token each stand for one piece."""
         first, *rest = re.split(rf"\s*(?:\[MASK\]|{re.escape(self.token(self.mask_id))})", text)
         (ids,) = self._encode_input([first])
         for part in rest:
@@ -236,13 +239,24 @@ class Tokenizer:
         return self._backend.decode([int(id_) for id_ in ids], skip_special_tokens=False)
 
     def text(self, ids: Iterable[int]) -> str:
-        """What a model wrote, without start, end and padding. Markers and `<unk>` stay visible."""
+        """Generated ids as text, without start, end and padding tokens. Markers and `<unk>` stay visible."""
         text = self.decode(id_ for id_ in ids if id_ not in self._frame_ids)
         return self._before_markers.sub(" ", text) if self._before_markers else text
 
     def token(self, id: int) -> str:
         """The piece as the vocabulary spells it; empty for an id that has none."""
         return self._backend.id_to_token(int(id)) or ""
+
+    def get_vocab(self) -> dict[str, int]:
+        return self._backend.get_vocab()
+
+    def normalize(self, text: str) -> str:
+        return self._backend.normalizer.normalize_str(text) if self._backend.normalizer else text
+
+    def pre_tokenize(self, text: str) -> list[str]:
+        """The normalised words that are each looked up in the vocabulary."""
+        text, splitter = self.normalize(text), self._backend.pre_tokenizer
+        return [word for word, _ in splitter.pre_tokenize_str(text)] if splitter else [text]
 
     def save(
         self,
@@ -266,7 +280,7 @@ class Tokenizer:
             "eos_token": usage.eos or (template and self._specials["sep"]),
             "add_bos_token": usage.adds_bos,
             "add_prefix_space": adds_space,
-            "split_special_tokens": usage.spells_specials,
+            "split_special_tokens": usage.splits_specials,
             "additional_special_tokens": usage.listed,
             "model_max_length": max_length,
         }
@@ -296,17 +310,15 @@ class Tokenizer:
         return json.loads(self._backend.to_str())
 
     def _write_original_files(self, folder: Path) -> dict[str, Any]:
-        """For tools that know only BERT's own files. Returns the settings that those tools need."""
+        """Writes vocab.txt, for tools that read no tokenizer.json. Returns the settings that those need."""
         if not isinstance(self._backend.model, tokenizers.models.WordPiece):
             return {}
         write_text(folder / "vocab.txt", "".join(f"{self.token(i)}\n" for i in range(self.vocab_size)))
-        normalize = self._backend.normalizer.normalize_str if self._backend.normalizer else str
-        settings = {"do_lower_case": normalize("A") == "a", "strip_accents": normalize("é") == "e"}
-        return settings | ({"tokenize_chinese_chars": False} if normalize("一") == "一" else {})
+        settings = {"do_lower_case": self.normalize("A") == "a", "strip_accents": self.normalize("é") == "e"}
+        return settings | ({"tokenize_chinese_chars": False} if self.normalize("一") == "一" else {})
 
     def _ids_of(self, *tokens: str | None) -> tuple[int, ...]:
-        ids = (self._backend.token_to_id(token) for token in tokens if token)
-        return tuple(id_ for id_ in ids if id_ is not None)
+        return tuple(map(self._backend.token_to_id, in_vocab(self._backend, *tokens)))
 
     def _changed(self, backend: tokenizers.Tokenizer, **conventions: Any) -> "Tokenizer":
         return Tokenizer(backend, self._specials, replace(self.conventions, **conventions))
@@ -319,7 +331,7 @@ class Tokenizer:
 
     @cached_property
     def _before_markers(self) -> re.Pattern[str] | None:
-        """Finds where a marker has absorbed the space before it, which no id then records."""
+        """Matches before each marker that absorbs a preceding space, so that `text` can restore the space."""
         markers = [self.token(id_) for id_ in self._markers]
         spaced, joined = (self._encode_input([f"a{gap}{x}" for x in markers]) for gap in (" ", ""))
         absorbing = [
@@ -328,7 +340,7 @@ class Tokenizer:
         return re.compile(rf"(?<=\S)(?={'|'.join(absorbing)})") if absorbing else None
 
     @cached_property
-    def _encode_plain(self) -> Callable[[Sequence[str]], list[list[int]]]:
+    def _encode_plain(self) -> Encode:
         encode = partial(_encode, self._plain)
         return WordCache(encode) if words_are_independent(self.spec()) else encode
 
@@ -338,17 +350,17 @@ class Tokenizer:
 
     @cached_property
     def _markers(self) -> frozenset[int]:
-        """The special tokens that an input may use."""
+        """The ids of the special tokens that an input may spell out, such as `[E1]`."""
         reserved = {id_ for role, id_ in self.roles.items() if role not in self.conventions.roles_in_inputs}
         return self.special_ids - reserved
 
     @cached_property
-    def _encode_input(self) -> Callable[[Sequence[str]], list[list[int]]]:
+    def _encode_input(self) -> Encode:
         return self._encode_plain if self._input is self._plain else partial(_encode, self._input)
 
     @cached_property
     def _input(self) -> tokenizers.Tokenizer:
-        if self.conventions.spells_specials or not (self._markers or self.conventions.listed):
+        if self.conventions.splits_specials or not (self._markers or self.conventions.listed):
             return self._plain
         backend = build_backend(specs.with_specials_hidden(self.spec(), self._markers))
         backend.add_special_tokens(list(self.conventions.listed))
@@ -361,6 +373,16 @@ class Tokenizer:
 
 def build_backend(spec: specs.Spec) -> tokenizers.Tokenizer:
     return tokenizers.Tokenizer.from_str(json.dumps(spec | {"post_processor": None}))
+
+
+def in_vocab(backend: tokenizers.Tokenizer, *tokens: str | None) -> list[str]:
+    """Those of the tokens that have an id."""
+    return [token for token in tokens if token and backend.token_to_id(token) is not None]
+
+
+def special_token(content: str) -> tokenizers.AddedToken:
+    """A token that absorbs the space before it, which would otherwise become a lone ▁."""
+    return tokenizers.AddedToken(content, lstrip=True, special=True, normalized=False)
 
 
 def _encode(backend: tokenizers.Tokenizer, texts: Sequence[str]) -> list[list[int]]:

@@ -1,32 +1,30 @@
 """A `tokenizer.json`. Where it disagrees with the settings beside it, transformers goes by the settings."""
 
 import json
-from typing import Any
 
 import tokenizers
 from tokenizers import normalizers, pre_tokenizers
 
 from bert_jax.errors import InputError
-from bert_jax.storage.files import Path
 from bert_jax.tokenization.settings import Settings
 from bert_jax.tokenization.spec import Spec, steps
 from bert_jax.tokenization.vocab_txt import bert_normalizer
 
 
-def from_tokenizer_json(path: Path, content: bytes, settings: Settings) -> tokenizers.Tokenizer:
+def from_tokenizer_json(content: bytes, settings: Settings) -> tokenizers.Tokenizer:
     try:
         backend = tokenizers.Tokenizer.from_str(content.decode("utf-8-sig"))
     except Exception as error:  # The library raises the base class.
         raise InputError(
-            f"{path} is not a tokenizer.json that can be read ({error}). "
+            f"{settings.file} is not a tokenizer.json that can be read ({error}). "
             "Give the file that `save_pretrained` writes under that name, or its folder."
         ) from error
     cuts_start = (backend.truncation or {}).get("direction") == "left"
-    if cuts_start and not settings.get("truncation_side") and settings.usual_kind != "GPT2":
+    if cuts_start and not settings.get("truncation_side") and settings.model_kind != "GPT2":
         raise settings.refusal(
             "truncates on the left, which is not followed here",
             'To keep the start of a long text, set `truncation_side` to "right" in tokenizer_config.json.',
-            path.name,
+            settings.file.name,
         )
     normalizer, splitter = backend.normalizer, backend.pre_tokenizer
     is_bert = settings.kind == "Bert" or not settings.get("tokenizer_class")
@@ -36,9 +34,10 @@ def from_tokenizer_json(path: Path, content: bytes, settings: Settings) -> token
             "strip_accents": normalizer.strip_accents,
             "do_lower_case": normalizer.lowercase,
         }
-        is_described = "do_lower_case" in settings.values
-        if is_described or in_file.keys() & settings.values.keys():
-            backend.normalizer = bert_normalizer(({} if is_described else in_file) | dict(settings.values))
+        if "do_lower_case" in settings.values:  # A config that states the case replaces all three settings.
+            backend.normalizer = bert_normalizer(settings.values)
+        elif in_file.keys() & settings.values.keys():
+            backend.normalizer = bert_normalizer(in_file | dict(settings.values))
     elif settings.kind in ("Roberta", "GPT2") and isinstance(splitter, pre_tokenizers.ByteLevel):
         splitter.add_prefix_space = bool(settings.get("add_prefix_space"))
     elif settings.kind in ("Albert", "BigBird", "XLMRoberta", "Camembert"):
@@ -61,10 +60,10 @@ def _with_sentencepiece_settings(backend: tokenizers.Tokenizer, settings: Settin
     return tokenizers.Tokenizer.from_str(json.dumps(spec))
 
 
-def _switch(spec: Spec, types: list[str], is_on: Any) -> None:
-    """Adds or removes these normalizers, unless `is_on` is None or already true of them."""
+def _switch(spec: Spec, types: list[str], is_on: bool | None) -> None:
+    """Adds or removes the normalizers of these types. With None, the spec stays as it is."""
     present = list(steps(spec | {"pre_tokenizer": None}))
     others = [step for step in present if step["type"] not in types]
-    if is_on is not None and bool(is_on) == (others == present):
+    if is_on is not None and is_on == (others == present):
         added = [{"type": name} for name in types] if is_on else []
         spec["normalizer"] = {"type": "Sequence", "normalizers": added + others}

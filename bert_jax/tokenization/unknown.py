@@ -25,7 +25,7 @@ MOST = 0.5  # A text that loses more is unreadable.
 
 # In fewer texts, one foreign name or one foreign row can be a fifth of all, so the limit is MOST.
 _FEW_TEXTS = 10
-_CHARACTERS_MEASURED = 20_000  # Of each text. It bounds the time that a huge record takes.
+_CHARACTERS_MEASURED = 20_000  # In each text. This bounds the time that a huge record takes.
 _CHARACTERS_NAMED = 8
 _NOT_LETTERS = re.compile(r"[\W_]+")
 _SPACES = {"\n": "line breaks", "\r": "carriage returns", "\t": "tabs", " ": "spaces"}
@@ -34,7 +34,7 @@ _dropped: "weakref.WeakKeyDictionary[Tokenizer, dict[str, bool]]" = weakref.Weak
 
 
 def is_blank(text: str) -> bool:
-    """Whether it has only spaces and invisible characters."""
+    """Whether the text has only spaces and invisible characters."""
     return all(unicodedata.category(character) in _INVISIBLE for character in text)
 
 
@@ -54,7 +54,7 @@ def lost_text(tokenizer: Tokenizer, texts: Sequence[str], encoded: Sequence[list
 
 
 def lacking(tokenizer: Tokenizer, lost: Counter[str]) -> Counter[str]:
-    """Those of the lost characters that the vocabulary lacks. The others only shared a word with one."""
+    """The lost characters that the vocabulary lacks. The others were only in a word with such a one."""
     dropped = _dropped_among(tokenizer, lost)
     # Doubled, because WordPiece may know a character only at the start of a word.
     encoded = zip(lost, tokenizer.encode_batch(2 * character for character in lost), strict=True)
@@ -62,7 +62,7 @@ def lacking(tokenizer: Tokenizer, lost: Counter[str]) -> Counter[str]:
 
 
 def name_characters(counts: Counter[str]) -> str:
-    """The commonest, as a message shows them."""
+    """Lists the commonest characters, for a message."""
     shown = [
         _SPACES.get(c) or (c if c.isprintable() and unicodedata.category(c)[0] != "M" else f"U+{ord(c):04X}")
         for c, _ in counts.most_common(_CHARACTERS_NAMED)
@@ -95,8 +95,8 @@ class UnknownText:
     """A running count of what a tokenizer loses of some inputs."""
 
     tokenizer: Tokenizer
-    model: str  # Its name.
-    what: str  # What the inputs are, in the plural.
+    model: str  # The model's name, for messages.
+    what: str  # What messages call the inputs, in the plural.
     inputs: int = 0
     marked: int = 0
     first_marked: str = ""
@@ -104,7 +104,7 @@ class UnknownText:
     lost: Counter[str] = field(default_factory=Counter)
 
     def add(self, inputs: Sequence[Sequence[str]], locations: Sequence[str]) -> list[float]:
-        """The share of each input that is lost. For a pair it is that of the worse text."""
+        """Returns the share of each input that is lost. A pair gets the share of its worse text."""
         texts = [text[:_CHARACTERS_MEASURED] for parts in inputs for text in parts]
         lost = lost_text(self.tokenizer, texts, self.tokenizer.encode_inputs(texts))
         self.lost.update("".join(lost))
@@ -118,7 +118,7 @@ class UnknownText:
         return shares
 
     def refuse_if_much(self, advice: str, *, repeats: bool = False) -> None:
-        """`advice` says what model would do, as a sentence with no full stop.
+        """`advice` names a model that would read the text, as a sentence with no full stop.
 
         Where a text `repeats` in many inputs, a few texts can be much of them, so the limit is MOST.
         """
@@ -145,7 +145,7 @@ class UnknownText:
 
 
 def _share(text: str, lost: str) -> float:
-    """Of its letters and digits, so that emoji do not make a text unreadable, unless they are all of it."""
+    """The lost share of the letters and digits, so that emoji count only in a text that has nothing else."""
     if not lost:
         return 0.0
     if letters := len(_NOT_LETTERS.sub("", text)):

@@ -1,12 +1,10 @@
 """GPT-2's and RoBERTa's original format: a byte-level vocabulary in `vocab.json`, and `merges.txt`."""
 
-import json
-
 import tokenizers
 from tokenizers import AddedToken, decoders, models, pre_tokenizers
 
 from bert_jax.errors import InputError
-from bert_jax.storage.files import Path
+from bert_jax.storage.files import Path, read_json
 from bert_jax.tokenization.settings import Settings
 from bert_jax.tokenization.tokenizer import ANGLE_SPECIALS, END_OF_TEXT
 
@@ -14,16 +12,16 @@ VOCAB_FILE, MERGES_FILE = "vocab.json", "merges.txt"
 
 
 def read_vocab(path: Path) -> dict[str, int]:
-    try:
-        vocab = json.loads(path.read_bytes())
-    except ValueError as error:
-        raise InputError(f"{path} is not valid JSON ({error}). Restore it from a good copy.") from error
+    vocab = read_json(path)
     if not isinstance(vocab, dict) or not all(type(id_) is int and id_ >= 0 for id_ in vocab.values()):
         raise InputError(f"{path} does not give each piece an id. Restore it from a good copy.")
     return vocab
 
 
-def from_vocab_json(vocab_path: Path, merges_path: Path, settings: Settings) -> tokenizers.Tokenizer:
+def from_vocab_json(settings: Settings) -> tokenizers.Tokenizer:
+    # The tokenizers library saves the two files with one prefix, as in `mine-vocab.json`.
+    prefix = settings.file.name.removesuffix(VOCAB_FILE).removesuffix(MERGES_FILE)
+    vocab_path, merges_path = (settings.folder / (prefix + name) for name in (VOCAB_FILE, MERGES_FILE))
     for needed, given in ((vocab_path, merges_path), (merges_path, vocab_path)):
         if not needed.exists():
             raise InputError(f"{given} is half of a tokenizer. Put its {needed.name} beside it.")
@@ -47,10 +45,9 @@ def from_vocab_json(vocab_path: Path, merges_path: Path, settings: Settings) -> 
         raise InputError(f"{merges_path} has too few merges for {vocab_path.name}. Check that it is whole.")
     backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=bool(settings.get("add_prefix_space")))
     backend.decoder = decoders.ByteLevel()
-    usual = [token for token in (*ANGLE_SPECIALS.values(), END_OF_TEXT) if token in vocab]
+    specials = [token for token in ANGLE_SPECIALS.values() if token in vocab]
     # RoBERTa's vocabulary keeps GPT-2's end token as an ordinary piece.
-    specials = [
-        token for token in usual if token != END_OF_TEXT or len(usual) == 1 or settings.kind == "GPT2"
-    ]
+    if END_OF_TEXT in vocab and (not specials or settings.kind == "GPT2"):
+        specials.append(END_OF_TEXT)
     backend.add_special_tokens([AddedToken(x, lstrip=x == "<mask>", special=True) for x in specials])
     return backend

@@ -10,14 +10,15 @@ from tokenizers import decoders, models, normalizers, pre_tokenizers
 
 from bert_jax.errors import InputError
 from bert_jax.storage.files import Path
+from bert_jax.tokenization.settings import Settings
 
 log = logging.getLogger(__name__)
 
 _STRAY_SHARE = 0.002  # Uncased vocabularies hold a few capitals and accents by accident.
 
 
-def from_vocab_txt(path: Path, content: bytes, settings: Mapping[str, Any]) -> tokenizers.Tokenizer:
-    """`settings` is the tokenizer_config.json beside the file, or empty."""
+def from_vocab_txt(content: bytes, settings: Settings) -> tokenizers.Tokenizer:
+    path = settings.file
     pieces = _read_pieces(path, content)
     vocab = {piece: id_ for id_, piece in enumerate(pieces)}  # Of two equal lines, BERT uses the later.
     vocab |= {f"[repeated line {id_}]": id_ for id_, piece in enumerate(pieces) if vocab[piece] != id_}
@@ -27,10 +28,9 @@ def from_vocab_txt(path: Path, content: bytes, settings: Mapping[str, Any]) -> t
             f"{path} has no [UNK] line, so it is not a BERT vocabulary. One has a piece on each line, "
             "among them [PAD], [UNK], [CLS], [SEP] and [MASK]."
         )
-    if "do_lower_case" not in settings:
-        settings = _guess_casing(path, pieces) | dict(settings)
+    guessed = {} if "do_lower_case" in settings.values else _guess_casing(path, pieces)
     backend = tokenizers.Tokenizer(models.WordPiece(vocab, unk_token=unknown))
-    backend.normalizer = bert_normalizer(settings)
+    backend.normalizer = bert_normalizer(guessed | dict(settings.values))
     backend.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
     backend.decoder = decoders.WordPiece()
     return backend

@@ -10,16 +10,8 @@ Span = tuple[int, int]  # The first character, and one past the last.
 
 # Nothing marks a word's start in these scripts. Each piece counts as a word, or a sentence would be one.
 _SCRIPTS_WITHOUT_SPACES = (
-    "CJK",
-    "IDEOGRAPHIC",
-    "HIRAGANA",
-    "KATAKANA",
-    "HALFWIDTH KATAKANA",
-    "THAI",
-    "LAO",
-    "KHMER",
-    "MYANMAR",
-    "TIBETAN",
+    *("CJK", "IDEOGRAPHIC", "HIRAGANA", "KATAKANA", "HALFWIDTH KATAKANA"),
+    *("THAI", "LAO", "KHMER", "MYANMAR", "TIBETAN"),
 )
 _JOINERS = "\u200c\u200d"
 _FALLBACK_BYTE = re.compile(r"<0x([0-9A-F]{2})>")
@@ -49,11 +41,12 @@ def continuations(spec: Spec, pieces: Sequence[str]) -> list[bool]:
 def word_spans(text: str, pieces: Sequence[Span], word_ids: Sequence[int | None] | None) -> list[Span]:
     """Joins pieces into words: by `word_ids`, or else where letters, digits and marks meet.
 
-    Only WordPiece's ids will do: SentencePiece's words keep their punctuation, and GPT-2's end at a mark.
+    Only WordPiece's word ids are usable: SentencePiece's words keep their punctuation, and GPT-2's end at
+    every combining mark.
     """
     words: list[Span] = []
     for index, (start, end) in enumerate(pieces):
-        while start < end and text[start].isspace():  # Some pieces count the space before them as their own.
+        while start < end and text[start].isspace():  # The span of some pieces includes the space before.
             start += 1
         if start == end:
             continue
@@ -94,7 +87,7 @@ def _bytes_join(start: bytes) -> bool:
 
 
 def _joins(character: str) -> bool:
-    """Whether a piece that has no word-start mark, and begins with this, belongs to the word before it."""
+    """Whether a piece that begins with this character, and has no word-start mark, continues a word."""
     category = unicodedata.category(character)[0]
     if category == "M" or character in _JOINERS:
         return True
