@@ -1,4 +1,4 @@
-"""Checkpoints: Orbax for the arrays, with our own checksums, fallback and retention."""
+"""Checkpoints: Orbax stores the arrays, and we add checksums, fallback and retention."""
 
 from bert_jax.checkpoint.reading import Checkpoint, list_steps, read_checkpoint, read_newest
 from bert_jax.checkpoint.writing import CheckpointWriter, discard_after

@@ -23,7 +23,7 @@ def checksum(array: np.ndarray, origin: Sequence[int] | None = None) -> int:
     return int(total)
 
 
-def own_checksum(array: jax.Array) -> int | None:
+def host_checksum(array: jax.Array) -> int | None:
     """This host's share of the checksum, or None if it holds a value that is not finite."""
     shards = [shard for shard in array.addressable_shards if shard.replica_id == 0]
     parts = [(np.asarray(shard.data), [axis.start or 0 for axis in shard.index]) for shard in shards]

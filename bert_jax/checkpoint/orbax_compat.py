@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from bert_jax.errors import BertJaxError, InputError, ResumableError
 from bert_jax.storage.files import Path, is_remote, is_transient
 
-# Orbax logs each failure with its traceback, and then raises it to us, who explain it once.
+# Orbax logs each failure with its traceback and then raises it, and we explain it once.
 logging.getLogger("absl").addFilter(
     lambda record: record.levelno < logging.ERROR or "orbax" not in record.pathname
 )

@@ -66,17 +66,17 @@ def read_checkpoint(
     """With `names`, only those arrays of each group."""
     try:
         return _read(folder, step, groups, names)
-    except DamagedCheckpointError:  # Only a fault that shows twice lies in the files, and not on the way.
+    except DamagedCheckpointError:  # A read can fail in transit, so only a second failure counts as damage.
         return _read(folder, step, groups, names)
 
 
 def _read(folder: Path, step: int, groups: Sequence[str] | None, names: Sequence[str] | None) -> Checkpoint:
     path = folder / str(step)
-    with _blamed_on(path):
+    with _failures_as_damage(path):
         metadata = read_json(path / METADATA_FILE)
         version, fingerprint = metadata["format_version"], metadata["tokenizer_fingerprint"]
     check_format(path, version, FORMAT_VERSION)
-    with _blamed_on(path):
+    with _failures_as_damage(path):
         saved = metadata["checksums"]
         expected = {g: {name: saved[g][name] for name in names or saved[g]} for g in groups or saved}
         arrays = _restore(path, expected)
@@ -96,7 +96,7 @@ def _restore(path: Path, names: dict[str, dict[str, Any]]) -> dict[str, dict[str
 
 
 @contextmanager
-def _blamed_on(path: Path) -> Iterator[None]:
+def _failures_as_damage(path: Path) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # Orbax and TensorStore raise many kinds for a cut or missing file.

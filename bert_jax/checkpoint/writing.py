@@ -1,4 +1,4 @@
-"""Saves checkpoints in the background. An old one goes only after a newer one has been read back."""
+"""Saves checkpoints in the background. An old one is removed only after a newer one has been read back."""
 
 import errno
 import itertools
@@ -14,7 +14,7 @@ import fsspec
 import jax
 import orbax.checkpoint as ocp
 
-from bert_jax.checkpoint.checksum import MODULUS, own_checksum
+from bert_jax.checkpoint.checksum import MODULUS, host_checksum
 from bert_jax.checkpoint.orbax_compat import plain_path, raise_if_inaccessible
 from bert_jax.checkpoint.reading import (
     FORMAT_VERSION,
@@ -30,7 +30,7 @@ from bert_jax.storage.files import Path, explain_write_errors, is_remote, write_
 
 log = logging.getLogger(__name__)
 
-_Parts = dict[tuple[str, int], list[str]]  # The names of some arrays, by their group and a number.
+_Parts = dict[tuple[str, int], list[str]]  # The names of the arrays in each part, by group and part number.
 
 _BYTES_READ_AT_ONCE = 2**28
 _BYTES_SAVED_BESIDE_CPU_STEPS = 2**28
@@ -39,11 +39,11 @@ _BYTES_SAVED_BESIDE_CPU_STEPS = 2**28
 class _Handler(ocp.PyTreeCheckpointHandler):
     """Puts our metadata in the folder before Orbax commits it, so that both appear together."""
 
-    own_metadata: dict[str, Any]
+    extra_metadata: dict[str, Any]
 
     def finalize(self, directory: Path) -> None:
         super().finalize(directory)
-        write_json(directory / METADATA_FILE, self.own_metadata)
+        write_json(directory / METADATA_FILE, self.extra_metadata)
 
 
 @ocp.args.register_with_handler(_Handler, for_save=True)
@@ -68,7 +68,7 @@ class CheckpointWriter:
     def save(self, step: int, state: Mapping[str, Any]) -> None:
         """Returns once the arrays are copied, so the caller may donate them. All hosts call it together."""
         self.wait()
-        self._handler.own_metadata = {
+        self._handler.extra_metadata = {
             "format_version": FORMAT_VERSION,
             "tokenizer_fingerprint": self._fingerprint,
             "checksums": _checksums(state, step, self._folder),
@@ -82,7 +82,8 @@ class CheckpointWriter:
         with self._explained(), ExitStack() as link:
             if not is_remote(self._folder):
                 self._folder.mkdir(parents=True, exist_ok=True)
-            if is_leader() and self._is_short_of_space():  # Met in mid-write, it makes TensorStore noisy.
+            # Checked first, since TensorStore is noisy when the disk fills in mid-write.
+            if is_leader() and self._is_short_of_space():
                 raise OSError(errno.ENOSPC, "No space left on device")
             folder = link.enter_context(plain_path(self._folder))
             self._saver.save(folder / str(step), args=_Save(dict(state)))
@@ -153,7 +154,7 @@ def _in_parts(state: Mapping[str, Any]) -> _Parts:
 
 
 def _checksums(state: Mapping[str, Any], step: int, folder: Path) -> dict[str, dict[str, int]]:
-    shares = exchange(jax.tree.map(own_checksum, state))
+    shares = exchange(jax.tree.map(host_checksum, state))
 
     def total(group: str, name: str) -> int:
         parts = [share[group][name] for share in shares]

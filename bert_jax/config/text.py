@@ -8,15 +8,16 @@ from bert_jax.config.base import Positive, Section, Share
 
 DELIMITERS = {"tab": "\t", "semicolon": ";", "bar": "|", "comma": ","}
 NO_DELIMITER = "\x1f"  # No text has it, so each line is one cell.
+_DELIMITER_NAMES = DELIMITERS | {"\\t": "\t", "pipe": "|", "none": NO_DELIMITER}
 
 
 class TextConfig(Section):
-    """How files are read, and how they become a corpus. What is left as None is found from the file."""
+    """How files are read, and how they become a corpus. A setting that is None is detected from the file."""
 
     layout: Literal["auto", "blank-lines", "lines", "files"] = "auto"
     field: str | None = None
     encoding: str | None = None
-    header: bool | Positive | None = None  # Whether a table has one, or its line.
+    header: bool | Positive | None = None  # Whether a table has a header, or the header's line number.
     delimiter: str | None = None
     quoting: bool | None = None
     decimal: Literal["point", "comma"] | None = None
@@ -30,9 +31,7 @@ class TextConfig(Section):
     @field_validator("delimiter")
     @classmethod
     def _as_character(cls, given: str | None) -> str | None:
-        character = given and (DELIMITERS | {"\\t": "\t", "pipe": "|", "none": NO_DELIMITER}).get(
-            given.lower(), given
-        )
+        character = given and _DELIMITER_NAMES.get(given.lower(), given)
         if character is not None and (len(character) != 1 or character in '"\r\n'):
             raise ValueError(
                 f"text.delimiter is {given!r}. Give {', '.join(DELIMITERS)}, none or one character"
@@ -45,7 +44,7 @@ class TokenizerConfig(Section):
 
     source: str | None = None
     kind: Literal["wordpiece", "sentencepiece", "bpe"] = "wordpiece"
-    vocab_size: Annotated[int, Field(gt=0, le=2**24)] = 30_522  # The trainer allocates by it.
+    vocab_size: Annotated[int, Field(gt=0, le=2**24)] = 30_522  # The trainer allocates memory by this.
     lowercase: bool = False
     strip_accents: bool = False
     sentinels: Annotated[int, Field(gt=0, le=10_000)] | None = None  # T5's <extra_id_N>, added at the end.

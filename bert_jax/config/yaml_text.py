@@ -66,7 +66,7 @@ def parse_value(key: str, value: str, origin: str) -> Any:
 
 
 def _check_aliases(root: yaml.Node) -> None:
-    """A few nested aliases stand for billions of values, and a circular one for no end of them."""
+    """A few nested aliases can expand to billions of values, and a circular one expands without end."""
     seen, repeats, waiting = set(), 0, [root]
     while waiting:
         node = waiting.pop()
@@ -83,7 +83,7 @@ def _check_aliases(root: yaml.Node) -> None:
 
 
 def _keep_text(node: yaml.Node, key: str) -> None:
-    """Otherwise a column named `no` would be False, and a label `1.10` would be 1.1."""
+    """Tags text settings as strings. Otherwise the column `no` would be False, and the label `1.10` 1.1."""
     if isinstance(node, yaml.MappingNode):
         for name, child in node.value:
             _keep_text(child, f"{key}.{name.value}".lstrip("."))

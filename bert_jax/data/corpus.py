@@ -32,14 +32,14 @@ class Origin(BaseModel):
 
     data: str
     text: dict[str, Any]  # The text.* settings.
-    signature: str  # Of the files' names, sizes and versions.
+    signature: str  # A hash of the files' names, sizes and versions.
     text_fingerprint: str
     tokenizer_training: dict[str, Any] | None = None  # The settings, if `prepare` trained the tokenizer.
 
 
 class Manifest(BaseModel):
     format_version: int = FORMAT_VERSION
-    fingerprint: str  # Of the stored ids of both splits, however they are cut into shards.
+    fingerprint: str  # A hash of the stored ids of both splits, however they are cut into shards.
     tokenizer_fingerprint: str
     train: list[ShardEntry]
     heldout: list[ShardEntry]
@@ -56,7 +56,7 @@ class Manifest(BaseModel):
 
 
 def is_corpus(path: PathLike) -> bool:
-    folder = as_path(path)  # A folder of raw text may well hold a corpus.json of its own.
+    folder = as_path(path)  # A folder of raw text may well hold an unrelated corpus.json.
     return (folder / MANIFEST).exists() and ((folder / COUNTS).exists() or (folder / TOKENIZER).exists())
 
 

@@ -18,18 +18,15 @@ def shuffled(indices: ArrayLike, size: int, key: NDArray[np.uint32]) -> NDArray[
 
     A Feistel network permutes a power of four; a result past `size` is sent through it again.
     """
-    half = max(((size - 1).bit_length() + 1) // 2, 2)
-    low_bits = np.uint32(2**half - 1)
+    bits = max(((size - 1).bit_length() + 1) // 2, 2)  # In each half of a number.
+    low_bits = np.uint32(2**bits - 1)
     round_keys = fold(key, np.arange(_ROUNDS, dtype=np.uint32))
     items = np.array(indices, np.int64, ndmin=1)
     pending = np.arange(len(items))
     while pending.size:
-        left, right = (
-            (items[pending] >> half).astype(np.uint32),
-            (items[pending] & low_bits).astype(np.uint32),
-        )
+        left, right = (half.astype(np.uint32) for half in np.divmod(items[pending], 2**bits))
         for round_key in round_keys:
             left, right = right, left ^ (fold(round_key, right) & low_bits)
-        items[pending] = left.astype(np.int64) << half | right
+        items[pending] = left.astype(np.int64) << bits | right
         pending = pending[items[pending] >= size]
     return items

@@ -1,4 +1,4 @@
-"""gcsfs's file system, made to tell an outage from bad input. Every gs:// path is opened through it."""
+"""A gcsfs file system that tells an outage from bad input. Every gs:// path is opened through it."""
 
 import asyncio
 import logging
@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 # gcsfs logs a traceback for each error that it also raises.
 logging.getLogger("gcsfs").addFilter(lambda record: not record.exc_info)
 
-# How long to keep trying. gcsfs's own retries of a 5xx take about 35 s, and always run to their end.
+# How long to keep trying. gcsfs's retries of a 5xx take about 35 s, and always run to their end.
 OUTAGE_SECONDS = 150.0  # With a bucket that has answered before.
 FIRST_CONTACT_SECONDS = 3.0
 _PAUSE_SECONDS = 2.0
@@ -38,7 +38,7 @@ class BucketFileSystem(gcsfs.GCSFileSystem):
 
     async def _call(self, method: str, path: str, *args: Any, **options: Any) -> Any:
         bucket, _, inside = path.format(*args).partition("b/")[2].partition("/")
-        if not inside:  # Few roles may describe a bucket, and gcsfs expects the refusal.
+        if not inside:  # Few IAM roles may read a bucket's metadata, and gcsfs handles that refusal.
             return await super()._call(method, path, *args, **options)
         access, started = (bucket, method != "GET"), time.monotonic()
         until, message = self._gave_up.get(bucket, (0.0, ""))
@@ -73,7 +73,7 @@ class BucketFileSystem(gcsfs.GCSFileSystem):
         return ResumableError(message)
 
     async def _isdir(self, path: str) -> bool:
-        """gcsfs answers False when it is refused."""
+        """gcsfs's version answers False when access is refused, and this one raises."""
         return await self._type(path) == "directory"
 
     async def _isfile(self, path: str) -> bool:
@@ -86,7 +86,7 @@ class BucketFileSystem(gcsfs.GCSFileSystem):
             return None
 
     async def _ls(self, path: str, detail: bool = False, **options: Any) -> list[Any]:
-        """Without the placeholder object of a folder made in the console, which gcsfs lists as its child."""
+        """Leaves out the placeholder of a folder made in the console, which gcsfs lists inside itself."""
         itself = self._strip_protocol(path).rstrip("/"), "directory"
         entries = [e for e in await super()._ls(path, True, **options) if (e["name"], e["type"]) != itself]
         return entries if detail else [entry["name"] for entry in entries]

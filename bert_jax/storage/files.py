@@ -6,6 +6,7 @@ import json
 import os
 import pathlib
 import pkgutil
+import re
 import stat
 import tempfile
 import uuid
@@ -21,7 +22,7 @@ from bert_jax.errors import BertJaxError, InputError, ResumableError, disk_full,
 
 # Left alone, epath (and so Orbax) imports TensorFlow to open gs:// paths.
 os.environ.setdefault("EPATH_USE_TF", "0")
-# By name where possible, since gcsfs takes a second to import.
+# The class is registered by name where possible, since gcsfs takes a second to import.
 for _protocol in ("gs", "gcs"):
     _name = "bert_jax.storage.bucket.BucketFileSystem"
     _class = pkgutil.resolve_name(_name) if _protocol in fsspec.registry else _name
@@ -30,6 +31,7 @@ for _protocol in ("gs", "gcs"):
 from etils.epath import Path as Path  # noqa: E402
 
 PathLike = str | os.PathLike[str]
+PARTIAL_FILE = re.compile(r"\..+\.[0-9a-f]{32}\.partial")  # What `replacing` leaves behind if it is killed.
 
 
 def is_remote(path: PathLike) -> bool:
@@ -47,7 +49,7 @@ def path_list(paths: PathLike | Sequence[PathLike]) -> list[str]:
 
 
 @dataclass(frozen=True)
-class _Typed:
+class _VerbatimPath:
     name: str
 
     def __fspath__(self) -> str:
@@ -55,8 +57,8 @@ class _Typed:
 
 
 def as_files(paths: PathLike | Sequence[PathLike]) -> list[os.PathLike[str]]:
-    """For where a list of strings would be taken for the inputs themselves. pathlib would break `gs://`."""
-    return [_Typed(name) for name in path_list(paths)]
+    """Marks names as paths, where a list of strings would mean texts. pathlib would break `gs://`."""
+    return [_VerbatimPath(name) for name in path_list(paths)]
 
 
 def cache_dir(name: str) -> pathlib.Path:
@@ -73,7 +75,7 @@ def shipped(name: str) -> pathlib.Path:
 
 
 def is_transient(error: BaseException) -> bool:
-    """A fault of the network or of the service, which says nothing about the input."""
+    """Whether this is a fault of the network or of the service, which says nothing about the input."""
     status = getattr(error, "code", None)  # gcsfs gives the HTTP status.
     return (
         isinstance(error, ResumableError | ConnectionError | TimeoutError)
@@ -103,24 +105,20 @@ def explain_write_errors(path: PathLike) -> Iterator[None]:
 
 
 def write_bytes(path: Path, content: bytes) -> None:
-    write_parts(path, [content])
-
-
-def write_parts(path: Path, parts: Iterable[bytes]) -> None:
     """Writes the whole file or nothing."""
     if is_remote(path):
         with explain_write_errors(path):
-            path.write_bytes(b"".join(parts))  # An object appears only once its upload is complete.
+            path.write_bytes(content)  # An object appears only once its upload is complete.
     else:
         with replacing(path) as file:
-            file.writelines(parts)
+            file.write(content)
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """A seekable file that takes the place of `path` if the block ends well, and otherwise vanishes.
+    """A seekable file that takes the place of `path` if the block succeeds, and is otherwise removed.
 
-    Nobody can read it who could not read the file that it replaces.
+    The new file is at least as private as the one that it replaces.
     """
     with explain_write_errors(path):
         if is_remote(path):
@@ -135,7 +133,7 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
         partial, file = _open_partial(folder / path.name)
         try:
             with file:
-                keep_restrictions(path, partial)
+                _keep_restrictions(path, partial)
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
@@ -152,11 +150,11 @@ def _open_partial(path: pathlib.Path) -> tuple[pathlib.Path, IO[bytes]]:
             fcntl.flock(file, fcntl.LOCK_EX)
         if partial.exists():
             return partial, file
-        file.close()  # Before it was locked, another writer took it for abandoned.
+        file.close()  # Another writer removed it as abandoned before it was locked.
 
 
-def keep_restrictions(old: PathLike, new: PathLike) -> None:
-    """Takes from `new` the rights that the group and others lack for `old`, if there is such a file."""
+def _keep_restrictions(old: PathLike, new: PathLike) -> None:
+    """Removes from `new` the permissions that the group and others lack for `old`, if `old` exists."""
     with suppress(FileNotFoundError):
         before, now = os.stat(old), os.stat(new)
         allowed = before.st_mode if before.st_gid == now.st_gid else (before.st_mode & stat.S_IRWXO) * 0o11

@@ -11,8 +11,8 @@ from bert_jax.storage.hub_errors import HubUnreachableError, is_temporary, reaso
 
 log = logging.getLogger(__name__)
 
-_PATIENCE = 30  # Seconds to wait for the list of files.
-_PATIENCE_WITH_A_COPY = 3
+_TIMEOUT = 30  # Seconds to wait for the list of files.
+_TIMEOUT_WITH_A_COPY = 3
 _LOG_IN = "log in with `hf auth login`, or set HF_TOKEN"
 
 
@@ -42,15 +42,15 @@ class Snapshot:
 
 
 def download(name: str, fetch: Callable[[Snapshot], None], is_whole: Callable[[Path], bool]) -> Path:
-    """The folder that `fetch` fills. If the Hub fails, the cache's copy serves instead, if it `is_whole`."""
+    """The folder that `fetch` fills. If the Hub fails, the cached copy is used, provided it `is_whole`."""
     from huggingface_hub import HfApi, constants
 
     repository, revision = split_revision(name)
     cached = cached_snapshot(name)
     has_copy = cached is not None and is_whole(cached)
     try:
-        patience = _PATIENCE_WITH_A_COPY if has_copy else _PATIENCE
-        info = HfApi().model_info(repository, revision=revision, timeout=patience)
+        timeout = _TIMEOUT_WITH_A_COPY if has_copy else _TIMEOUT
+        info = HfApi().model_info(repository, revision=revision, timeout=timeout)
         snapshot = Snapshot(repository, str(info.sha), [file.rfilename for file in info.siblings or ()])
         fetch(snapshot)
         if not snapshot.folder.exists():
@@ -63,7 +63,7 @@ def download(name: str, fetch: Callable[[Snapshot], None], is_whole: Callable[[P
         return snapshot.folder
     except BertJaxError:
         raise
-    except Exception as error:  # The Hub client raises its own, httpx's and the system's errors.
+    except Exception as error:  # The Hub client also passes on httpx's and the system's errors.
         if is_disk_full(error):
             raise disk_full(f"the download of {name}") from error
         if cached is None or not has_copy:

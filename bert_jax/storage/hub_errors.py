@@ -1,4 +1,4 @@
-"""What an error of the Hub's client says, for the messages of downloads and uploads."""
+"""Classifies the errors of the Hub's client, for the messages of downloads and uploads."""
 
 from bert_jax.errors import ResumableError
 

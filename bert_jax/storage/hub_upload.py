@@ -15,7 +15,7 @@ from bert_jax.storage.own_files import is_model_metadata
 log = logging.getLogger(__name__)
 
 _LOG_IN = "Run `hf auth login`, or set HF_TOKEN, with a token that may write."
-# What this or another library would load along with an export, or in its place.
+# The files that this or another library would load along with an export, or in its place.
 _LOADED = (
     *(*SETTINGS_FILES, *WEIGHT_FILES, "adapter_config.json", "tf_model.h5*", "flax_model.msgpack*"),
     *("rust_model.ot", "model*.onnx", "onnx/*.onnx", "openvino_model*", "openvino/openvino_model*"),
@@ -36,14 +36,14 @@ def check_repository_name(name: str) -> None:
 
 
 def card_checksum(card: Path) -> str:
-    """An export's metadata has it, so that a later upload knows a card that was edited before the upload."""
+    """An export's metadata stores this, so that a later upload recognises a card that we uploaded."""
     return hashlib.sha256(card.read_bytes()).hexdigest()[:16]
 
 
 def upload(folder: Path, files: Sequence[str], name: str, is_unedited: Callable[[Path], bool]) -> str:
-    """In one commit, so the repository never holds half a model. A new one is private. Returns its URL.
+    """Uploads in one commit, so the repository never holds half a model. Returns the repository's URL.
 
-    `is_unedited` says whether a model card is as an export wrote it.
+    A new repository is private. `is_unedited` says whether a model card is as an export wrote it.
     """
     from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, get_token, hf_hub_download
 
@@ -55,14 +55,14 @@ def upload(folder: Path, files: Sequence[str], name: str, is_unedited: Callable[
         api = HfApi()
         repository = api.create_repo(name, private=True, exist_ok=True)
         head = api.model_info(repository.repo_id)
-        there = {file.rfilename for file in head.siblings or ()}
+        present = {file.rfilename for file in head.siblings or ()}
         with tempfile.TemporaryDirectory(prefix="bert-jax-") as scratch:
-            for file in there & {METADATA_FILE, CARD_FILE, NEW_CARD_FILE}:
+            for file in present & {METADATA_FILE, CARD_FILE, NEW_CARD_FILE}:
                 hf_hub_download(repository.repo_id, file, revision=head.sha, local_dir=scratch)
-            ours = there & _written_by_us(as_path(scratch), folder, is_unedited)
-        if keeps_card := CARD_FILE in there - ours and CARD_FILE in contents:
+            ours = present & _written_by_us(as_path(scratch), folder, is_unedited)
+        if keeps_card := CARD_FILE in present - ours and CARD_FILE in contents:
             contents[NEW_CARD_FILE] = contents.pop(CARD_FILE)
-        _refuse_foreign(there - ours, contents, failed)
+        _refuse_foreign(present - ours, contents, failed)
         changes: list[CommitOperationAdd | CommitOperationDelete] = [
             *(CommitOperationAdd(file, content) for file, content in contents.items()),
             *(CommitOperationDelete(file) for file in sorted(ours - contents.keys())),
@@ -73,7 +73,7 @@ def upload(folder: Path, files: Sequence[str], name: str, is_unedited: Callable[
         )
     except BertJaxError:
         raise
-    except Exception as error:  # The Hub client raises its own, httpx's and the system's errors.
+    except Exception as error:  # The Hub client also passes on httpx's and the system's errors.
         raise _explained(error, failed) from error
     if keeps_card:
         log.warning(
@@ -84,12 +84,12 @@ def upload(folder: Path, files: Sequence[str], name: str, is_unedited: Callable[
 
 
 def _written_by_us(copy: Path, export: Path, is_unedited: Callable[[Path], bool]) -> set[str]:
-    """The files of the export in a repository, of which `copy` has the metadata and the cards."""
+    """The files that an earlier export put in a repository. `copy` has its metadata and cards."""
     earlier = read_json(copy / METADATA_FILE) if is_model_metadata(copy / METADATA_FILE) else {}
     known = earlier.get("card"), read_json(export / METADATA_FILE).get("card")
     cards = [card for card in (copy / CARD_FILE, copy / NEW_CARD_FILE) if card.exists()]
-    own_cards = {card.name for card in cards if is_unedited(card) or card_checksum(card) in known}
-    return {*earlier.get("files", ())} - {CARD_FILE} | own_cards
+    our_cards = {card.name for card in cards if is_unedited(card) or card_checksum(card) in known}
+    return {*earlier.get("files", ())} - {CARD_FILE} | our_cards
 
 
 def _refuse_foreign(foreign: Collection[str], new: Collection[str], failed: str) -> None:

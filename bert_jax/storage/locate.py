@@ -12,23 +12,11 @@ from bert_jax.storage.hub_download import Snapshot, download, split_revision
 
 _HUB_NAME = re.compile(r"[A-Za-z0-9][\w.-]*(/[\w.-]+)?(@\w[\w.-]*(/\w[\w.-]*)*)?")
 _FILE_ENDINGS = (".txt", ".json", ".model", ".spm", ".safetensors")
-TOKENIZER_FILES = (
-    "config.json",
-    "tokenizer.json",
-    "tokenizer_config.json",
-    "special_tokens_map.json",
-    "added_tokens.json",
-    "vocab.txt",
-    "vocab.json",
-    "merges.txt",
-    "spiece.model",
-    "spm.model",
-    "tokenizer.model",
-    "sentencepiece.model",
-    "sentencepiece.bpe.model",
-    "source.spm",
-    "target.spm",
-    "target_vocab.json",
+_TOKENIZER_FILES = (
+    *("config.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"),
+    *("tokenizer.json", "vocab.txt", "vocab.json", "merges.txt"),
+    *("spiece.model", "spm.model", "tokenizer.model", "sentencepiece.model", "sentencepiece.bpe.model"),
+    *("source.spm", "target.spm", "target_vocab.json"),  # Marian's.
 )
 _MODULES_FILE = "modules.json"  # Of sentence-transformers. It names the folders of pooling and dense layers.
 _MODULE_FILES = (_MODULES_FILE, "sentence_*_config.json", "config_sentence_transformers.json")
@@ -40,10 +28,10 @@ WEIGHT_FILES = (
     "pytorch_model.bin.index.json",
 )
 ONNX_FILE = "model.onnx"
-CARD_FILE, NEW_CARD_FILE = "README.md", "README.new.md"  # The second stands beside an edited card.
+CARD_FILE, NEW_CARD_FILE = "README.md", "README.new.md"  # The second is written beside an edited card.
 GENERATION_FILE = "generation_config.json"
-METADATA_FILE = "bert_jax.json"  # Of an export: what other libraries' files have no place for.
-SETTINGS_FILES = (*TOKENIZER_FILES, *_MODULE_FILES, GENERATION_FILE, METADATA_FILE)  # Some have wildcards.
+METADATA_FILE = "bert_jax.json"  # An export keeps here what other libraries' files have no place for.
+SETTINGS_FILES = (*_TOKENIZER_FILES, *_MODULE_FILES, GENERATION_FILE, METADATA_FILE)  # Some have wildcards.
 
 
 def locate(
@@ -57,11 +45,11 @@ def locate(
     if path.exists():
         return path
     name = os.fspath(source)
-    if not is_hub_name(name):
+    if not _may_be_on_hub(name):
         raise InputError(f"{name} does not exist. Give a run folder, an exported folder or a Hub name.")
 
     def fetch(snapshot: Snapshot) -> None:
-        snapshot.fetch(file for file in TOKENIZER_FILES if file in snapshot.files)
+        snapshot.fetch(file for file in _TOKENIZER_FILES if file in snapshot.files)
         if weights:
             if check:
                 check(snapshot.folder, name)
@@ -70,10 +58,12 @@ def locate(
     return download(name, fetch, _has_weights if weights else lambda folder: True)
 
 
-def is_hub_name(name: str) -> bool:
+def _may_be_on_hub(name: str) -> bool:
     """Whether a name that is no local path may be asked of the Hub, as `NAME` or `NAME@REVISION`."""
     repository, _ = split_revision(name)
-    is_local = repository.endswith(_FILE_ENDINGS) or _is_in_local_folder(repository)
+    # `runs/typo` beside a real `runs` folder is a slip, and should not be sent to the Hub.
+    is_in_local_folder = "/" in repository and as_path(repository).parent.is_dir()
+    is_local = repository.endswith(_FILE_ENDINGS) or is_in_local_folder
     return bool(_HUB_NAME.fullmatch(name)) and not is_local and not as_path(repository).exists()
 
 
@@ -84,27 +74,24 @@ def weight_files(folder: Path) -> list[Path]:
 
 
 def model_files(folder: Path) -> list[str]:
-    """Those files in a local folder that loading it reads, by their names inside it."""
-    names = [
-        file.relative_to(folder).as_posix() for file in pathlib.Path(folder).rglob("*") if file.is_file()
-    ]
-    return sorted(_needed(folder, names))
+    """The files of a local folder that loading it reads, by their paths inside it."""
+    files = (file for file in pathlib.Path(folder).rglob("*") if file.is_file())
+    return sorted(_needed(folder, [file.relative_to(folder).as_posix() for file in files]))
 
 
 def _needed(folder: Path, available: Collection[str]) -> Iterator[str]:
-    """Yields an index before reading it, so the caller may download each file as it comes.
+    """The files that loading reads. An index comes before it is read, so the caller can download it first.
 
     The model's weights come last, so a download that has them has everything else too.
     """
     patterns = (*SETTINGS_FILES, CARD_FILE)
     yield from (name for name in available if "/" not in name and any(fnmatch(name, x) for x in patterns))
     for prefix in (*reversed(_module_prefixes(folder)), ""):
+        weights = [prefix + name for name in WEIGHT_FILES]
         if prefix:
-            inside = (
-                name for name in available if name.startswith(prefix) and name not in _weights_in(prefix)
-            )
+            inside = (name for name in available if name.startswith(prefix) and name not in weights)
             yield from (name for name in inside if name.endswith((".json", ".txt", ".model", ".spm")))
-        if entry := next((name for name in _weights_in(prefix) if name in available), None):
+        if entry := next((name for name in weights if name in available), None):
             yield entry
             shards = (prefix + name for name in _shards(folder / prefix, entry.removeprefix(prefix)))
             yield from (name for name in shards if name != entry and name in available)
@@ -116,10 +103,6 @@ def _has_weights(folder: Path) -> bool:
     # Early sentence-transformers models keep their encoder in a subfolder, such as 0_Transformer.
     files = [file for place in (folder, *folder.glob("0_*")) for file in weight_files(place)]
     return all(file.exists() for file in files or [folder / ONNX_FILE])
-
-
-def _weights_in(prefix: str) -> list[str]:
-    return [prefix + name for name in WEIGHT_FILES]
 
 
 def _shards(folder: Path, entry: str) -> list[str]:
@@ -137,8 +120,3 @@ def _shards(folder: Path, entry: str) -> list[str]:
 def _module_prefixes(folder: Path) -> list[str]:
     modules = read_json(folder / _MODULES_FILE) if (folder / _MODULES_FILE).exists() else []
     return [f"{module['path']}/" for module in modules if isinstance(module, dict) and module.get("path")]
-
-
-def _is_in_local_folder(name: str) -> bool:
-    """`runs/typo` beside a real `runs` folder is a slip, and should not be sent to the Hub."""
-    return "/" in name and as_path(name).parent.is_dir()

@@ -47,7 +47,7 @@ def exclusive(folder: Path, abort: Callable[[InputError], object] = _exit) -> Ab
 
 @contextmanager
 def renaming_lock(folder: Path) -> Iterator[None]:
-    """Held for the moment that it takes to rename, or to open, several files that belong together.
+    """A lock to hold briefly, while renaming or opening several files that belong together.
 
     Where a folder cannot be locked, the files' checksums still show a mix of two versions.
     """
@@ -73,9 +73,10 @@ def check_bucket_path(folder: Path) -> None:
 
 @contextmanager
 def _file_lock(folder: Path) -> Iterator[None]:
-    """Leaves neither the lock's file nor, if they stay empty, the folders that it made."""
+    """On exit, removes the lock's file and any folders that it made and that are still empty."""
     lock = filelock.FileLock(folder / LOCK_FILE)
-    check_output(folder / LOCK_FILE, lambda path: path.read_bytes().startswith(b'{"owner"'))  # A lease.
+    # A copy of a run from a bucket may hold a lease under the same name.
+    check_output(folder / LOCK_FILE, lambda path: path.read_bytes().startswith(b'{"owner"'))
     with explain_write_errors(folder):
         made = [path for path in (folder, *folder.parents) if not path.exists()]
         folder.mkdir(parents=True, exist_ok=True)
@@ -87,7 +88,7 @@ def _file_lock(folder: Path) -> Iterator[None]:
         yield
     finally:
         with suppress(OSError):
-            os.unlink(lock.lock_file)  # Once released, it could be another writer's.
+            os.unlink(lock.lock_file)  # Before releasing it, after which the file could be another writer's.
         lock.release()
         with suppress(OSError):
             for path in made:
@@ -96,7 +97,7 @@ def _file_lock(folder: Path) -> Iterator[None]:
 
 @contextmanager
 def _lease(folder: Path, abort: Callable[[InputError], object]) -> Iterator[None]:
-    """A bucket has no locks, so the holder keeps rewriting an object, and one left unchanged has lapsed."""
+    """A bucket has no locks, so the holder keeps rewriting an object. An unchanged object has lapsed."""
     lease, released = _Lease(os.fspath(folder / LOCK_FILE)), threading.Event()
 
     def renew() -> None:
@@ -115,7 +116,7 @@ def _lease(folder: Path, abort: Callable[[InputError], object]) -> Iterator[None
     finally:
         released.set()
         renewer.join()
-        with suppress(Exception):  # Left behind, it lapses.
+        with suppress(Exception):  # A lease that is left behind lapses by itself.
             lease.release()
 
 

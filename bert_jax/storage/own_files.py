@@ -1,4 +1,4 @@
-"""Recognises what bert-jax wrote, by its content, so that it is told from a user's file of the same name."""
+"""Recognises the files that bert-jax wrote by their content, since a user's file may have the same name."""
 
 import codecs
 import csv
@@ -24,8 +24,8 @@ IN_A_FINETUNING_RUN = rf"{_IN_EVERY_RUN}|tuned\.json|negatives\.json"
 _LARGEST_RECORD = 64 << 20
 _REPORT_SIGNATURE = b'<p class="muted">Made by bert-jax '
 _ROW_COLUMN = re.compile(r"(source_)*row")
-# The keys of each task's prediction. A user's table may well have the plain ones, such as `value`, so
-# those count only with a number of more digits than anyone types.
+# The keys of each task's predictions. A user's table may well have the plain keys, such as `value`, so
+# those count only where they hold a number with more digits than anyone would type.
 _DISTINCTIVE_KEYS = (
     {"label", "score", "scores"},
     {"labels", "scores"},
@@ -73,8 +73,8 @@ def vector_paths(path: Path) -> list[Path]:
     return [Path(stem + suffix) for suffix in VECTOR_SUFFIXES]
 
 
-def vector_checksum(path: Path) -> int:
-    """Of a file of ids, or of the values in a .npy file."""
+def _vector_checksum(path: Path) -> int:
+    """The CRC-32 of a file of ids, or of the values in a .npy file."""
     checksum = 0
     with path.open("rb") as file:
         if path.suffix == ".npy":
@@ -85,18 +85,18 @@ def vector_checksum(path: Path) -> int:
 
 
 def listed_checksums(metadata: Path) -> list[int]:
-    """Those of the vectors and ids, and of the ones before them, which a killed writer leaves in place."""
+    """The checksums of the vectors and ids, and of those they replace, which a killed writer leaves."""
     stored = _record(metadata, ("checksums", "model_fingerprint"))
     return [*stored.get("checksums", []), *stored.get("replaces", [])]
 
 
 def is_vector_file(path: Path) -> bool:
     listed = listed_checksums(metadata := vector_paths(path)[-1])
-    return bool(listed) and (path == metadata or vector_checksum(path) in listed)
+    return bool(listed) and (path == metadata or _vector_checksum(path) in listed)
 
 
 def first_row_of_results(path: Path) -> dict[str, Any]:
-    """The first row of a table that starts with `row`, as those of `predict` do. Otherwise nothing."""
+    """The first row of a table whose first column is `row`, as in the output of `predict`. Else empty."""
     with suppress(OSError, ValueError, csv.Error), path.open("rb") as file:
         row = _first_row(path.suffix.lower(), file)
         if isinstance(row, dict) and _ROW_COLUMN.fullmatch(str(next(iter(row), ""))):
@@ -118,7 +118,7 @@ def _first_row(suffix: str, file: IO[bytes]) -> Any:
     if suffix in (".csv", ".tsv") and start + file.read(1) == codecs.BOM_UTF8:
         rows = csv.reader((line.decode() for line in file), delimiter="," if suffix == ".csv" else "\t")
         first: dict[str, Any] = dict.fromkeys(next(rows, []))
-        with suppress(csv.Error):  # A very long cell is past the module's limit, and the names may do.
+        with suppress(csv.Error):  # A very long cell exceeds the module's limit. The header may be enough.
             first |= zip(list(first), next(rows, []), strict=False)
         return first
     return None

@@ -1,4 +1,4 @@
-"""We replace only what we wrote, and never read our own output as input.
+"""We replace only what we wrote, and never read our output as input.
 
 Every command checks its outputs here before it does any work. `own_files.py` says what is ours.
 """
@@ -16,7 +16,7 @@ _MODEL = (  # With its tokenizer, and what transformers' Trainer saves beside th
     rf"{_WEIGHTS}|(vocab|merges)\.txt|[^/]*\.(model|spm)|(tokenizer|special_tokens_map|added_tokens|vocab"
     r"|(\d+_\w+/|\w+_)?config|modules|config_sentence_transformers|trainer_state|\w+_results)\.json"
 )
-# For each file that marks a folder: how it is recognised, and the paths in that folder that go with it.
+# For each file that marks a folder as ours: how to recognise it, and the paths that belong with it.
 _MARKS: dict[str, tuple[Callable[[Path], bool], str]] = {
     own_files.RUN_FILE: (
         own_files.is_run_metadata,
@@ -42,14 +42,17 @@ def check_output(
     check_not_input(path, inputs)
     with explain_write_errors(path):
         if not _is_free(path) and not (_is_file(path) and is_ours(path)):
-            raise _would_overwrite(path)
+            raise InputError(
+                f"{path} would be overwritten, and it is not an earlier output of this command. "
+                "Move it, or choose another --out."
+            )
 
 
 def check_not_input(path: Path, inputs: Iterable[PathLike]) -> None:
-    """For a file or a folder. A link to an input, symbolic or hard, counts as that input."""
-    own = _identity(path)
+    """`path` is a file or a folder. A link to an input, symbolic or hard, counts as that input."""
+    output = _identity(path)
     for given in inputs:
-        if _identity(as_path(given)) == own:
+        if _identity(as_path(given)) == output:
             raise InputError(
                 f"{path} would be overwritten, and it is the input {os.fspath(given)}. Choose another --out."
             )
@@ -58,7 +61,7 @@ def check_not_input(path: Path, inputs: Iterable[PathLike]) -> None:
 def check_run_folder(folder: Path, *, finetuning: bool, given: Iterable[PathLike] = ()) -> None:
     """A new run may share its folder with other files, but not with any whose names it writes or reads.
 
-    A tokenizer or corpus among the `given` inputs may be where the run keeps its own, and is left unchanged.
+    A tokenizer or corpus among the `given` inputs may lie where the run would put one, and is left unchanged.
     """
     with explain_write_errors(folder):
         if not folder.exists() or own_files.is_run_metadata(folder / own_files.RUN_FILE):
@@ -71,8 +74,8 @@ def check_run_folder(folder: Path, *, finetuning: bool, given: Iterable[PathLike
         data = [f"data/{name}" for name in _names_in(folder / "data")]
         for name in [*_names_in(folder), *data]:
             path = folder / name
-            is_left = _identity(path) in taken and (is_whole if path == tokenizer else name in data)
-            if re.fullmatch(pattern, name) and not _is_free(path) and not is_left:
+            is_input = _identity(path) in taken and (is_whole if path == tokenizer else name in data)
+            if re.fullmatch(pattern, name) and not _is_free(path) and not is_input:
                 raise InputError(
                     f"{folder} is not a run folder, and its `{name}` would be overwritten. "
                     "Move it, or choose another --out."
@@ -97,7 +100,7 @@ def outputs_among(files: Collection[str]) -> set[str]:
         folder, _, base = name.rpartition("/")
         if base in _MARKS and _MARKS[base][0](Path(name)):
             patterns.setdefault(folder, []).append(f"{re.escape(base)}|{_MARKS[base][1]}")
-        elif _is_result(name, files):
+        elif _is_in_vector_set(name, files) or is_result_table(name):
             found.add(name)
     for name in files if patterns else ():
         folder = name
@@ -108,25 +111,17 @@ def outputs_among(files: Collection[str]) -> set[str]:
     return found
 
 
-def _is_result(name: str, files: Collection[str]) -> bool:
-    if name.endswith(own_files.VECTOR_SUFFIXES):
-        metadata = own_files.vector_paths(Path(name))[-1]
-        if os.fspath(metadata) in files and own_files.is_vector_metadata(metadata):
-            return True
-    return is_result_table(name)
+def _is_in_vector_set(name: str, files: Collection[str]) -> bool:
+    if not name.endswith(own_files.VECTOR_SUFFIXES):
+        return False
+    metadata = own_files.vector_paths(Path(name))[-1]
+    return os.fspath(metadata) in files and own_files.is_vector_metadata(metadata)
 
 
 def is_result_table(name: str) -> bool:
-    """Of `predict`. In a bucket none is looked for, since a request for each shard would take too long."""
+    """Whether `predict` wrote this file. Buckets are not checked, as a request for each file is too slow."""
     is_table = name.lower().endswith((".csv", ".tsv", ".jsonl", ".parquet"))
     return is_table and not is_remote(name) and own_files.is_predictions(Path(name))
-
-
-def _would_overwrite(path: Path) -> InputError:
-    return InputError(
-        f"{path} would be overwritten, and it is not an earlier output of this command. "
-        "Move it, or choose another --out."
-    )
 
 
 def _names_in(folder: Path) -> list[str]:

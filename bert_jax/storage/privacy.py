@@ -20,7 +20,7 @@ _masks_lock = threading.Lock()
 def as_private_as(sources: Iterable[PathLike], out: PathLike) -> AbstractContextManager[None]:
     """Inside this block, new files and folders are closed to whoever cannot read all of `sources`.
 
-    These are files, folders or globs, and other names are ignored. `out` is where the copy goes.
+    `sources` are files, folders or globs, and other names are ignored. `out` is where the copy goes.
     """
     return _masked(0 if is_remote(out) else _who_cannot_read(sources, pathlib.Path(as_path(out)).resolve()))
 
@@ -35,7 +35,7 @@ def close_to_others(path: pathlib.Path) -> None:
 
 @contextmanager
 def _masked(mask: int) -> Iterator[None]:
-    """The umask also reaches what Orbax and worker processes write."""
+    """Tightens the umask, which also applies to what Orbax and worker processes write."""
     with _masks_lock:
         _masks[:] = [*(_masks or [os.umask(_GROUP | _OTHERS)]), mask]
         os.umask(reduce(or_, _masks))
@@ -50,9 +50,9 @@ def _masked(mask: int) -> Iterator[None]:
 
 
 def _who_cannot_read(sources: Iterable[PathLike], out: pathlib.Path) -> int:
-    """As a umask. A folder that holds both a source and `out` guards them alike, so it does not count."""
+    """Returns a umask. A folder that holds both a source and `out` protects both, so it does not count."""
     parent = next(path for path in (out, *out.parents) if os.path.isdir(path)).stat()
-    group = parent.st_gid if parent.st_mode & stat.S_ISGID else os.getegid()  # That of a new file.
+    group = parent.st_gid if parent.st_mode & stat.S_ISGID else os.getegid()  # The group of a new file.
 
     @cache
     def barred_above(folder: pathlib.Path) -> int:

@@ -2,24 +2,22 @@
 
 import os
 import pathlib
-import re
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from bert_jax.errors import InputError, disk_full, is_disk_full
-from bert_jax.storage.files import Path, as_path, explain_write_errors, is_remote, write_bytes
+from bert_jax.storage.files import PARTIAL_FILE, Path, as_path, explain_write_errors, is_remote, write_bytes
 from bert_jax.storage.lock import LOCK_FILE, exclusive
 from bert_jax.storage.privacy import as_private_as
 
 _STAGING = ".staging.partial"
-_PARTIAL_FILE = re.compile(r"\..+\.[0-9a-f]{32}\.partial")
 
 
 def is_leftover(name: str) -> bool:
     """Whether a killed writer leaves files of this name."""
-    return name in (_STAGING, LOCK_FILE) or bool(_PARTIAL_FILE.fullmatch(name))
+    return name in (_STAGING, LOCK_FILE) or bool(PARTIAL_FILE.fullmatch(name))
 
 
 @contextmanager
@@ -30,7 +28,7 @@ def staging_for(folder: Path) -> Iterator[Path]:
             staging = pathlib.Path(tempfile.mkdtemp(prefix="bert-jax-"))
         else:
             shutil.rmtree(staging := pathlib.Path(folder, _STAGING), ignore_errors=True)
-            remove(folder, [x.name for x in folder.iterdir() if _PARTIAL_FILE.fullmatch(x.name)])
+            remove(folder, [x.name for x in folder.iterdir() if PARTIAL_FILE.fullmatch(x.name)])
             staging.mkdir()
         try:
             with as_private_as([folder], folder):  # The new files are as private as those before them.
@@ -43,13 +41,13 @@ def staging_for(folder: Path) -> Iterator[Path]:
             shutil.rmtree(staging, ignore_errors=True)
 
 
-def files_in(staging: Path) -> list[str]:
-    root = pathlib.Path(staging)
+def files_in(folder: Path) -> list[str]:
+    root = pathlib.Path(folder)
     return sorted(path.relative_to(root).as_posix() for path in root.rglob("*") if path.is_file())
 
 
 def move_in(staging: Path, folder: Path, names: Sequence[str]) -> None:
-    """In that order. On a disk it only renames, which takes no room."""
+    """Moves the files in the order given. On a disk this only renames them, which needs no free space."""
     for name in names:
         if is_remote(folder):
             write_bytes(folder / name, (staging / name).read_bytes())
@@ -59,7 +57,7 @@ def move_in(staging: Path, folder: Path, names: Sequence[str]) -> None:
 
 
 def remove(folder: Path, names: Iterable[str]) -> None:
-    """With the subfolders that this empties. A name that leads out of `folder` is passed over."""
+    """Removes these files, and any subfolder that becomes empty. Skips a name that leads out of `folder`."""
     for name in map(pathlib.PurePosixPath, names):
         if name.is_absolute() or ".." in name.parts:
             continue

@@ -14,7 +14,7 @@ from typing import IO, Any, NamedTuple
 Row = Mapping[str, Any]
 Batches = Callable[[], Iterable[Sequence[Row]]]  # Gives all the rows again at each call.
 
-# How a cell starts that a spreadsheet would compute. A sign before a number, or alone, is harmless.
+# A spreadsheet computes a cell that starts like this. A sign before a number, or alone, is harmless.
 _FORMULA = re.compile(r"[\t\r\n]|\s*[-+=@\uff0d\uff0b\uff1d\uff20]")
 _HARMLESS = re.compile(r"\s*[-+]([.,]?\d[\d.,]*(e[-+]?\d+)?%?)? *", re.IGNORECASE | re.ASCII)
 _SCALARS = bool, int, bytes, decimal.Decimal, datetime.date, datetime.time, datetime.timedelta
@@ -22,11 +22,11 @@ _SCALARS = bool, int, bytes, decimal.Decimal, datetime.date, datetime.time, date
 
 class TableFormat(NamedTuple):
     write: Callable[[IO[bytes], Sequence[str], Batches], None]  # Takes the file and the columns.
-    has_columns: bool = True  # Otherwise each row has keys of its own, and may nest.
+    has_columns: bool = True  # Otherwise rows may differ in their keys, and may nest.
 
 
 def storable(value: Any) -> Any:
-    """In the types that every format takes. NaN is a missing value, and an unknown object is its text."""
+    """Converts to types that every format can store. NaN becomes None, and an unknown object its text."""
     if isinstance(value, str):
         return str(value) if value.isascii() else value.encode(errors="backslashreplace").decode()
     if hasattr(value, "tolist"):  # NumPy's arrays and numbers.
@@ -39,7 +39,7 @@ def storable(value: Any) -> Any:
 
 
 def _write_delimited(separator: str, file: IO[bytes], columns: Sequence[str], batches: Batches) -> None:
-    # Without the byte-order mark, Excel reads UTF-8 in the system's own encoding.
+    # Without the byte-order mark, Excel reads UTF-8 in the system's encoding.
     writer = csv.writer(codecs.getwriter("utf-8-sig")(file), delimiter=separator)
     writer.writerow(map(_cell, columns))
     for batch in batches():

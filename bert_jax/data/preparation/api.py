@@ -13,7 +13,7 @@ from bert_jax.data.preparation.build import Job, build
 from bert_jax.data.preparation.parts import input_signature
 from bert_jax.data.preparation.sampling import train_tokenizer_on
 from bert_jax.data.preparation.up_to_date import check_up_to_date
-from bert_jax.data.readers import Data, Source, data_paths, find_sources
+from bert_jax.data.readers import Data, data_paths, find_sources
 from bert_jax.data.readers.sources import refuse_test_split
 from bert_jax.errors import InputError
 from bert_jax.storage.files import Path, PathLike, as_path
@@ -49,11 +49,11 @@ def prepare(
     if given:
         given.require(*config.objective.special_tokens if given.roles.keys() & {"cls", "mask"} else ["sep"])
     with data_paths(data) as paths:
-        if not workspace.list_names(as_path(out)):  # A corpus that was begun goes on.
+        if not workspace.list_names(as_path(out)):  # An unfinished corpus resumes without this check.
             refuse_test_split(paths)
         job = Job(find_sources(paths), as_path(out), config.text, workers, beam)
     if beam is not None:
-        check_beam(beam, [str(job.out), *(source.name for source in job.sources)])
+        check_beam(beam, [str(job.out), *job.names])
     return _prepare(job, given, config, asked)
 
 
@@ -65,14 +65,14 @@ def prepare_corpus(
     *,
     workers: int | None = None,
 ) -> Corpus:
-    """`prepare`, for a run that has its tokenizer and settings."""
+    """Like `prepare`, for a run that already has its tokenizer and settings."""
     return _prepare(Job(find_sources(sources), as_path(out), text, workers), tokenizer, Config(), {})
 
 
 def _prepare(job: Job, tokenizer: Tokenizer | None, config: Config, asked: Mapping[str, Any]) -> Corpus:
     """Makes the corpus, resumes an unfinished one, or checks that a finished one is up to date."""
     if not is_corpus(job.out):
-        with as_private_as(_names(job.sources), job.out), workspace.claim(job.out) as work:
+        with as_private_as(job.names, job.out), workspace.claim(job.out) as work:
             if not is_corpus(job.out):  # Another process may have finished in the meantime.
                 if tokenizer is not None:
                     return build(job, tokenizer, work)
@@ -106,8 +106,8 @@ def train_tokenizer(
 
     tokenizer = train_tokenizer_on(sources, config.tokenizer, config.text, config.seed, quiet=False)
     if not is_taken:
-        with as_private_as(_names(sources), folder):
-            _save_over_own_files(tokenizer, folder)
+        with as_private_as([source.name for source in sources], folder):
+            _save_checked(tokenizer, folder)
     elif load_tokenizer(folder).fingerprint != tokenizer.fingerprint:
         raise InputError(
             f"{folder} holds a different tokenizer, on which a corpus or a model may depend. "
@@ -116,18 +116,14 @@ def train_tokenizer(
     return tokenizer
 
 
-def _save_over_own_files(tokenizer: Tokenizer, folder: Path) -> None:
-    """A killed command leaves some of the files, which are told from another tokenizer's by being equal."""
+def _save_checked(tokenizer: Tokenizer, folder: Path) -> None:
+    """Overwrites only files that equal the new ones, such as those that a killed command left."""
     with tempfile.TemporaryDirectory(prefix="bert-jax-") as scratch:
         tokenizer.save(scratch)
         written = {path.name: path.read_bytes() for path in as_path(scratch).iterdir()}
     for name in _TOKENIZER_FILES:
         check_output(folder / name, lambda path: path.read_bytes() == written.get(path.name))
     tokenizer.save(folder)
-
-
-def _names(sources: Sequence[Source]) -> list[str]:
-    return [source.name for source in sources]
 
 
 def _settings(overrides: Overrides) -> Config:
@@ -142,12 +138,13 @@ def _settings(overrides: Overrides) -> Config:
 
 
 def _training(config: Config) -> dict[str, Any]:
+    """The settings that decide which tokenizer is trained."""
     settings = config.tokenizer.model_dump(exclude={"source"})
     return {"seed": config.seed} | {f"tokenizer.{key}": value for key, value in settings.items()}
 
 
 def _train_once(job: Job, config: Config, work: Path) -> Tokenizer:
-    """A resumed job finds the tokenizer that the finished parts were made with."""
+    """Keeps the tokenizer in `work`, so that a resumed job uses the one that encoded its finished parts."""
     folder = work / f"tokenizer-{input_signature(job.hashed_sources, job.text, _training(config))}"
     if (folder / "tokenizer.json").exists():
         return load_tokenizer(folder)

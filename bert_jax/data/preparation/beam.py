@@ -29,7 +29,7 @@ def run_on_beam(tasks: Sequence[Callable[[], None]], work: Path, options: Mappin
 
     if not tasks:
         return
-    # The tasks travel as files, since a pipeline's own description is limited to a few megabytes.
+    # The tasks travel as files, since a pipeline's description is limited to a few megabytes.
     folder = work / f"tasks-{uuid.uuid4().hex}"
     for number, task in enumerate(tasks):
         write_bytes(folder / str(number), pickle.dumps(task))

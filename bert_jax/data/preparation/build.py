@@ -22,7 +22,7 @@ from bert_jax.data.readers import ReadContext, Source, Tally
 from bert_jax.data.readers.versions import by_content, check_unchanged
 from bert_jax.errors import InputError
 from bert_jax.progress import progress_bar
-from bert_jax.storage.files import Path, write_json
+from bert_jax.storage.files import PARTIAL_FILE, Path, write_json
 from bert_jax.tokenization import Tokenizer, load_tokenizer
 
 log = logging.getLogger(__name__)
@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 _SMALL_BYTES = 4 << 20  # Less than this is encoded faster than worker processes start.
 _CORES_FOR_A_SHARD_WRITER = 4
 _MANY_DUPLICATES = 0.05
-_LEFTOVER = re.compile(rf"(train|heldout)-\d+\{SHARD_SUFFIX}|\..*\.[0-9a-f]{{32}}\.partial")
+_LEFTOVER = re.compile(rf"(train|heldout)-\d+\{SHARD_SUFFIX}|{PARTIAL_FILE.pattern}")
 
 
 @dataclass(frozen=True)
@@ -46,12 +46,12 @@ class Job:
             raise InputError(f"workers is {self.workers}. Give 1 or more, or leave it out to use every core.")
 
     @property
-    def size(self) -> int:
-        return sum(source.size for source in self.sources)
+    def names(self) -> list[str]:
+        return [source.name for source in self.sources]
 
     @functools.cached_property
     def hashed_sources(self) -> list[Source]:
-        """Unfinished work is kept under these, and so is used again only for the same content."""
+        """The sources, versioned by content, so that unfinished work is reused only for the same text."""
         return by_content(self.sources)
 
 
@@ -75,12 +75,10 @@ def build(job: Job, tokenizer: Tokenizer, work: Path, trained_with: dict[str, An
         stats.add(result.fit)
         documents += result.documents
         parts += map(unit.part, range(result.parts))
-    tally.log_notes(logged)  # Those of files that were read on Beam, or before a kill.
+    tally.log_notes(logged)  # These are about files that were read on Beam, or before a kill.
     if not stats.tokens:
-        skipped = "".join(
-            f" Every record was skipped, the first because {x}" for x in tally.first_skipped[:1]
-        )
-        raise InputError(f"{describe(job.sources)} gives no tokens. Check the data.{skipped}")
+        why = "".join(f" Every record was skipped, the first because {x}" for x in tally.first_skipped[:1])
+        raise InputError(f"{describe(job.sources)} gives no tokens. Check the data.{why}")
     if trained_with is None and not job.text.allow_unknown:
         stats.refuse_if_much_is_lost()
 
@@ -119,16 +117,16 @@ def _encode(job: Job, units: Sequence[Unit], tokenizer: Tokenizer, work: Path, l
         encode = functools.partial(_encode_on_beam, job.text, len(job.sources), work / TOKENIZER)
         run_on_beam([functools.partial(encode, unit) for unit in units], work, job.beam)
         return
-    workers = job.workers or (usable_cores() if job.size > _SMALL_BYTES else 0)
+    is_large = sum(source.size for source in job.sources) > _SMALL_BYTES
+    workers = job.workers or (usable_cores() if is_large else 0)
     size = sum(source.size for unit in units for source in unit.sources)
     with (
         Encoders(tokenizer, job.text, workers) as encoders,
         progress_bar("Encoding", size, unit="B", unit_scale=True) as bar,
     ):
         for unit in units:
-            encode_unit(
-                unit, ReadContext(job.text, len(job.sources), logged=logged, on_bytes=bar.update), encoders
-            )
+            context = ReadContext(job.text, len(job.sources), logged=logged, on_bytes=bar.update)
+            encode_unit(unit, context, encoders)
 
 
 def _encode_on_beam(text: TextConfig, files: int, tokenizer: Path, unit: Unit) -> None:
@@ -158,8 +156,7 @@ def _publish(out: Path, manifest: Manifest, tokenizer: Tokenizer) -> None:
 
 
 def _report(corpus: Corpus, tally: Tally, text: TextConfig) -> None:
-    manifest = corpus.manifest
-    heldout = corpus.heldout_documents
+    manifest, heldout = corpus.manifest, corpus.heldout_documents
     log.info(f"Prepared {corpus.documents:,} documents ({heldout:,} held out) of {corpus.tokens:,} tokens.")
     if not heldout and text.heldout_share:
         log.warning("Any one document is a large part of this corpus, so none is held out for evaluation.")

@@ -1,4 +1,4 @@
-"""Documents to stored ids, with an index entry for each document."""
+"""Encodes documents into stored ids, with an index entry for each document."""
 
 import hashlib
 import itertools
@@ -42,17 +42,17 @@ def encode_documents(tokenizer: Tokenizer, keep_whitespace: bool, documents: Seq
     split = list(map(split_verbatim if keep_whitespace else split_sentences, documents))
     tokens, lengths, stats = _encode_sentences(tokenizer, list(itertools.chain.from_iterable(split)))
 
-    owners = np.repeat(np.arange(len(documents)), [len(sentences) for sentences in split])[lengths > 0]
+    document_of = np.repeat(np.arange(len(documents)), list(map(len, split)))[lengths > 0]
     lengths = lengths[lengths > 0]
-    markers = np.where(np.diff(owners, prepend=-1) > 0, *tokenizer.bounds)
+    markers = np.where(np.diff(document_of, prepend=-1) > 0, *tokenizer.bounds)
     ids = np.insert(tokens, np.cumsum(lengths) - lengths, markers)
 
     index = np.zeros(len(documents), INDEX)
-    index["tokens"] = np.bincount(owners, lengths, len(documents))
-    index["sentences"] = np.bincount(owners, minlength=len(documents))
+    index["tokens"] = np.bincount(document_of, lengths, len(documents))
+    index["sentences"] = np.bincount(document_of, minlength=len(documents))
     index["text"] = [text_checksum(document) for document in documents]
-    index["stored"] = [zlib.crc32(part) for part in _parts(ids, index["tokens"] + index["sentences"])]
-    index["content"] = [hashlib.sha256(part).digest()[:16] for part in _parts(tokens, index["tokens"])]
+    index["stored"] = [zlib.crc32(part) for part in _slices(ids, index["tokens"] + index["sentences"])]
+    index["content"] = [hashlib.sha256(part).digest()[:16] for part in _slices(tokens, index["tokens"])]
     return Encoded(ids, index, stats)
 
 
@@ -70,6 +70,6 @@ def _encode_sentences(
     return np.concatenate(tokens), np.array(lengths, np.int64), stats
 
 
-def _parts(ids: NDArray, sizes: NDArray) -> list[memoryview]:
+def _slices(ids: NDArray, sizes: NDArray) -> list[memoryview]:
     view = ids.data
     return [view[start:stop] for start, stop in itertools.pairwise([0, *np.cumsum(sizes).tolist()])]

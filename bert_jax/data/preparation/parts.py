@@ -53,7 +53,7 @@ class UnitResult(BaseModel):
 
 @dataclass(frozen=True)
 class Unit:
-    """Sources that one process reads in a row. Its name changes with anything that would change its parts."""
+    """Sources that one process reads in turn. `stem` changes with anything that would change its parts."""
 
     stem: Path
     sources: Sequence[Source]
@@ -67,7 +67,7 @@ class Unit:
 
 
 def input_signature(sources: Iterable[Source], text: TextConfig, *more: object) -> str:
-    """Equal while no file is moved or touched, and none would be read in another way."""
+    """A hash that stays equal while no file is moved or modified, and no setting for reading changes."""
     # Table settings count only where they are set, so that corpora from before them keep their signatures.
     settings = [getattr(text, key) for key in READING_SETTINGS if key not in _TABLE_SETTINGS]
     settings += [(key, value) for key in _TABLE_SETTINGS if (value := getattr(text, key)) is not None]

@@ -15,7 +15,7 @@ from bert_jax.tokenization.training import cut_passages
 _CHARACTERS_FOR_A_PIECE = 1000
 _MIN_TRAINING_CHARACTERS = 10_000_000
 _CHARACTERS_MEASURED = 1_000_000
-_READ_FOR_EACH_KEPT = 64  # Past this many stored bytes for a character kept, only files' starts are read.
+_READ_FOR_EACH_KEPT = 64  # Bytes read for a character kept. Of larger data, only the files' starts are read.
 _MAX_FILES_OPENED = 2000
 _COST_OF_A_PASSAGE = 16  # In characters: it bounds the memory that very short lines take.
 
@@ -31,9 +31,8 @@ def train_tokenizer_on(
 def measure_tokenizer(tokenizer: Tokenizer, sources: Sequence[str], text: TextConfig) -> dict[str, Any]:
     """The unknown rate, tokens a word and the worst characters, on a sample."""
     found = find_sources(sources)
-    passages = sample_passages(
-        found, ReadContext(text, len(found), logged=set()), _CHARACTERS_MEASURED, seed=0
-    )
+    context = ReadContext(text, len(found), logged=set())
+    passages = sample_passages(found, context, _CHARACTERS_MEASURED, seed=0)
     return TokenizerStats.measure(tokenizer, passages, tokenizer.encode_batch(passages)).summary()
 
 
@@ -42,9 +41,7 @@ def sample_passages(sources: Sequence[Source], context: ReadContext, characters:
     generator = random.Random(seed)
     kept: list[tuple[float, int, str]] = []
     size, number, cutoff = 0, 0, 0.0
-    for document in _documents_to_sample(
-        sources, context, characters * _READ_FOR_EACH_KEPT, random.Random(seed)
-    ):
+    for document in _documents_to_sample(sources, context, characters * _READ_FOR_EACH_KEPT, seed):
         for passage in cut_passages(document):
             if (priority := generator.random()) >= cutoff:
                 heapq.heappush(kept, (priority, number := number + 1, passage))
@@ -56,19 +53,17 @@ def sample_passages(sources: Sequence[Source], context: ReadContext, characters:
 
 
 def _documents_to_sample(
-    sources: Sequence[Source], context: ReadContext, budget: int, generator: random.Random
+    sources: Sequence[Source], context: ReadContext, budget: int, seed: int
 ) -> Iterator[str]:
-    """Every document if the files are within `budget` bytes, and otherwise the start of each, by its size."""
+    """Every document if the files fit in `budget` bytes. Otherwise a start of each, in proportion to size."""
     total = sum(source.size for source in sources)
     is_whole = total <= budget
+    shares: list[tuple[Source, float]] = [(source, source.size) for source in sources]
     if not is_whole and len(sources) > _MAX_FILES_OPENED:
         # Opening every small file is slow, so some are drawn, and weighted to stand for the rest.
-        probabilities = [min(1.0, max(budget, _MAX_FILES_OPENED * source.size) / total) for source in sources]
-        shares = [
-            (s, s.size / p) for s, p in zip(sources, probabilities, strict=True) if generator.random() < p
-        ]
-    else:
-        shares = [(source, source.size) for source in sources]
+        draw = random.Random(seed).random
+        chances = [min(1.0, max(budget, _MAX_FILES_OPENED * source.size) / total) for source in sources]
+        shares = [(s, s.size / chance) for s, chance in zip(sources, chances, strict=True) if draw() < chance]
     with progress_bar("Sampling", min(total, budget), unit="B", unit_scale=True) as bar:
         if is_whole:
             context.on_bytes = bar.update

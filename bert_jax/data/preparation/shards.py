@@ -71,10 +71,8 @@ def finish_shards(tasks: Sequence[ShardTask], out: Path, tokenizer: Tokenizer) -
     np.save(stored_counts := io.BytesIO(), counts[: tokenizer.vocab_size])
     write_bytes(out / COUNTS, stored_counts.getvalue())
 
-    digests, unknown = (
-        train_hash.digest() + hashlib.sha256(_document_hashes(heldout)).digest(),
-        tokenizer.unk_id,
-    )
+    digests = train_hash.digest() + hashlib.sha256(_document_hashes(heldout)).digest()
+    unknown = tokenizer.unk_id
     manifest = Manifest(
         fingerprint=hashlib.sha256(digests).hexdigest()[:32],
         tokenizer_fingerprint=tokenizer.fingerprint,

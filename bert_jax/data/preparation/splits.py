@@ -22,7 +22,7 @@ _ENTRY = np.dtype([("content", "S16"), ("number", "<i8"), ("tokens", "<u4")])
 
 
 def assign_splits(indexes: Iterable[NDArray], documents: int, text: TextConfig) -> tuple[list[NDArray], int]:
-    """For each index, its documents' splits; and the number of duplicates. `documents` counts them all."""
+    """The splits of each index's documents, and the number of duplicates. `documents` is their total."""
     starts = [0]
     splits = np.full(documents, DROPPED, np.uint8)
     duplicates = kept_tokens = 0
@@ -45,7 +45,7 @@ def assign_splits(indexes: Iterable[NDArray], documents: int, text: TextConfig) 
 
 
 def _choose_groups(sizes: NDArray, copies: NDArray, total: int, share: float) -> list[int]:
-    """Groups in the order of their hashes, until the budget is about spent."""
+    """Chooses the held-out groups, in the order of their hashes, until the budget is nearly spent."""
     budget = min(share * total, MAX_HELDOUT_TOKENS)
     # A document with very many copies would dominate the held-out loss.
     is_boilerplate = copies > 3 * np.median(copies)

@@ -32,15 +32,13 @@ class TokenizerStats(BaseModel):
         cls, tokenizer: Tokenizer, texts: Sequence[str], encoded: Sequence[list[int]]
     ) -> "TokenizerStats":
         lost = Counter("".join(lost_text(tokenizer, texts, encoded)))
-        words = [word for text in texts for word in text.split()]
+        words, unknown = [word for text in texts for word in text.split()], tokenizer.unk_id
         return cls(
             characters=sum(map(len, texts)),
             words=len(words),
             word_characters=sum(map(len, words)),
             tokens=sum(map(len, encoded)),
-            unknown_tokens=0
-            if tokenizer.unk_id is None
-            else sum(ids.count(tokenizer.unk_id) for ids in encoded),
+            unknown_tokens=0 if unknown is None else sum(ids.count(unknown) for ids in encoded),
             unknown_characters=lacking(tokenizer, lost),
             lost_characters=lost.total(),
         )
@@ -59,13 +57,8 @@ class TokenizerStats(BaseModel):
             )
 
     def add(self, other: "TokenizerStats") -> None:
-        self.characters += other.characters
-        self.words += other.words
-        self.word_characters += other.word_characters
-        self.tokens += other.tokens
-        self.unknown_tokens += other.unknown_tokens
-        self.lost_characters += other.lost_characters
-        self.unknown_characters.update(other.unknown_characters)
+        for name, count in other:
+            setattr(self, name, getattr(self, name) + count)
 
     def summary(self) -> dict[str, Any]:
         worst = sorted(self.unknown_characters.items(), key=lambda entry: (-entry[1], entry[0]))
@@ -89,8 +82,7 @@ def warn_if_unsuited(summary: dict[str, Any]) -> None:
         worst = " ".join(entry["character"] for entry in summary["worst_characters"])
         log.warning(
             "%.1f%% of the tokens are unknown and %.1f%% of the characters are lost, so this tokenizer does "
-            "not suit the text.%s "
-            "Train one on it with `bert-jax tokenizer train`.",
+            "not suit the text.%s Train one on it with `bert-jax tokenizer train`.",
             100 * rate,
             100 * lost,
             f" The commonest characters that it lacks: {worst}." if worst else "",

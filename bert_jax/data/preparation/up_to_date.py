@@ -28,7 +28,7 @@ def check_up_to_date(
     tokenizer: Tokenizer | None,
     training: Mapping[str, Any],
 ) -> None:
-    """Without `tokenizer`, the corpus's own must have been trained with the settings in `training`."""
+    """Without `tokenizer`, the corpus's tokenizer must have been trained with the settings in `training`."""
 
     def refuse(how: str) -> NoReturn:
         raise InputError(f"{corpus.path} holds a corpus {how}. Write to another folder, or remove that one.")
@@ -56,7 +56,7 @@ def check_up_to_date(
             was = f"{origin.data}, read with {'; '.join(changed.values())}" if changed else origin.data
             refuse(f"of other text: it was made from {was}, and the data is now {describe(sources)}")
         origin.signature = signature
-        with suppress(InputError):  # It only saves reading again, and the folder may be read-only.
+        with suppress(InputError):  # The new signature only saves time, and the folder may be read-only.
             write_json(corpus.path / MANIFEST, manifest.model_dump())
     log.info("%s is already prepared from this text.", corpus.path)
 
@@ -67,7 +67,7 @@ def describe(sources: Sequence[Source]) -> str:
 
 
 def _has_same_text(origin: Origin, sources: Sequence[Source], text: TextConfig) -> bool:
-    """As it is read today, or as it was by the release that made the corpus."""
+    """Whether the files give the corpus's text, read by today's rules or by those of an earlier release."""
     with suppress(InputError):
         if _text_fingerprint(sources, text, keeps_wiki_json=False) == origin.text_fingerprint:
             return True

@@ -36,8 +36,8 @@ class Encoders:
     def __init__(self, tokenizer: Tokenizer, text: TextConfig, workers: int) -> None:
         self._encode_here = partial(encode_documents, tokenizer, bool(text.keep_whitespace))
         self._workers = workers
-        self._threads = ThreadPoolExecutor(max(workers, 1), "encoder")  # Each waits on its own process.
-        self._own = threading.local()
+        self._threads = ThreadPoolExecutor(max(workers, 1), "encoder")  # Each one waits on one process.
+        self._local = threading.local()
         self._processes: list[subprocess.Popen[bytes]] = []
 
     def __enter__(self) -> Self:
@@ -67,14 +67,14 @@ class Encoders:
 
     def _encode(self, batch: Sequence[str]) -> Encoded:
         try:
-            if not hasattr(self._own, "process"):
-                self._own.process = _start_worker()
-                self._processes.append(self._own.process)
-                _send(self._encode_here, self._own.process.stdin)
-            _send(batch, self._own.process.stdin)
-            return pickle.load(self._own.process.stdout)
+            if not hasattr(self._local, "process"):
+                self._local.process = _start_worker()
+                self._processes.append(self._local.process)
+                _send(self._encode_here, self._local.process.stdin)
+            _send(batch, self._local.process.stdin)
+            return pickle.load(self._local.process.stdout)
         except (BrokenPipeError, EOFError, pickle.UnpicklingError) as error:
-            if (status := self._own.process.wait()) >= 0:
+            if (status := self._local.process.wait()) >= 0:
                 raise BertJaxError(
                     "A worker process failed with the error above. Please report it."
                 ) from error
@@ -103,7 +103,7 @@ def _start_worker() -> "subprocess.Popen[bytes]":
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         env=os.environ | one_thread | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
-        process_group=0,  # Ctrl-C is the parent's to handle.
+        process_group=0,  # The parent handles Ctrl-C.
     )
 
 

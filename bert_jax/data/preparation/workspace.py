@@ -19,7 +19,7 @@ _HARMLESS = (".DS_Store", ".gitkeep", ".gitignore", "lost+found")
 
 
 def list_names(folder: Path) -> list[str]:
-    """What the folder holds, less the files that systems put in any folder."""
+    """The names in a folder, without the files that operating systems and Git put anywhere."""
     with explain_write_errors(folder):
         if not folder.exists():
             return []

@@ -36,15 +36,14 @@ class Batches:
     ) -> None:
         self.stage = stage
         self._seed = seed
-        self._form = RowFormat(objective, model, tokenizer, stage.seq_len)
+        self._format = RowFormat(objective, model, tokenizer, stage.seq_len)
         reader = ThreadPoolExecutor(_READER_THREADS, "corpus-reader")
         self._corpora = [
-            VirtualShards(stream, self._form, stage.batch_size, (seed, stage.index, n), reader)
+            VirtualShards(stream, self._format, stage.batch_size, (seed, stage.index, n), reader)
             for n, stream in enumerate(streams)
         ]
-        self._mixture = Mixture(
-            weights or [shards.rows_in_epoch for shards in self._corpora], stage.batch_size
-        )
+        weights = weights or [shards.rows_in_epoch for shards in self._corpora]
+        self._mixture = Mixture(weights, stage.batch_size)
 
     @property
     def steps_in_epoch(self) -> float:
@@ -73,4 +72,4 @@ class Batches:
         if not np.array_equal(indices, rows):
             order = np.argsort(indices)
             packed = packed.select(order[wanted[indices[order]]])
-        return self._form.batch(packed, fold(key_of(self._seed, step), rows.astype(np.uint32)))
+        return self._format.batch(packed, fold(key_of(self._seed, step), rows.astype(np.uint32)))

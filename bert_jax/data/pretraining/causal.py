@@ -18,7 +18,8 @@ def pack_causal(
 ) -> Rows:
     """Exactly `rows` full rows, with some text again if it falls short; or, by default, all the text once.
 
-    The end token is predicted only where a document ends. Without a start token, its first is only read.
+    The end token is predicted only where a document ends. Without a start token, a document's first token
+    is not predicted.
     """
     segments = _segments(text, seq_len, framing, seed, repeat=rows is not None)
     parts, size = [], 0
@@ -33,7 +34,7 @@ def pack_causal(
     def in_rows(values: NDArray, dtype: DTypeLike) -> NDArray:
         return np.pad(values, (0, rows * seq_len - size)).astype(dtype).reshape(rows, seq_len)
 
-    ids, labels = (np.concatenate([[], *(x[own] for x in parts)]) for own in (slice(-1), slice(1, None)))
+    ids, labels = (np.concatenate([[], *(x[cut] for x in parts)]) for cut in (slice(-1), slice(1, None)))
     is_text = in_rows(np.ones(size), bool)
     return Rows.of(
         ids=in_rows(ids, text.tokens.dtype),
@@ -47,7 +48,7 @@ def pack_causal(
 def _segments(
     text: TokenizedText, seq_len: int, framing: Framing, seed: int, *, repeat: bool
 ) -> Iterator[NDArray]:
-    """The ids of each, and then its last label. No segment crosses the end of a row."""
+    """Yields each segment's ids, followed by its last label. No segment crosses the end of a row."""
     draw, column = random.Random(seed).random, 0
     spans = sorted(text.spans, key=lambda _: draw())
     start, end = np.array(framing.start, int), np.array([framing.end])

@@ -1,4 +1,4 @@
-"""Hides spans of packed rows from an encoder, for a decoder to write: T5's way, or BART's.
+"""Hides spans of packed rows from an encoder, for a decoder to predict, as T5 or BART does.
 
 text              a b c d e
 span corruption   a <0> d <1>     ->  <0> b c <1> e
@@ -29,35 +29,33 @@ class Denoiser:
         self._sentinels = np.array((not self._infills and tokenizer.sentinel_ids) or [tokenizer.mask_id])
 
     def __call__(self, rows: Rows, keys: NDArray[np.uint32]) -> Seq2SeqBatch:
-        """`rows` have segments `[CLS] A [SEP]`. Each row's spans depend on its own key alone."""
+        """`rows` have segments `[CLS] A [SEP]`. Each row's spans depend only on that row's key."""
         ids, _, segments, positions = rows.tokens()
-        is_first, is_last = (
-            (segments > 0) & (positions == 0),
-            (segments > 0) & (segments != _shifted(segments, -1)),
-        )
+        is_first = (segments > 0) & (positions == 0)
+        is_last = (segments > 0) & (segments != _shifted(segments, -1))
         is_kept = (segments > 0) & (~is_first | bool(self._framing.start))
         hidden = self._choose((segments > 0) & ~is_first & ~is_last, keys[:, None])
         length = self._objective.target_length(ids.shape[1])
         if not self._infills:  # A row of very short texts may need more sentinels than its target holds.
-            needed = np.cumsum(self._spans_alone(hidden, segments, is_first, is_last).sum(-1), axis=1)
+            needed = np.cumsum(self._in_target(hidden, segments, is_first, is_last).sum(-1), axis=1)
             hidden &= needed < length
         opens = hidden & ~_shifted(hidden, 1)
         number = np.cumsum(opens, axis=1)
         number -= np.maximum.accumulate(number * is_first, axis=1) + 1  # Within its segment.
         sentinels = self._sentinels[number % len(self._sentinels)]
-        source = _compacted(
-            is_kept & (opens | ~hidden), ids.shape[1], np.where(opens, sentinels, ids), segments
-        )
+        source_ids = np.where(opens, sentinels, ids)
+        source = _compacted(is_kept & (opens | ~hidden), ids.shape[1], source_ids, segments)
         if self._infills:
             labels, target, is_hidden = _compacted(is_kept, length, ids, segments, hidden)
         else:
-            columns = (
+            # Each token gets two slots: one for a sentinel before it, and one for itself.
+            slots = (
                 np.stack([sentinels, ids], -1),
                 segments[..., None].repeat(2, -1),
                 hidden[..., None] * [0, 1],
             )
-            written = self._spans_alone(hidden, segments, is_first, is_last)
-            labels, target, is_hidden = _compacted(written.reshape(len(ids), -1), length, *columns)
+            in_target = self._in_target(hidden, segments, is_first, is_last)
+            labels, target, is_hidden = _compacted(in_target.reshape(len(ids), -1), length, *slots)
         inputs = _tokens(_shifted(labels, 1), target)
         inputs.ids[inputs.positions == 0] = self._framing.decoder_start
         weights = (is_hidden if self._scoring else target > 0).astype(np.float32)
@@ -75,15 +73,12 @@ class Denoiser:
         wanted = np.maximum((available * rate + fold(keys, _ROUNDING) / 2**32).astype(int), 1)
         return is_text & (ranks <= np.take_along_axis(np.sort(ranks, axis=1), wanted - 1, axis=1))
 
-    def _spans_alone(
-        self, hidden: NDArray, segments: NDArray, is_first: NDArray, is_last: NDArray
-    ) -> NDArray:
-        """[rows, seq, 2]: whether a sentinel goes before each token in T5's target, and whether it does."""
+    def _in_target(self, hidden: NDArray, segments: NDArray, is_first: NDArray, is_last: NDArray) -> NDArray:
+        """[rows, seq, 2]: whether T5's target has a sentinel before each token, and has the token."""
         counts = np.zeros((len(segments), segments.max(initial=0) + 1), int)
         np.add.at(counts, (hidden.nonzero()[0], segments[hidden]), 1)
-        frames = (is_last | (is_first & bool(self._framing.start))) & (
-            np.take_along_axis(counts, segments, 1) > 0
-        )
+        has_spans = np.take_along_axis(counts, segments, 1) > 0
+        frames = has_spans & (is_last | (is_first & bool(self._framing.start)))
         return np.stack([hidden & ~_shifted(hidden, 1), hidden | frames], axis=-1)
 
 

@@ -8,9 +8,8 @@ import numpy as np
 from bert_jax.arrays.batch import Batch, CausalBatch, PretrainingBatch, Seq2SeqBatch, Targets, Tokens
 from bert_jax.arrays.hashing import fold
 from bert_jax.config import Config, ObjectiveConfig
-from bert_jax.data.pretraining.masking import Masker
 from bert_jax.data.pretraining.row_format import RowFormat
-from bert_jax.data.pretraining.rows import Rows, pack
+from bert_jax.data.pretraining.rows import Rows
 from bert_jax.data.pretraining.spans import TokenizedText, read_text
 from bert_jax.data.shuffle import key_of
 from bert_jax.data.store import TokenStream
@@ -24,49 +23,32 @@ _PASSAGES, _PASSAGE_RADIUS = 6, 12
 def heldout_batch(
     streams: Sequence[TokenStream], tokenizer: Tokenizer, config: Config, seed: int = 0
 ) -> PretrainingBatch:
-    objective, seq_len, most = config.objective, config.data.seq_len, config.eval.max_tokens
-    if objective.kind == "mlm":
-        return _masked(
-            streams, tokenizer, seq_len, objective.pairs, most, seed, split=objective.split_share > 0
-        )
-    form = RowFormat(
-        SCORING.model_copy(update={"kind": objective.kind}), config.model, tokenizer, seq_len, True
-    )
-    texts = (sample_text(stream, most // len(streams)) for stream in streams)
-    rows = Rows.concatenate([form.pack(text, seed) for text in texts])
-    return form.batch(rows, fold(key_of(seed), np.arange(len(rows), dtype=np.uint32)))
+    """Rows of running text. With a pair head or split segments, unmasked rows of pairs follow those."""
+    objective = config.objective
+    texts = [sample_text(stream, config.eval.max_tokens // len(streams)) for stream in streams]
 
+    def packed(**changes: Any) -> tuple[RowFormat, Rows]:
+        scoring = SCORING.model_copy(update={"kind": objective.kind} | changes)
+        row_format = RowFormat(scoring, config.model, tokenizer, config.data.seq_len, scoring=True)
+        return row_format, Rows.concatenate([row_format.pack(text, seed) for text in texts])
 
-def _masked(
-    streams: Sequence[TokenStream],
-    tokenizer: Tokenizer,
-    seq_len: int,
-    pairs: str,
-    max_tokens: int,
-    seed: int,
-    *,
-    split: bool,
-) -> Batch:
-    """Masked rows of running text and then, with a pair head or `split` segments, unmasked rows of pairs."""
-    texts = [sample_text(stream, max_tokens // len(streams)) for stream in streams]
-
-    def rows_for(objective: ObjectiveConfig) -> Rows:
-        return Rows.concatenate([pack(text, seq_len, objective, tokenizer, seed) for text in texts])
-
-    rows = rows_for(SCORING)
-    batch = Masker(SCORING, tokenizer)(rows, fold(key_of(seed), np.arange(len(rows), dtype=np.uint32)))
-    if pairs == "none" and not split:
+    row_format, rows = packed()
+    batch = row_format.batch(rows, fold(key_of(seed), np.arange(len(rows), dtype=np.uint32)))
+    if not isinstance(batch, Batch) or (objective.pairs == "none" and not objective.split_share):
         return batch
-    rows = rows_for(SCORING.model_copy(update={"pairs": pairs, "split_share": float(split)}))
-    rows = rows.select(np.flatnonzero(rows["type_ids"].any(axis=1)))
-    nothing = [np.zeros((len(rows), part.shape[1]), part.dtype) for part in batch.masked]
+    _, rows = packed(pairs=objective.pairs, split_share=float(objective.split_share > 0))
+    return _with_pairs(batch, rows.select(np.flatnonzero(rows["type_ids"].any(axis=1))))
+
+
+def _with_pairs(batch: Batch, rows: Rows) -> Batch:
+    unmasked = [np.zeros((len(rows), part.shape[1]), part.dtype) for part in batch.masked]
 
     def joined(first: Sequence[np.ndarray], second: Sequence[np.ndarray]) -> list[np.ndarray]:
         return [np.concatenate(both) for both in zip(first, second, strict=True)]
 
     return Batch(
         Tokens(*joined(batch.tokens, rows.tokens())),
-        Targets(*joined(batch.masked, nothing)),
+        Targets(*joined(batch.masked, unmasked)),
         Targets(*joined(batch.pairs, rows.pairs())),
     )
 
@@ -92,26 +74,20 @@ def frequency_baseline(rows: PretrainingBatch, tokenizer: Tokenizer) -> tuple[fl
         counts = np.bincount(labels, minlength=tokenizer.vocab_size)
         loss = float(-np.log(counts[labels] / (len(labels) - 1 + len(counts))).mean())
     else:
-        counts = (
-            unmasked_counts(rows, tokenizer) if isinstance(rows, Batch) else _source_counts(rows, tokenizer)
-        )
+        counts = _visible_counts(rows, tokenizer)
         loss = unigram_loss(rows, counts)
     return loss, float((labels == counts.argmax()).mean()), int(counts.sum())
 
 
-def _source_counts(rows: Seq2SeqBatch, tokenizer: Tokenizer) -> np.ndarray:
-    counts = np.bincount(rows.tokens.ids[rows.tokens.segment_ids > 0], minlength=tokenizer.vocab_size)
-    counts[list(tokenizer.special_ids)] = 0
-    return counts
-
-
-def unmasked_counts(batch: Batch, tokenizer: Tokenizer) -> np.ndarray:
-    """How often each id occurs in the masked rows, but for the tokens that are to be predicted."""
-    is_scored = batch.masked.weights > 0
-    is_counted = (batch.tokens.segment_ids > 0) & is_scored.any(axis=1, keepdims=True)
-    is_counted[is_scored.nonzero()[0], batch.masked.indices[is_scored]] = False
+def _visible_counts(batch: Batch | Seq2SeqBatch, tokenizer: Tokenizer) -> np.ndarray:
+    """How often each id occurs in the scored inputs, apart from the tokens that are to be predicted."""
+    is_counted, ignored = batch.tokens.segment_ids > 0, list(tokenizer.special_ids)
+    if isinstance(batch, Batch):
+        is_scored, ignored = batch.masked.weights > 0, [tokenizer.cls_id, tokenizer.sep_id]
+        is_counted &= is_scored.any(axis=1, keepdims=True)
+        is_counted[is_scored.nonzero()[0], batch.masked.indices[is_scored]] = False
     counts = np.bincount(batch.tokens.ids[is_counted], minlength=tokenizer.vocab_size)
-    counts[[tokenizer.cls_id, tokenizer.sep_id]] = 0
+    counts[ignored] = 0
     return counts
 
 
@@ -123,10 +99,8 @@ def samples_of(rows: PretrainingBatch, tokenizer: Tokenizer) -> list[dict[str, A
     for row in _sampled_rows(rows):
         segments = (rows.tokens if isinstance(rows, CausalBatch) else rows.target).segment_ids[row]
         longest = np.bincount(segments, rows.weights[row]).argmax()
-        ids, labels = (
-            rows.tokens.ids[row][rows.tokens.segment_ids[row] == longest],
-            rows.labels[row][segments == longest],
-        )
+        ids = rows.tokens.ids[row][rows.tokens.segment_ids[row] == longest]
+        labels = rows.labels[row][segments == longest]
         if isinstance(rows, CausalBatch):
             cut = min(_PASSAGE_RADIUS, (len(ids) + 1) // 2)
             ids, labels = ids[:cut], labels[cut - 1 :][:_PASSAGE_RADIUS]

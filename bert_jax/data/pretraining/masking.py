@@ -22,7 +22,7 @@ class Masker:
         self._starts_word = ~tokenizer.continues_word
 
     def __call__(self, rows: Rows, keys: NDArray[np.uint32]) -> Batch:
-        """Each row's masks depend on its own key alone, not on the rows around it."""
+        """Each row's masks depend only on that row's key, and not on the rows around it."""
         tokens, keys = rows.tokens(), keys[:, None]
         count, seq_len = tokens.ids.shape
         slots = masked_slots(seq_len, self._objective.mask_rate)
@@ -42,13 +42,10 @@ class Masker:
         labels = flat_ids.take(flat_indices)
         slot_numbers = np.arange(slots, dtype=np.uint32)
         action = fold(fold(keys, _ACTION), slot_numbers)
-        random_ids = self._ordinary_ids.take(
-            fold(fold(keys, _REPLACEMENT), slot_numbers) % len(self._ordinary_ids)
-        )
+        picks = fold(fold(keys, _REPLACEMENT), slot_numbers) % len(self._ordinary_ids)
+        replacements = np.where(action < threshold(0.8), self._mask_id, self._ordinary_ids.take(picks))
         changed = used & (action < threshold(0.9))
-        flat_ids[flat_indices[changed]] = np.where(action < threshold(0.8), self._mask_id, random_ids)[
-            changed
-        ]
+        flat_ids[flat_indices[changed]] = replacements[changed]
         return Batch(tokens, Targets(indices, labels * used, used.astype(np.float32)), rows.pairs())
 
     def _choose_whole(

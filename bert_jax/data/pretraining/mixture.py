@@ -10,7 +10,7 @@ _STRIDE = 40_503  # The odd number nearest to _PERIOD over the golden ratio: its
 
 
 class Mixture:
-    """Every row of the batch follows the same evenly mixed cycle of corpora, from its own offset."""
+    """Every row of the batch follows the same evenly mixed cycle of corpora, from a different offset."""
 
     def __init__(self, weights: Sequence[float], batch_size: int) -> None:
         shares = np.asarray(weights, float) / sum(weights)

@@ -42,11 +42,9 @@ class RowFormat:
         if self.objective.kind != "causal":
             return self._hide(rows, keys)
         batch = causal_batch(rows)
-        return (
-            batch._replace(weights=batch.weights * (batch.labels != self._framing.end))
-            if self.scoring
-            else batch
-        )
+        if self.scoring:
+            return batch._replace(weights=batch.weights * (batch.labels != self._framing.end))
+        return batch
 
     @cached_property
     def _framing(self) -> Framing:

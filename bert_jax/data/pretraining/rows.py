@@ -20,9 +20,8 @@ class Rows:
 
     @classmethod
     def of(cls, **fields: NDArray) -> "Rows":
-        record = np.dtype(
-            [(name, array.dtype, array.shape[1:]) for name, array in fields.items()], align=True
-        )
+        layout = [(name, array.dtype, array.shape[1:]) for name, array in fields.items()]
+        record = np.dtype(layout, align=True)
         rows = cls(np.empty((len(fields["ids"]), record.itemsize), np.uint8), record)
         for name, array in fields.items():
             rows[name][:] = array
@@ -75,7 +74,7 @@ def pack(
     run_begins = np.concatenate([[0], np.stack([begins, b_begins, ends], 1).reshape(-1)])
     run_lengths = np.diff(run_begins, append=size)
 
-    def spread(dtype: type, a: object, b: object, padding: object) -> NDArray:
+    def per_slot(dtype: type, a: object, b: object, padding: object) -> NDArray:
         values: NDArray = np.zeros(count * 3 + 1, dtype)
         values[1::3], values[2::3], values[3::3] = a, b, padding
         return np.repeat(values, run_lengths)
@@ -83,12 +82,12 @@ def pack(
     slots = np.arange(size, dtype=np.int32)
     first_in_row = np.searchsorted(row, row)
     number = np.arange(count) - first_in_row + 1
-    segment_ids = spread(np.uint16, number, number, 0)
-    sources = slots + spread(np.int32, a_start - begins - 1, b_start - b_begins, 0)
+    segment_ids = per_slot(np.uint16, number, number, 0)
+    sources = slots + per_slot(np.int32, a_start - begins - 1, b_start - b_begins, 0)
     ids = np.append(text.tokens, text.tokens.dtype.type(0)).take(sources, mode="clip")
     first, separator = tokenizer.bounds
     ids[begins], ids[b_begins - 1], ids[ends - 1] = first, separator, separator
-    positions = (slots - spread(np.int32, begins, begins, 0)).astype(np.uint16)
+    positions = (slots - per_slot(np.int32, begins, begins, 0)).astype(np.uint16)
     padding = np.flatnonzero(segment_ids == 0)
     ids[padding], positions[padding] = tokenizer.pad_id, 0
 
@@ -97,6 +96,6 @@ def pack(
     pair_indices = np.zeros((rows, pair_slots(seq_len)), np.uint16)
     pair_labels = np.full(pair_indices.shape, UNLABELLED, np.int8)
     pair_indices[slot], pair_labels[slot] = column[labelled], label[labelled]
-    flat = zip(Tokens._fields, (ids, spread(np.uint8, 0, 1, 0), segment_ids, positions), strict=True)
+    flat = zip(Tokens._fields, (ids, per_slot(np.uint8, 0, 1, 0), segment_ids, positions), strict=True)
     tokens = {name: array.reshape(rows, seq_len) for name, array in flat}
     return Rows.of(**tokens, pair_indices=pair_indices, pair_labels=pair_labels)

@@ -34,11 +34,8 @@ def read_text(stream: TokenStream, blocks: Sequence[tuple[int, int]]) -> Tokeniz
     token_edges = (edges - markers_before).tolist()
     for index, (_, documents_before) in enumerate(reads):
         inside = slice(markers_before[index], markers_before[index + 1])
-        cuts = [
-            token_edges[index],
-            *sentence_starts[inside][opens_document[inside]].tolist(),
-            token_edges[index + 1],
-        ]
+        document_starts = sentence_starts[inside][opens_document[inside]].tolist()
+        cuts = [token_edges[index], *document_starts, token_edges[index + 1]]
         documents = range(documents_before - 1, documents_before + len(cuts))
         spans += [s for s in zip(cuts, cuts[1:], documents, strict=False) if s[0] < s[1]]
         stops += [cuts[-1]] * (blocks[index][1] >= stream.size)

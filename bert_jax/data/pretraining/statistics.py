@@ -22,13 +22,13 @@ def corpus_statistics(corpus: Corpus, config: Config) -> dict[str, Any]:
     manifest, whole, seq_len = corpus.manifest, corpus.stream("all"), config.data.seq_len
     stage = Stage(0, 0, 1, seq_len, max(_SAMPLED_ROWS * 128 // seq_len, 1))
     objective, model = config.objective, config.model
-    if "mask" not in corpus.tokenizer.roles:  # It is GPT-2's or T5's, so there are no masks to show.
+    if "mask" not in corpus.tokenizer.roles:  # GPT-2's and T5's tokenizers have no mask token to show.
         objective, model = ObjectiveConfig(kind="causal"), ModelConfig(causal=True, start_token=False)
-    batch = Batches(
-        [corpus.stream("train")], corpus.tokenizer, objective, stage, config.seed, model=model
-    ).at(0)
+    batches = Batches([corpus.stream("train")], corpus.tokenizer, objective, stage, config.seed, model=model)
+    batch = batches.at(0)
     is_masked = isinstance(batch, Batch)
     pairs = batch.pairs.weights.sum() if is_masked else 0
+    shown = range(min(_EXAMPLES, stage.batch_size) if is_masked else 0)
     return {
         "documents": corpus.documents,
         "heldout_documents": corpus.heldout_documents,
@@ -46,10 +46,7 @@ def corpus_statistics(corpus: Corpus, config: Config) -> dict[str, Any]:
         "row_fill": float((batch.tokens.segment_ids > 0).mean()),
         "pairs_per_row": float(pairs / stage.batch_size),
         "nsp_balance": float(batch.pairs.labels.sum() / pairs) if pairs else None,
-        "examples": [
-            _example(batch, row, corpus.tokenizer)
-            for row in range(min(_EXAMPLES, stage.batch_size) * is_masked)
-        ],
+        "examples": [_example(batch, row, corpus.tokenizer) for row in shown],
     }
 
 

@@ -2,7 +2,7 @@
 
 Each epoch divides the corpus's shuffled blocks among shuffle groups, and every group packs into the same
 number of rows. A virtual shard is a sequence of groups that feeds fixed rows of the batch. The number of
-virtual shards does not depend on the number of hosts, and a host reads only those of its own rows.
+virtual shards does not depend on the number of hosts, and a host reads only the shards that feed its rows.
 """
 
 import math
@@ -30,20 +30,22 @@ class VirtualShards:
     def __init__(
         self,
         stream: TokenStream,
-        form: RowFormat,
+        row_format: RowFormat,
         batch_size: int,
         seed: tuple[int, ...],
         reader: Executor,
     ) -> None:
-        self._stream, self._form, self._seed, self._reader = stream, form, seed, reader
+        self._stream, self._format, self._seed, self._reader = stream, row_format, seed, reader
         most = min(max(stream.size // (_MIN_GROUPS * _MIN_GROUP_IDS), 1), _MAX_SHARDS)
         self.count = max(n for n in range(1, most + 1) if batch_size % n == 0)
         fewest = min(stream.size // (self.count * _MIN_GROUP_IDS), _MIN_GROUPS)
         self._groups_in_shard = max(math.ceil(stream.size / (self.count * _MAX_GROUP_IDS)), fewest)
         groups = self.count * self._groups_in_shard
-        self._blocks_in_group = min(max(stream.size // (groups * 8 * form.seq_len), 1), _BLOCKS_IN_GROUP)
+        self._blocks_in_group = min(
+            max(stream.size // (groups * 8 * row_format.seq_len), 1), _BLOCKS_IN_GROUP
+        )
         self._blocks = groups * self._blocks_in_group
-        slots, in_a_row = form.capacity(stream.tokens, stream.documents + self._blocks)
+        slots, in_a_row = row_format.capacity(stream.tokens, stream.documents + self._blocks)
         self._rows_in_group = math.ceil(_SPARE_ROWS * slots / (groups * in_a_row))
         self.rows_in_epoch = groups * self._rows_in_group
         self._current: dict[int, tuple[int, Rows]] = {}
@@ -71,11 +73,8 @@ class VirtualShards:
             self.prefetch(shard, group * self._rows_in_group)
             text = self._prefetched.pop(shard)[1].result()
             key, count = key_of(*self._seed, shard, group), self._rows_in_group
-            rows = self._form.pack(text, int(key[0]), count)
-            self._current[shard] = (
-                group,
-                rows.select(np.argsort(fold(key, np.arange(count, dtype=np.uint32)))),
-            )
+            order = np.argsort(fold(key, np.arange(count, dtype=np.uint32)))
+            self._current[shard] = group, self._format.pack(text, int(key[0]), count).select(order)
         return self._current[shard][1]
 
     def _read(self, shard: int, group: int) -> TokenizedText:
