@@ -318,7 +318,8 @@ class Tokenizer:
         return settings | ({"tokenize_chinese_chars": False} if self.normalize("一") == "一" else {})
 
     def _ids_of(self, *tokens: str | None) -> tuple[int, ...]:
-        return tuple(map(self._backend.token_to_id, in_vocab(self._backend, *tokens)))
+        ids = (self._backend.token_to_id(token) for token in tokens if token)
+        return tuple(id_ for id_ in ids if id_ is not None)
 
     def _changed(self, backend: tokenizers.Tokenizer, **conventions: Any) -> "Tokenizer":
         return Tokenizer(backend, self._specials, replace(self.conventions, **conventions))
