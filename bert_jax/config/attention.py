@@ -29,14 +29,9 @@ class Backend:
     stores_scores: bool = False  # For the backward pass. The others compute them again.
 
     def scores(self, model: ModelConfig, speed: SpeedConfig, seq_len: int, *, local: bool) -> tuple[int, int]:
-        """For one row and layer: how many are stored for the backward pass, and alive while it runs."""
+        """The scores that one row's layer stores for the backward pass, and those alive while it runs."""
         each = self.scores_per_token(seq_len, speed.attention_block)
-        if (
-            each
-            and local
-            and model.local_window
-            and (block := window_block(seq_len, model.local_window // 2))
-        ):
+        if each and local and (block := window_block(seq_len, model.window_radius)):
             each = 3 * block
         if seq_len > model.longest_dense > 0:  # The gathered blocks, and the window that short texts take.
             each = attended_keys(model, seq_len) + min(each, 3 * model.longest_dense)
@@ -70,7 +65,7 @@ def window_block(seq_len: int, radius: int | None) -> int | None:
 
 
 def attended_keys(model: ModelConfig, seq_len: int, *, local: bool = False) -> int:
-    """For each token. Under block sparsity: three blocks near it, two global ones both ways, and random."""
+    """The keys that a token attends to. BigBird has 3 near blocks, 2 global both ways, and random ones."""
     if seq_len > model.longest_dense and model.block_size:
         return (7 + model.random_blocks) * model.block_size
     return min(seq_len, model.local_window or seq_len) if local else seq_len
@@ -85,7 +80,7 @@ def choose_backend(model: ModelConfig, speed: SpeedConfig, platform: str, seq_le
 
 
 def select_backend(setting: str, needs: Set[str], platform: str, seq_len: int) -> Backend:
-    """One that is asked for by name is refused if it lacks anything, and never replaced by another."""
+    """A backend that is named is refused if it lacks a feature, and is never replaced by another."""
     if setting == "auto":
         able = (b for b in BACKENDS.values() if needs <= b.supports)
         return next(b for b in able if (above := b.platforms.get(platform)) is not None and seq_len > above)
@@ -103,6 +98,11 @@ def check_support(setting: str, needs: Set[str]) -> None:
 
 
 def model_needs(model: ModelConfig) -> set[str]:
-    wanted = {"window": model.local_window is not None, "bias": model.has_position_bias}
-    wanted |= {"causal": model.generates, "cross": model.decoder_layers > 0, "sparse": model.is_sparse}
+    wanted = {
+        "window": model.local_window is not None,
+        "causal": any(stack.causal for stack in model.stacks),
+        "cross": any(stack.has_cross_attention for stack in model.stacks),
+        "sparse": model.is_sparse,
+        "bias": model.has_position_bias,
+    }
     return {name for name, is_wanted in wanted.items() if is_wanted}

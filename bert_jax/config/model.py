@@ -1,5 +1,6 @@
 """The architecture. Every member of the Transformer family is a choice of these fields."""
 
+from collections.abc import Container
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
@@ -8,14 +9,27 @@ from bert_jax.config.base import Positive, PositiveFloat, Section, Share
 from bert_jax.config.registry import module_names
 
 Kind = Literal["mlm", "causal", "span_corruption", "infilling"]  # Of pretraining objective.
+TRAINING_FIELDS = "dropout", "attention_dropout", "activation_dropout", "init_std"  # They change no output.
 # Relative positions set no limit, but attention's memory grows with the square of the length.
 _LONGEST_RELATIVE = 8192
+# What `interop/formats/onnx/graph.py` computes: any value of these fields, and the listed values of the next.
+_ONNX_FIELDS = (
+    *("family", "vocab_size", "hidden_size", "embedding_size", "num_layers", "shared_layers", "num_heads"),
+    *("intermediate_size", "max_positions", "type_vocab_size", "embedding_norm", "lm_head", "start_token"),
+    *("bias", "local_window", "global_every", "random_blocks", "rope_theta", "local_rope_theta", "norm_eps"),
+    *TRAINING_FIELDS,
+)
+_ONNX_VALUES = {
+    "positions": ("learned", "sinusoidal", "rope", "alibi", "learned_relative"),
+    "norm": ("post", "pre"),
+    "feed_forward": ("gelu", "gelu_tanh", "geglu"),
+}
 
 
 class ModelConfig(Section):
     """The defaults are BERT-Base."""
 
-    # Its type in transformers. Left unset, it is the nearest.
+    # The model's type in transformers. If it is unset, the nearest family is used.
     family: Literal[*module_names("interop.families")] | None = None  # type: ignore[valid-type]
     vocab_size: Positive | None = None  # Taken from the tokenizer.
     hidden_size: Positive = 768
@@ -77,7 +91,7 @@ class ModelConfig(Section):
 
     @property
     def length_limit(self) -> int:
-        """The most tokens that it can read or write. T5's `max_positions` is only its usual length."""
+        """The most tokens in an input or an output. T5's `max_positions` is only its usual length."""
         is_relative = self.positions == "relative"
         return max(self.max_positions, _LONGEST_RELATIVE) if is_relative else self.max_positions
 
@@ -93,12 +107,12 @@ class ModelConfig(Section):
 
     @property
     def reads_type_ids(self) -> bool:
-        """For segment embeddings, or under sparse attention to tell a question from its context."""
+        """Type ids serve segment embeddings, and let sparse attention tell a question from its context."""
         return self.type_vocab_size > 1 or self.is_sparse
 
     @property
     def decoder(self) -> "ModelConfig":
-        """The stack that writes the text: an encoder-decoder's second, or else the only one."""
+        """The causal stack: an encoder-decoder's second, or else the only one."""
         return self.model_copy(update={"causal": True, "num_layers": self.decoder_layers or self.num_layers})
 
     @property
@@ -107,7 +121,7 @@ class ModelConfig(Section):
 
     @property
     def has_cross_attention(self) -> bool:
-        """Of one of `stacks`."""
+        """For one of `stacks`, whether it is an encoder-decoder's second."""
         return self.causal and self.decoder_layers > 0
 
     @property
@@ -119,10 +133,8 @@ class ModelConfig(Section):
     @property
     def beyond_onnx(self) -> list[str]:
         """The fields whose values the graph of an ONNX export does not compute."""
-        flags = "decoder_layers", "causal", "attention_size", "rms_norm", "scale_embeddings"
-        used = [name for name in (*flags, "global_tokens", "block_size") if getattr(self, name)]
-        used += ["positions"] * (self.positions == "relative")
-        return used + ["feed_forward"] * (self.feed_forward not in ("gelu", "gelu_tanh", "geglu"))
+        unknown = self.fields_beyond((*_ONNX_FIELDS, *_ONNX_VALUES))
+        return unknown + [name for name, values in _ONNX_VALUES.items() if getattr(self, name) not in values]
 
     @property
     def embedding_width(self) -> int:
@@ -143,15 +155,22 @@ class ModelConfig(Section):
         has_window = any(self.is_local(layer) for layer in range(self.num_layers))
         is_idle = {
             "attention_size": self.attention_width == self.hidden_size,
-            "start_token": not self.generates,  # An encoder's texts always begin with [CLS].
+            "start_token": not self.stacks[-1].causal,  # Only a causal stack can do without [CLS].
             "local_window": not has_window,
             "global_every": not has_window or self.global_tokens,
             "random_blocks": not self.block_size,
             "rope_theta": self.positions != "rope",
             "local_rope_theta": self.positions != "rope" or not has_window,
         }
-        in_training = {"dropout", "attention_dropout", "activation_dropout", "init_std"}
-        return in_training | {name for name, idle in is_idle.items() if idle}
+        return {*TRAINING_FIELDS, *(name for name, idle in is_idle.items() if idle)}
+
+    def fields_beyond(self, understood: Container[str]) -> list[str]:
+        """The fields that are neither `understood` nor at their defaults.
+
+        Code that restates the model lists the fields that it understands, and so refuses a new one.
+        """
+        fields = type(self).model_fields
+        return [name for name, value in self if name not in understood and value != fields[name].default]
 
     def differences(self, other: "ModelConfig") -> list[str]:
         """The fields by which the two would compute different outputs from the same weights."""
@@ -166,7 +185,7 @@ class ModelConfig(Section):
         return self.local_rope_theta if local else self.rope_theta
 
     def generator(self, share: float) -> "ModelConfig":
-        """ELECTRA's: as deep, narrower, and reading the same embeddings."""
+        """ELECTRA's generator, which has the same depth and embeddings, and is narrower."""
         heads = max(round(share * self.num_heads), 1)
         width = heads * self.head_size
         narrower = {

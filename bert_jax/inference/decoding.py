@@ -13,16 +13,16 @@ from bert_jax.model.cached_model import Cache, CachedModel
 from bert_jax.model.language_model import LanguageModel
 from bert_jax.model.sampling import GROUP, draw, in_groups
 
-NOTHING = -1  # Pads a history, and what was written.
+NOTHING = -1  # Pads a history and an output.
 
-History = Int[Array, "batch beams tokens"]  # What the decoder was given, and then what it has written.
+History = Int[Array, "batch beams tokens"]  # The decoder's prompt, followed by its output.
 Logits = Float[Array, "batch beams vocab"]
 
 
 class Prompts(NamedTuple):
     tokens: Tokens  # As `CachedModel` takes them.
     given: Int[Any, "batch tokens"]  # What the decoder starts from, padded on the left.
-    limits: Int[Any, " batch"]  # The most tokens to write. A row that only fills the batch has 0.
+    limits: Int[Any, " batch"]  # The most new tokens. A row that only fills the batch has 0.
     keys: UInt32[Any, " batch"]  # For sampling.
 
 
@@ -38,20 +38,21 @@ class _Search(NamedTuple):
 
 
 def decode(model: LanguageModel, prompts: Prompts, rules: Generation) -> Int[Array, "batch steps"]:
-    """What the model writes for each prompt, with the end token if it got that far."""
+    """The tokens generated for each prompt, with the end token if it was reached."""
     steps, beams = rules.max_new_tokens, rules.beams
     cached = CachedModel(model, prompts.tokens, beams, steps)
     history = jnp.pad(prompts.given, ((0, 0), (rules.no_repeat_ngram, steps)), constant_values=NOTHING)
     start = history.shape[1] - steps
 
     def advance(search: _Search) -> _Search:
-        last = jnp.maximum(search.history[..., start + search.step - 1], 0)
+        at = start + search.step
+        last = jnp.maximum(search.history[..., at - 1], 0)
         logits, cache = cached(last, search.step, search.cache)
         scores = jax.nn.log_softmax(logits) if beams > 1 else logits
         is_last = search.step + 1 >= prompts.limits
-        scores = _constrained(scores, search.history, start + search.step, search.step, is_last, rules)
-        extend = _extend_beams if beams > 1 else _extend_alone
-        search = extend(search._replace(cache=cache), scores, start + search.step, prompts, rules)
+        scores = _constrained(scores, search.history, at, search.step, is_last, rules)
+        extend = _extend_beams if beams > 1 else _extend_one
+        search = extend(search._replace(cache=cache), scores, at, prompts, rules)
         return search._replace(step=search.step + 1, done=search.done | is_last)
 
     none = jnp.full((len(history), beams), -jnp.inf)
@@ -68,12 +69,12 @@ def decode(model: LanguageModel, prompts: Prompts, rules: Generation) -> Int[Arr
     return (search.best if beams > 1 else search.history[:, 0])[:, start:]
 
 
-def _extend_alone(
+def _extend_one(
     search: _Search, scores: Logits, at: jax.Array, prompts: Prompts, rules: Generation
 ) -> _Search:
     if rules.temperature:
         keys = fold(prompts.keys, search.step.astype(jnp.uint32))
-        ids = draw(_likeliest(scores[:, 0] / rules.temperature, rules), keys)
+        ids = draw(_top_k_top_p(scores[:, 0] / rules.temperature, rules), keys)
     else:
         ids = _top_k(scores[:, 0], 1)[1][:, 0]
     history = search.history.at[:, 0, at].set(jnp.where(search.done, NOTHING, ids))
@@ -83,7 +84,7 @@ def _extend_alone(
 def _extend_beams(
     search: _Search, scores: Logits, at: jax.Array, prompts: Prompts, rules: Generation
 ) -> _Search:
-    """Of twice as many candidates as beams, at least half go on. Only the better half may finish."""
+    """Takes twice as many candidates as beams, so that enough go on. Only the better half may finish."""
     beams, length = rules.beams, search.step + 1
     totals, indices = _top_k(jax.lax.collapse(search.running[..., None] + scores, 1), 2 * beams)
     parents, ids = jnp.divmod(indices, scores.shape[-1])
@@ -98,8 +99,9 @@ def _extend_beams(
 
     running, kept = _top_k(jnp.where(ends, -jnp.inf, totals), beams)
     may_grow = rules.early_stopping == "never" and rules.length_penalty > 0
-    hope = running[:, 0] / (prompts.limits if may_grow else length) ** rules.length_penalty
-    is_over = finished[:, -1] > -jnp.inf if rules.early_stopping is True else hope <= finished[:, -1]
+    best_possible_score = running[:, 0] / (prompts.limits if may_grow else length) ** rules.length_penalty
+    worst = finished[:, -1]
+    is_over = worst > -jnp.inf if rules.early_stopping is True else best_possible_score <= worst
     cache = search.cache.reordered(jnp.take_along_axis(parents, kept, axis=1))
     history = jnp.take_along_axis(candidates, kept[..., None], axis=1)
     return _Search(search.step, cache, history, search.done | is_over, running, finished, best)
@@ -112,7 +114,7 @@ def _constrained(
 
     def among(ids: History) -> Bool[Array, "batch beams vocab"]:
         ids = jnp.where(ids == NOTHING, len(vocabulary), ids)
-        mark = jax.vmap(jax.vmap(lambda own: jnp.zeros(len(vocabulary), bool).at[own].set(True, mode="drop")))
+        mark = jax.vmap(jax.vmap(lambda row: jnp.zeros(len(vocabulary), bool).at[row].set(True, mode="drop")))
         return mark(ids)
 
     if (penalty := rules.repetition_penalty) != 1:
@@ -133,8 +135,8 @@ def _constrained(
     return jax.nn.log_softmax(scores) if rules.renormalize else scores
 
 
-def _likeliest(logits: Float[Array, "batch vocab"], rules: Generation) -> Float[Array, "batch vocab"]:
-    """Only the `top_k` entries, and of those the fewest that make up `top_p`."""
+def _top_k_top_p(logits: Float[Array, "batch vocab"], rules: Generation) -> Float[Array, "batch vocab"]:
+    """Keeps the `top_k` entries, and of those the fewest whose probabilities add up to `top_p`."""
     if not rules.top_k and rules.top_p == 1:
         return logits
     ranked = _top_k(logits, min(rules.top_k or logits.shape[-1], logits.shape[-1]))[0]
@@ -144,14 +146,13 @@ def _likeliest(logits: Float[Array, "batch vocab"], rules: Generation) -> Float[
 
 
 def _top_k(x: jax.Array, count: int) -> tuple[jax.Array, jax.Array]:
-    """Of each row. The largest entries are in the groups with the largest maxima, which are quick to find."""
+    """`lax.top_k` in two stages: the largest entries of a row are in the groups with the largest maxima."""
     if x.shape[1] <= 2 * count * GROUP:
         values, indices = jax.lax.top_k(x, count)
         # Without the barriers, XLA merges later slices into it, and then sorts the whole row.
         return jax.lax.optimization_barrier(values), jax.lax.optimization_barrier(indices)
     groups = in_groups(x)
     chosen = _top_k(groups.max(-1), count)[1]
-    values, places = _top_k(
-        jax.lax.collapse(jnp.take_along_axis(groups, chosen[..., None], axis=1), 1), count
-    )
+    members = jnp.take_along_axis(groups, chosen[..., None], axis=1)
+    values, places = _top_k(jax.lax.collapse(members, 1), count)
     return values, jnp.take_along_axis(chosen, places // GROUP, axis=1) * GROUP + places % GROUP

@@ -15,7 +15,7 @@ from bert_jax.distributed.sharding import constrain
 
 @dataclass(frozen=True)
 class ComputeConfig:
-    dtype: Any = jnp.float32  # Of matmuls. Weights, norms, softmaxes and losses stay in float32.
+    dtype: Any = jnp.float32  # For matmuls. Weights, norms, softmaxes and losses stay in float32.
     attention: str = "plain"
     attention_block: int = 512
     remat: bool = False

@@ -37,9 +37,8 @@ class ModelDef(Generic[Model]):
         for path, variable in nnx.to_flat_state(state):
             name, metadata = ".".join(map(str, path)), variable.get_metadata()
             self._paths[name] = path
-            self.weights[name] = Weight(
-                variable.get_value().shape, *(metadata[f] for f in Weight._fields[1:])
-            )
+            shape = variable.get_value().shape
+            self.weights[name] = Weight(shape, *(metadata[field] for field in Weight._fields[1:]))
 
     @property
     def size(self) -> int:
@@ -58,7 +57,7 @@ class ModelDef(Generic[Model]):
 
 
 def _draw(weight: Weight, seed: int, name: str) -> np.ndarray:
-    """A normal, drawn again wherever it falls outside two standard deviations."""
+    """A normal distribution, truncated at two standard deviations."""
     if not weight.std:
         return np.full(weight.shape, weight.mean, np.float32)
     rng = np.random.default_rng([seed, zlib.crc32(name.encode())])

@@ -48,7 +48,7 @@ class Embeddings(nnx.Module):
             x += jnp.asarray(fixed)[tokens.positions]
         if self.norm is not None:
             x = self.norm(x)
-        elif self.config.norm == "post":  # As every later layer's input is.
+        elif self.config.norm == "post":  # Every later layer gets its input in this dtype, from a norm.
             x = x.astype(self.compute.dtype)
         return dropout(x, self.config.dropout, rng)
 

@@ -58,7 +58,7 @@ class PretrainingModel(nnx.Module):
         return embeddings.table.get_value(), self.mlm.bias.get_value()
 
     def token_features(self, masked: Gathered) -> Gathered:
-        """Only of masked tokens: logits for every position would be most of a small model's work."""
+        """Only masked tokens get features: logits at every position would dominate a small model's work."""
         return self.mlm(self.compute.constrain(masked, "rows", None, None))
 
     def token_logits(

@@ -34,12 +34,11 @@ class Dense(nnx.Module):
         self.compute = compute
 
     def __call__(self, x: jax.Array) -> jax.Array:
-        return _add(
-            self._multiply(x, self.kernel.get_value()), None if self.bias is None else self.bias.get_value()
-        )
+        y = self._multiply(x, self.kernel.get_value())
+        return y if self.bias is None else _add(y, self.bias.get_value())
 
-    def each(self, *inputs: jax.Array) -> list[jax.Array]:
-        """An input and a result for each entry of the first output axis. A split would copy the result."""
+    def each(self, *inputs: jax.Array) -> tuple[jax.Array, ...]:
+        """Applies each of the stacked kernels to its input. Splitting one product would copy the result."""
         stack, mesh = self.kernel.get_value(), self.compute.mesh
         is_shared = all(x is inputs[0] for x in inputs)
         if is_shared and mesh is not None and parts(mesh, "heads") > 1:  # Each product would be all-reduced.
@@ -48,8 +47,7 @@ class Dense(nnx.Module):
             results = tuple(jnp.split(self._multiply(inputs[0], jax.lax.collapse(stack, 1)), len(inputs), -1))
         else:
             results = tuple(map(self._multiply, inputs, jnp.unstack(stack, axis=1)))
-        biases = [None] * len(results) if self.bias is None else jnp.unstack(self.bias.get_value())
-        return [_add(y, bias) for y, bias in zip(results, biases, strict=True)]
+        return results if self.bias is None else tuple(map(_add, results, jnp.unstack(self.bias.get_value())))
 
     def _multiply(self, x: jax.Array, kernel: jax.Array) -> jax.Array:
         if self.compute.platform == "cpu":
@@ -57,8 +55,8 @@ class Dense(nnx.Module):
         return self.compute.einsum("...i,io->...o", x, kernel)
 
 
-def _add(y: jax.Array, bias: jax.Array | None) -> jax.Array:
-    return y if bias is None else (y + bias).astype(y.dtype)
+def _add(y: jax.Array, bias: jax.Array) -> jax.Array:
+    return (y + bias).astype(y.dtype)
 
 
 class LayerNorm(nnx.Module):
@@ -102,15 +100,15 @@ _lean_standardize = jax.custom_jvp(_standardize, nondiff_argnums=(1, 2))
 def _standardize_jvp(
     eps: float, dtype: DTypeLike, primals: tuple[jax.Array], tangents: tuple[jax.Array]
 ) -> tuple[jax.Array, jax.Array]:
-    """In terms of the result, so the backward pass does not keep the centred input too."""
+    """The derivative in terms of the result, so that the backward pass need not keep the centred input."""
     (centred, inverse_std), (dx,) = _centred_and_inverse_std(*primals, eps, dtype), tangents
     y = centred * inverse_std
     return y, inverse_std * (dx - dx.mean(-1, keepdims=True) - y * (y * dx).mean(-1, keepdims=True))
 
 
 def gather(x: Shaped[Array, "batch seq ..."], at: Indices | None) -> Shaped[Array, "batch slots ..."]:
-    """With no indices, all of `x`."""
-    return x if at is None else jax.vmap(lambda row, own: row[own])(x, at)
+    """The tokens of each row `at` these indices, or all of `x` if there are none."""
+    return x if at is None else jax.vmap(lambda row, indices: row[indices])(x, at)
 
 
 def gelu(x: jax.Array, *, tanh: bool = False) -> jax.Array:

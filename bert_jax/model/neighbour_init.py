@@ -9,7 +9,7 @@ import numpy as np
 from bert_jax.config import ModelConfig
 from bert_jax.model.definition import TOKENS, Params
 
-_SHARED = 0.5  # The length of the shared part of an embedding, against its own part.
+_SHARED = 0.5  # The length of the shared part of an embedding, relative to the rest of it.
 _PEAK_SCORE = 7.0
 _SLOWEST_TURN = 0.05  # Radians a token. Slower pairs tell neighbours apart too little, and stay for content.
 

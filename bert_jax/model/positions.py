@@ -71,13 +71,12 @@ class Alibi(Positions):
 
 
 class Relative(Positions):
-    """T5's (Raffel et al. 2020): for each head, a learned bias for each bucket of offsets."""
+    """T5's scheme (Raffel et al. 2020): for each head, a learned bias for each bucket of offsets."""
 
     def __init__(self, config: ModelConfig) -> None:
         super().__init__(config)
-        self.table = parameter(
-            {"buckets": 2 * len(_BUCKET_STARTS), "out": config.num_heads}, std=config.init_std
-        )
+        shape = {"buckets": 2 * len(_BUCKET_STARTS), "out": config.num_heads}
+        self.table = parameter(shape, std=config.init_std)
 
     def bias(self, offsets: Offsets) -> Float[Array, "heads queries keys"]:
         if self.config.causal:
@@ -89,7 +88,7 @@ class Relative(Positions):
 
 
 class LearnedRelative(Relative):
-    """MPNet's: both."""
+    """MPNet has both a learned table of positions and T5's bias."""
 
     learned = True
 
@@ -105,14 +104,13 @@ SCHEMES: dict[str, type[Positions]] = {
 
 
 def sinusoids(config: ModelConfig) -> Float[np.ndarray, "positions embed"]:
-    """The table of Vaswani et al. (2017). Beside unscaled embeddings it is scaled down, to drown no token."""
+    """The table of Vaswani et al. (2017). It is scaled down to match embeddings that are not scaled up."""
     columns = np.arange(config.embedding_width)
     angles = np.outer(np.arange(config.max_positions), 10_000 ** (-(columns - columns % 2) / len(columns)))
-    if config.scale_embeddings:  # Sines first, as in the paper's own code.
+    if config.scale_embeddings:  # Sines first, as in the paper's code.
         return np.concatenate([np.sin(angles[:, ::2]), np.cos(angles[:, 1::2])], axis=1).astype(np.float32)
-    return (2**0.5 * config.init_std * np.where(columns % 2, np.cos(angles), np.sin(angles))).astype(
-        np.float32
-    )
+    interleaved = np.where(columns % 2, np.cos(angles), np.sin(angles))
+    return (2**0.5 * config.init_std * interleaved).astype(np.float32)
 
 
 def alibi_slopes(heads: int) -> Float[np.ndarray, " heads"]:

@@ -31,7 +31,7 @@ class TaskHead(nnx.Module):
         self.tanh = config.block_size is not None and config.feed_forward.endswith("tanh")
         exact = dataclasses.replace(compute, dtype=jnp.float32)
         self.output = Dense(embed, {"classes": outputs}, config.model_copy(update={"bias": True}), exact)
-        self.dropout = 0.0 if kind == "span" else config.dropout  # As in BERT's own code.
+        self.dropout = 0.0 if kind == "span" else config.dropout  # As in BERT's code.
         self.settings, self.kind = head, kind
 
     @property

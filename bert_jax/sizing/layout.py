@@ -67,7 +67,7 @@ def choose_layout(
     fsdp = config.mesh.fsdp
     if fsdp == "auto":
         state = memory.state + memory.gradients
-        options = [n for n in _divisors(max(in_slice // tensor, 1)) if width % n == 0]
+        options = _divisors(math.gcd(max(in_slice // tensor, 1), width))
         roomy = [n for n in options if memory_bytes is None or state / n <= _STATE_SHARE * memory_bytes]
         fsdp = roomy[0] if roomy else options[-1]
     if teacher:
@@ -82,10 +82,10 @@ def choose_layout(
     shards, shapes, memory = devices // tensor, stages(config), replace(memory, fsdp=fsdp)
 
     def most_rows(stage: Stage) -> int:
-        own = math.ceil(stage.batch_size / shards)
-        is_asked = whole_batch and memory_bytes is None
-        if is_asked and memory.peak(stage.seq_len, own, 1) - memory.state <= _CPU_WHOLE_BATCH_BYTES:
-            return own
+        rows = math.ceil(stage.batch_size / shards)
+        prefers_one = whole_batch and memory_bytes is None
+        if prefers_one and memory.peak(stage.seq_len, rows, 1) - memory.state <= _CPU_WHOLE_BATCH_BYTES:
+            return rows
         return _most_rows(memory, memory_bytes, stage)
 
     if config.task.name:
@@ -125,12 +125,12 @@ def _microbatches(config: Config, stage: Stage, shards: int, most_rows: int) -> 
         )
     if wanted != "auto":
         return wanted
-    own = rows // shards
-    return own // max(n for n in range(1, most_rows + 1) if own % n == 0)
+    per_shard = rows // shards
+    return per_shard // max(n for n in range(1, most_rows + 1) if per_shard % n == 0)
 
 
 def _most_rows(memory: MemoryModel, memory_bytes: int | None, stage: Stage) -> int:
-    """In one microbatch, on one device."""
+    """The most rows that one device takes in one microbatch."""
     if memory_bytes is None:
         return max(_CPU_TOKENS // stage.seq_len, 1)
     # With two microbatches, the peak includes the running sum of the gradients.

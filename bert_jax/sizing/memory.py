@@ -26,10 +26,10 @@ class MemoryModel:
     tensor: int = 1
     platform: str = "tpu"
     precision: str | None = None  # What `speed.precision` comes to on the device, if not as on a TPU.
-    generation: str | None = None  # Of TPU. One with no figure of its own gets the largest overhead.
+    generation: str | None = None  # The TPU generation. An unlisted one gets the largest overhead.
 
     def peak(self, seq_len: int, rows: int, microbatches: int) -> int:
-        """In bytes, for one device's `rows` in each of `microbatches`."""
+        """The peak in bytes, when one device has `rows` in each of `microbatches`."""
         resident = self.state + rows * microbatches * input_bytes(self.config, seq_len)
         if microbatches > 1:
             resident += self.gradients  # Their running sum.
@@ -39,7 +39,7 @@ class MemoryModel:
         return int(resident + self._whole_copies + max(at_start, at_end))
 
     def forward_row(self, seq_len: int) -> float:
-        """For one row that is only scored."""
+        """The bytes for one row in a forward pass alone."""
         return self._temporary(seq_len) / 2 + self._residual(self.config.model, seq_len)
 
     @property
@@ -58,7 +58,7 @@ class MemoryModel:
 
     @property
     def matmul_bytes(self) -> int:
-        """Of one activation."""
+        """The bytes of one activation."""
         return _FLOAT32 if (self.precision or self.config.speed.precision) == "float32" else 2
 
     @property
@@ -79,7 +79,7 @@ class MemoryModel:
 
     @property
     def _whole_copies(self) -> float:
-        """Each with its gradient: FSDP's gathered embedding table, and a scan's stack of the layers."""
+        """FSDP's gathered embedding table and a scan's stack of the layers, each with its gradient."""
         model, total = self.config.model, 0.0
         if self.fsdp > 1:
             total += _FLOAT32 * vocab_size(self.config) * model.embedding_width
@@ -138,17 +138,19 @@ class MemoryModel:
         return seq_len * model.hidden_size * (_FLOAT32 if model.norm == "pre" else self.matmul_bytes)
 
     def _scores(self, model: ModelConfig, seq_len: int, index: int) -> tuple[int, int]:
-        """Of one row in one layer: those stored for the backward pass, and those alive while it runs."""
+        """The scores that one row's layer stores for the backward pass, and those alive while it runs."""
         backend = choose_backend(model, self.config.speed, self.platform, seq_len)
         return backend.scores(model, self.config.speed, seq_len, local=model.is_local(index))
 
 
 def input_bytes(config: Config, seq_len: int) -> int:
-    """Of one row of a batch: four arrays for its tokens and three for its targets."""
-    if config.model.generates:  # Labels and weights, and a decoder's own tokens.
-        arrays = 6 if config.model.decoder_layers else 2
-        return 4 * (4 * seq_len + arrays * config.objective.target_length(seq_len))
-    return 4 * (4 * seq_len + 3 * masked_slots(seq_len, config.objective.mask_rate))
+    """One row of a batch: four arrays for its tokens, and its targets as `arrays/batch.py` has them."""
+    last, objective = config.model.stacks[-1], config.objective
+    if last.causal:  # Labels and weights, and the four arrays of a second stack's tokens.
+        targets = (2 + 4 * last.has_cross_attention) * objective.target_length(seq_len)
+    else:
+        targets = 3 * masked_slots(seq_len, objective.mask_rate)
+    return 4 * (4 * seq_len + targets)
 
 
 def gibibytes(size: float) -> str:

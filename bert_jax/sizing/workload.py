@@ -5,8 +5,21 @@ from dataclasses import dataclass
 
 from bert_jax.arrays.batch import TOKENS_FOR_A_PAIR
 from bert_jax.config.attention import attended_keys
-from bert_jax.config.model import ModelConfig, Teacher
+from bert_jax.config.model import TRAINING_FIELDS, ModelConfig, Teacher
 from bert_jax.config.sections import Config
+from bert_jax.errors import BertJaxError
+
+_COUNTED_FIELDS = (
+    *("vocab_size", "hidden_size", "embedding_size", "num_layers", "decoder_layers", "causal", "num_heads"),
+    *("shared_layers", "attention_size", "intermediate_size", "max_positions", "type_vocab_size", "bias"),
+    *("positions", "norm", "embedding_norm", "feed_forward", "lm_head", "local_window", "global_every"),
+    *("global_tokens", "block_size", "random_blocks"),
+)
+# These add no weight and no matmul.
+_FREE_FIELDS = (
+    *("family", "rms_norm", "scale_embeddings", "start_token", "rope_theta", "local_rope_theta", "norm_eps"),
+    *TRAINING_FIELDS,
+)
 
 
 @dataclass(frozen=True)
@@ -14,13 +27,18 @@ class Workload:
     """What an objective makes a step compute."""
 
     trained: tuple[ModelConfig, ...]  # The stacks that get gradients. The first is the model itself.
-    frozen: tuple[ModelConfig, ...]  # Those that run only forward.
-    parameters: int  # That train, heads included.
+    frozen: tuple[ModelConfig, ...]  # The stacks that run only forward.
+    parameters: int  # The trained parameters, with those of the heads.
     frozen_parameters: int
     head_flops: float  # For one token, forward and backward.
     logits: int  # Float32 values held at once for each masked token.
-    output_share: float = 1.0  # Of the tokens, those whose last state a loss reads in the last of `trained`.
-    label_share: float = 0.0  # Labels for each token of a row, if tokens are predicted and none is masked.
+    output_share: float = 1.0  # The share of tokens at which the last of `trained` computes its last layer.
+    label_share: float = 0.0  # Under next-token prediction, the labels for each token of a row.
+
+    def __post_init__(self) -> None:
+        for stack in (*self.trained, *self.frozen):
+            if unknown := stack.fields_beyond((*_COUNTED_FIELDS, *_FREE_FIELDS)):
+                raise BertJaxError(f"sizing/workload.py does not count model.{unknown[0]}. Add it there.")
 
     def row_length(self, stack: ModelConfig, seq_len: int) -> int:
         """A decoder beside an encoder reads a token for each label."""
@@ -45,18 +63,17 @@ def workload(config: Config, teacher: Teacher | None = None) -> Workload:
     def mlm_multiplications(model: ModelConfig, entries: int = vocab) -> float:
         return objective.mask_rate * model.embedding_width * (model.hidden_size + entries)
 
-    if model.generates:
-        share = objective.target_length(config.data.seq_len) / config.data.seq_len
-        return language_model_workload(
-            model, vocab, 1 if config.task.name else share, objective.softmax_samples
-        )
+    if model.stacks[-1].causal:  # Its loss is on every next token, and not on masked ones.
+        share = 1 if config.task.name else objective.target_length(config.data.seq_len) / config.data.seq_len
+        return language_model_workload(model, vocab, share, objective.softmax_samples)
     if config.task.name:  # A fine-tuning head is too small to count.
         return Workload((model,), (), shared, 0, 0, 0)
     if objective.generator_share:
         generator = model.generator(objective.generator_share)
-        own = _dense(model, hidden, hidden) + hidden + 1 + _encoder(generator) + _mlm_head(generator, vocab)
+        rtd_head = _dense(model, hidden, hidden) + hidden + 1
+        parameters = shared + rtd_head + _encoder(generator) + _mlm_head(generator, vocab)
         flops = 6 * (mlm_multiplications(generator) + hidden**2)
-        return Workload((model, generator), (), shared + own, 0, flops, 2 * vocab, objective.mask_rate)
+        return Workload((model, generator), (), parameters, 0, flops, 2 * vocab, objective.mask_rate)
     parameters = shared + _mlm_head(model, vocab)
     if objective.pairs != "none":
         parameters += _dense(model, hidden, hidden) + _dense(model, hidden, 2)
@@ -112,7 +129,7 @@ def decoder_multiplications(decoder: ModelConfig, source: int, target: int) -> f
 
 
 def multiplications(model: ModelConfig, seq_len: int, output_share: float = 1.0) -> float:
-    """For one token, in the forward pass of the layers. The last makes keys and values for all tokens."""
+    """For one token, in the forward pass. The last layer makes keys and values even for unread tokens."""
     keys = (attended_keys(model, seq_len, local=model.is_local(n)) for n in range(model.num_layers))
     layers = [_kernels_of_one_layer(model) + 2 * model.attention_width * count for count in keys]
     return sum(layers) - (1 - output_share) * (layers[-1] - 2 * model.hidden_size * model.attention_width)
@@ -121,14 +138,11 @@ def multiplications(model: ModelConfig, seq_len: int, output_share: float = 1.0)
 def _embeddings(model: ModelConfig, vocab: int) -> int:
     learned = model.positions.startswith("learned")
     rows = vocab + model.type_vocab_size + (model.max_positions if learned else 0)
-    relative = 32 * model.num_heads if model.positions.endswith("relative") else 0  # A bias for each bucket.
-    return (
-        rows * model.embedding_width + relative + model.embedding_norm * _norm(model, model.embedding_width)
-    )
+    return rows * model.embedding_width + model.embedding_norm * _norm(model, model.embedding_width)
 
 
 def _encoder(model: ModelConfig) -> int:
-    """Without the embeddings."""
+    """The parameters of a stack, without its embeddings."""
     hidden, layers = model.hidden_size, model.distinct_layers
     attentions = 1 + model.has_cross_attention
     biases = attentions * (3 * model.attention_width + hidden) + hidden + feed_forward_width(model)
@@ -137,7 +151,8 @@ def _encoder(model: ModelConfig) -> int:
     has_extra = model.norm == "pre" and (model.shared_layers or not model.embedding_norm)
     norms = (1 + attentions) * layers + has_extra
     projection = _dense(model, model.embedding_width, hidden) if model.embedding_size else 0
-    return layer_kernels(model) + biases + norms * _norm(model, hidden) + projection
+    relative = 32 * model.num_heads if model.positions.endswith("relative") else 0  # A bias for each bucket.
+    return layer_kernels(model) + biases + norms * _norm(model, hidden) + projection + relative
 
 
 def _mlm_head(model: ModelConfig, vocab: int) -> int:

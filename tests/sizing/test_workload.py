@@ -6,10 +6,23 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bert_jax.config import ModelConfig, Teacher, load_config, preset_names
+from bert_jax.model.compute import ComputeConfig
+from bert_jax.model.definition import ModelDef
+from bert_jax.model.language_model import LanguageModel
 from bert_jax.runs.build import build_train_step
 from bert_jax.sizing.layout import choose_layout
 from bert_jax.sizing.memory import MemoryModel
-from bert_jax.sizing.workload import vocab_size, workload
+from bert_jax.sizing.workload import language_model_workload, vocab_size, workload
+
+
+def any_value(field):
+    return st.from_type(ModelConfig.model_fields[field].annotation)
+
+
+BLOCKS = {
+    x: any_value(x) for x in ("positions", "norm", "rms_norm", "embedding_norm", "feed_forward", "bias")
+}
+BLOCKS["attention_size"] = st.sampled_from([None, 48])
 
 
 def assert_counts_match(config, teacher):
@@ -42,11 +55,8 @@ def test_the_state_under_adam_and_muon(preset):
             "embedding_size": st.sampled_from([None, 16]),
             "shared_layers": st.booleans(),
             "type_vocab_size": st.integers(0, 2),
-            "positions": st.sampled_from(["learned", "sinusoidal", "rope", "alibi"]),
-            "norm": st.sampled_from(["pre", "post"]),
-            "feed_forward": st.sampled_from(["gelu", "geglu"]),
-            "bias": st.booleans(),
         }
+        | BLOCKS
     ),
     st.sampled_from([{"pairs": "sop"}, {"pairs": "none", "generator_share": 0.5}, {"teacher": "any"}]),
     st.booleans(),
@@ -56,3 +66,14 @@ def test_any_architecture_under_any_objective(model, objective, fills_masks):
     taught = ModelConfig(vocab_size=30522, num_layers=1)
     teacher = Teacher(model=taught, fills_masks=fills_masks) if "teacher" in objective else None
     assert_counts_match(config, teacher)
+
+
+@settings(max_examples=25)
+@given(
+    st.fixed_dictionaries(BLOCKS | {"lm_head": any_value("lm_head")}),
+    st.sampled_from([{"causal": True}, {"decoder_layers": 2}]),
+)
+def test_any_language_model(blocks, stacks):
+    model = ModelConfig(vocab_size=50, num_layers=1, num_heads=2, **blocks, **stacks)
+    real = ModelDef(LanguageModel(model, ComputeConfig()))
+    assert language_model_workload(model, 50, 1).parameters == real.size

@@ -7,6 +7,7 @@ import numpy as np
 from pydantic import ValidationError
 
 from bert_jax.config import ModelConfig
+from bert_jax.config.model import TRAINING_FIELDS
 from bert_jax.config.registry import import_entries
 from bert_jax.config.task import Activation, HeadKind, Pooling
 from bert_jax.errors import InputError
@@ -22,11 +23,15 @@ Settings = dict[str, Any]
 Names = dict[str, str | list[str]]
 Tensors = dict[str, np.ndarray]  # By their names.
 
-# Fields that are at their defaults in a family that does not name them.
-_RARE = (
-    *("decoder_layers", "causal", "attention_size", "rms_norm", "embedding_norm", "scale_embeddings"),
-    *("lm_head", "global_tokens", "block_size"),
-)
+# A family need not list these fields: each changes no output, or acts only with a field that it lists.
+_UNLISTED = {"family", "start_token", "global_every", "random_blocks", "rope_theta", "local_rope_theta"}
+# A family that has a key for one of these fields needs it to be set.
+_NEEDED = {
+    "type_vocab_size": "a model.type_vocab_size above 0",
+    "decoder_layers": "a model.decoder_layers above 0",
+    "embedding_size": "a model.embedding_size",
+    "block_size": "a model.block_size",
+}
 # From their names to ours. An export takes the first name of each.
 ACTIVATIONS = {
     **dict.fromkeys(("gelu", "gelu_python"), "gelu"),
@@ -47,34 +52,41 @@ class HeadNames(NamedTuple):
 class Family:
     """Tables of names, and methods to override for what a table cannot say. `stored` is a config.json."""
 
-    name: str  # That of its module.
-    model_type = ""  # In config.json, if it is not `name`.
+    name: str  # The name of its module.
+    model_type = ""  # As config.json has it, if that is not `name`.
     shape = "encoder"
     class_prefix: str
-    prefix: str  # Of the encoder's weights.
-    fixed: Settings  # Our settings that it cannot vary.
-    keys: dict[str, str]  # Our settings that it can, and their keys in config.json.
-    varies: tuple[str, ...] = ()  # Others that it can, which its own methods convert.
+    language_model = ""  # The name of its generative class, if it has one.
+
+    # Its config. A field of ours that is in none of `fixed`, `keys` and `varies` must have its default.
+    fixed: Settings  # The fields that it cannot vary, with their values.
+    keys: dict[str, str]  # The fields that it can vary, with their keys in config.json.
+    varies: tuple[str, ...] = ()  # Further fields that it can vary, which its methods convert.
     activation: tuple[str, str] | None = None  # The key of `feed_forward` in config.json, and its default.
-    activations: tuple[str, ...] = "gelu", "gelu_tanh", "relu", "swish"  # Those that this key can name.
-    defaults: Settings  # Of our settings whose key config.json may leave out.
+    activations: tuple[str, ...] = "gelu", "gelu_tanh", "relu", "swish"  # The values that this key can name.
+    defaults: Settings  # For the fields whose keys config.json may leave out.
     required: Settings  # Keys that would change the outputs, with the only value that we compute.
     aliases: dict[str, str] = {}  # Further names of keys. As in transformers, they win over the usual ones.
-    other_keys: tuple[str, ...] = ()  # Those that its own methods read, and those that change nothing in it.
+    other_keys: tuple[str, ...] = ()  # Keys that its methods read, and keys that change nothing in it.
+    pooling_key: str | None = None  # The key for a head's pooling, if that can be other than [CLS].
+    token_keys = {"pad_token_id": "pad"}  # The special tokens whose ids config.json gives.
+
+    # Its weights.
+    prefix: str  # The names in `encoder` and `decoder_stack` start with this.
     encoder: Names
     decoder_stack: Names = {}
     pretraining: Names
-    language_model = ""  # The class that writes text, if it has one.
-    copies: tuple[str, ...] = ()  # Further names of its table of tokens.
-    decoder: str  # The MLM output layer, whose weights are tied.
     heads: dict[HeadKind, HeadNames]
-    pooling: Pooling = "cls"  # Of a new head.
-    pooling_key: str | None = None  # In config.json, if a head can pool in another way than by [CLS].
-    token_keys = {"pad_token_id": "pad"}  # The special tokens whose ids config.json gives.
-    pairs = "nsp"  # The objective of its pair head, if it has one.
-    segment_types = 2  # As in its published models.
+    decoder: str  # The output layer that is tied to the token table.
+    copies: tuple[str, ...] = ()  # Further names of the token table.
+    rounding = 0.0  # The relative error of a weight that is exported and imported again.
+
+    # What its released models do.
+    pooling: Pooling = "cls"  # For a new head.
+    pairs = "nsp"  # The objective of the pair head, if there is one.
+    segment_types = 2
     separators = 1  # Between the two texts of a pair.
-    least_finetuning_rate = 0.0  # The lowest default learning rate that suits its released weights.
+    least_finetuning_rate = 0.0  # The lowest default learning rate that suits their weights.
 
     def __init_subclass__(cls) -> None:
         FAMILIES[cls.name] = cls()
@@ -89,15 +101,13 @@ class Family:
         if offset := self.position_offset(stored):
             read["max_positions"] -= offset
         if self.activation:
-            read["feed_forward"] = self.read_activation(
-                self.activation[0], stored.get(*self.activation), name
-            )
+            key, default = self.activation
+            read["feed_forward"] = self.read_activation(key, stored.get(key, default), name)
         return fields | read
 
     def read_activation(self, key: str, value: str, name: str) -> str:
-        if value not in (
-            known := [theirs for theirs, ours in ACTIVATIONS.items() if ours in self.activations]
-        ):
+        known = [theirs for theirs, ours in ACTIVATIONS.items() if ours in self.activations]
+        if value not in known:
             raise InputError(f"{name} has {key}={value}, and bert-jax computes only: {', '.join(known)}.")
         return ACTIVATIONS[value]
 
@@ -105,11 +115,9 @@ class Family:
         """Refuses a key that is neither followed nor known to be harmless."""
         followed = *self.keys.values(), *self.required, *self.aliases, *self.other_keys, "model_type"
         followed += (self.activation[0],) if self.activation else ()
-        neutral = NEUTRAL_IN_A_MODEL | dict.fromkeys(
-            ("is_decoder", "is_causal", "causal_mask"), config.causal
-        )
-        neutral |= {"is_encoder_decoder": config.decoder_layers > 0, "head_dim": config.head_size}
-        neutral = {key: value for key, value in neutral.items() if key not in followed}
+        implied = dict.fromkeys(("is_decoder", "is_causal", "causal_mask"), config.causal)
+        implied |= {"is_encoder_decoder": config.decoder_layers > 0, "head_dim": config.head_size}
+        neutral = {key: value for key, value in (NEUTRAL_IN_A_MODEL | implied).items() if key not in followed}
         if keys := unfollowed(stored, (*followed, *HARMLESS_IN_A_MODEL, *GENERATION_KEYS), neutral):
             them = "them" if len(keys) > 1 else "it"
             raise InputError(
@@ -130,17 +138,20 @@ class Family:
         return stored | {"model_type": self.model_type or self.name}
 
     def unmet(self, config: ModelConfig) -> list[str]:
-        """What must change for transformers to compute this model."""
-        usual = {key: getattr(ModelConfig(), key) for key in _RARE if key not in (*self.keys, *self.varies)}
-        wrong = {key: value for key, value in (usual | self.fixed).items() if getattr(config, key) != value}
-        needs = [f"model.{key}={json.dumps(value)}".replace('"', "") for key, value in wrong.items()]
-        if "type_vocab_size" in self.keys and not config.type_vocab_size:
-            needs.append("a model.type_vocab_size above 0")
-        if "decoder_layers" in self.keys and not config.decoder_layers:
-            needs.append("a model.decoder_layers above 0")
+        """What must change for transformers to compute this model. An unlisted field needs its default."""
+        listed = {*self.fixed, *self.keys, *self.varies, *_UNLISTED, *TRAINING_FIELDS}
+        listed |= {"feed_forward"} if self.activation else set()
+        wanted = {key: type(config).model_fields[key].default for key in config.fields_beyond(listed)}
+        wanted |= {key: value for key, value in self.fixed.items() if getattr(config, key) != value}
+        needs = [f"model.{key}={json.dumps(value)}".replace('"', "") for key, value in wanted.items()]
+        needs += [need for key, need in _NEEDED.items() if key in self.keys and not getattr(config, key)]
         if self.activation and config.feed_forward not in self.activations:
             needs.append(f"model.feed_forward={' or '.join(self.activations)}")
         return needs
+
+    def exported_config(self, config: ModelConfig) -> ModelConfig:
+        """The same model, with any part that transformers lacks replaced by an equivalent one."""
+        return config
 
     def imported(self, tensors: Tensors, config: ModelConfig) -> Tensors:
         """A file's tensors as the tables of names expect them."""
@@ -164,18 +175,18 @@ def activation_name(ours: str) -> str:
 
 
 def family_of(config: ModelConfig) -> Family:
-    """The family that `config` names, or else the nearest. Of two as near, a subclass loses to its base."""
+    """The family that `config` names, or else the nearest. In a tie, a base class wins over its subclass."""
 
     def nearness(family: Family) -> list[int]:
         block = "norm", "shared_layers", "embedding_size", "positions"  # The most telling first.
-        agrees = [key not in family.fixed or family.fixed[key] == getattr(config, key) for key in block]
         pattern = "global_tokens" in family.fixed, "block_size" in family.keys
-        agrees = [
+        return [
             family.shape == config.shape,
-            *agrees,
+            *(key not in family.fixed or family.fixed[key] == getattr(config, key) for key in block),
             pattern == (config.global_tokens, bool(config.block_size)),
+            family.segment_types == min(config.type_vocab_size, 2),
+            -len(type(family).__mro__),
         ]
-        return [*agrees, family.segment_types == min(config.type_vocab_size, 2), -len(type(family).__mro__)]
 
     return FAMILIES[config.family] if config.family else max(FAMILIES.values(), key=nearness)
 
@@ -183,9 +194,7 @@ def family_of(config: ModelConfig) -> Family:
 def exact_family(config: ModelConfig, pairs: str) -> Family:
     """Refuses a model that its family does not compute exactly."""
     family = family_of(config)
-    if config.positions == "sinusoidal" and not config.generates:  # They are exported as a learned table.
-        config = config.model_copy(update={"positions": "learned"})
-    needs = family.unmet(config)
+    needs = family.unmet(family.exported_config(config))
     if pairs != "none" and "nsp" not in family.pretraining:
         needs.append("objective.pairs=none")
     if needs:

@@ -1,6 +1,5 @@
 """ALBERT (Lan et al. 2019): narrow embeddings, one shared layer, and sentence-order prediction."""
 
-from bert_jax.config import ModelConfig
 from bert_jax.interop.families import HeadNames
 from bert_jax.interop.families.bert import POST_NORM, Bert
 
@@ -35,6 +34,3 @@ class Albert(Bert):
     heads = Bert.heads | {"sequence": HeadNames("tanh", "albert.pooler")}
     token_keys = {"pad_token_id": "pad", "bos_token_id": "cls", "eos_token_id": "sep"}
     pairs = "sop"
-
-    def unmet(self, config: ModelConfig) -> list[str]:
-        return super().unmet(config) + ([] if config.embedding_size else ["a model.embedding_size"])

@@ -8,7 +8,7 @@ from bert_jax.interop.families import Family, Names, Settings, Tensors
 from bert_jax.pretrained import Pretrained
 
 _UNUSED_POSITIONS = 2  # Rows at the start of each table.
-_ALIKE = "attention_heads", "ffn_dim"  # In the encoder and the decoder.
+_ALIKE = "attention_heads", "ffn_dim"  # The encoder and the decoder must agree on these.
 
 
 def _stack(stack: str) -> Names:
@@ -42,12 +42,8 @@ class Bart(Family):
         "init_std": "init_std",
     } | {name: name for name in ("dropout", "attention_dropout", "activation_dropout")}
     activation = "activation_function", "gelu"
-    defaults = {
-        "scale_embeddings": False,
-        "dropout": 0.1,
-        "attention_dropout": 0.0,
-        "activation_dropout": 0.0,
-    }
+    defaults = {"dropout": 0.1, "attention_dropout": 0.0, "activation_dropout": 0.0}
+    defaults |= {"scale_embeddings": False}
     required = {"is_encoder_decoder": True, "tie_word_embeddings": True}
     aliases = {"hidden_size": "d_model", "num_hidden_layers": "encoder_layers"}
     aliases |= {"num_attention_heads": "encoder_attention_heads"}

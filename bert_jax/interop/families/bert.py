@@ -52,7 +52,13 @@ class Bert(Family):
         "span": HeadNames(output="qa_outputs"),
     }
 
+    def exported_config(self, config: ModelConfig) -> ModelConfig:
+        """Sinusoids are exported as a learned table."""
+        return (
+            config.model_copy(update={"positions": "learned"}) if config.positions == "sinusoidal" else config
+        )
+
     def student_settings(self, teacher: ModelConfig) -> Settings:
-        """BERT's own student is DistilBERT, whose epsilon is fixed."""
+        """BERT's usual student is DistilBERT, whose epsilon is fixed."""
         is_distilbert = self.name == "bert" and teacher.norm_eps == 1e-12
         return {"family": "distilbert", "type_vocab_size": 0} if is_distilbert else {}

@@ -1,6 +1,5 @@
 """BigBird (Zaheer et al. 2020): BERT's block with block-sparse attention."""
 
-from bert_jax.config import ModelConfig
 from bert_jax.interop.families import HeadNames
 from bert_jax.interop.families.bert import Bert
 
@@ -25,6 +24,3 @@ class BigBird(Bert):
         ),
     }
     token_keys = {"pad_token_id": "pad", "bos_token_id": "cls", "eos_token_id": "sep", "sep_token_id": "sep"}
-
-    def unmet(self, config: ModelConfig) -> list[str]:
-        return super().unmet(config) + ([] if config.block_size else ["a model.block_size"])

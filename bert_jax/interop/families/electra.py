@@ -9,6 +9,7 @@ from bert_jax.pretrained import Pretrained
 class Electra(Bert):
     name, class_prefix, prefix = "electra", "Electra", "electra."
     fixed = POST_NORM | {"feed_forward": "gelu", "shared_layers": False}
+    varies = ("embedding_size",)
     encoder = Bert.encoder | {"projection": "embeddings_project"}
     pretraining = {
         "mlm.dense": "generator_predictions.dense",

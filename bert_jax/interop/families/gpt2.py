@@ -70,5 +70,5 @@ class Gpt2(Family):
         return self.exported({name: x for name, x in tensors.items() if not _MASK.search(name)}, config)
 
     def exported(self, tensors: Tensors, config: ModelConfig) -> Tensors:
-        """Its Conv1D layers keep their inputs first, unlike PyTorch's Linear."""
+        """GPT-2's Conv1D layers keep their input axis first, unlike PyTorch's Linear."""
         return {name: x.T if _KERNEL.search(name) else x for name, x in tensors.items()}

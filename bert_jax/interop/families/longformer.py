@@ -31,6 +31,5 @@ class Longformer(Roberta):
 
     def exported(self, tensors: Tensors, config: ModelConfig) -> Tensors:
         """A model that has had no global tokens gets copies of its other projections, as in the paper."""
-        return {
-            re.sub(r"(\.self\.\w+)(?<!_global)\.", r"\1_global.", n): x for n, x in tensors.items()
-        } | tensors
+        copies = {re.sub(r"(\.self\.\w+)(?<!_global)\.", r"\1_global.", n): x for n, x in tensors.items()}
+        return copies | tensors

@@ -1,4 +1,4 @@
-"""Marian, which is how transformers has the architecture of Vaswani et al. (2017)."""
+"""Marian: the name in transformers for the architecture of Vaswani et al. (2017)."""
 
 from bert_jax.config import ModelConfig
 from bert_jax.interop.families import Settings, Tensors

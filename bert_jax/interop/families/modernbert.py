@@ -25,6 +25,7 @@ class ModernBert(Family):
         "dropout": "mlp_dropout",
         "attention_dropout": "attention_dropout",
     }
+    varies = "bias", "local_window"
     defaults = {"norm_eps": 1e-5, "dropout": 0.0, "attention_dropout": 0.0}
     required = {"hidden_activation": "gelu", "classifier_activation": "gelu", "rope_scaling": None}
     other_keys = (

@@ -49,7 +49,7 @@ class T5(Family):
         "norm_eps": "layer_norm_epsilon",
         "dropout": "dropout_rate",
     }
-    varies = "attention_size", "scale_embeddings", "lm_head"
+    varies = "attention_size", "scale_embeddings", "feed_forward", "lm_head"
     defaults = {"max_positions": 512, "norm_eps": 1e-6, "dropout": 0.1}
     required = {"relative_attention_num_buckets": 32, "relative_attention_max_distance": 128}
     required |= {"is_encoder_decoder": True}
@@ -66,6 +66,7 @@ class T5(Family):
     pretraining = {"lm.table": "lm_head"}
     decoder = "lm_head"
     copies = "encoder.embed_tokens.weight", "decoder.embed_tokens.weight"
+    rounding = 1e-6  # Its files hold some weights at another scale.
     token_keys = {"pad_token_id": "pad", "decoder_start_token_id": "pad", "eos_token_id": "sep"}
     segment_types = 0
     least_finetuning_rate = 3e-4  # Its released weights are several times as large as BERT's.
@@ -89,9 +90,8 @@ class T5(Family):
         """transformers derives two keys from feed_forward_proj, unless the config gives them too."""
         kind = stored.get("feed_forward_proj", "relu")
         key = "dense_act_fn" if "dense_act_fn" in stored else "feed_forward_proj"
-        theirs = stored.get(
-            "dense_act_fn", "gelu_new" if kind == "gated-gelu" else kind.removeprefix("gated-")
-        )
+        implied = "gelu_new" if kind == "gated-gelu" else kind.removeprefix("gated-")
+        theirs = stored.get("dense_act_fn", implied)
         activation = self.read_activation(key, theirs, name)
         if not stored.get("is_gated_act", kind.startswith("gated-")):
             return activation

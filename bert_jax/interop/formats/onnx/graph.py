@@ -1,7 +1,8 @@
 """The model as an ONNX graph of standard operators, with any batch size and length.
 
 It is written out because runtimes neither fuse nor quantise a traced graph, and because jax2onnx
-needs an older Orbax. Every export is run against the JAX model, which keeps the two in step.
+needs an older Orbax. Two things keep it in step with `model/`: `ModelConfig.beyond_onnx` refuses any field
+that is not listed as computed here, and every export is run against the JAX model.
 """
 
 from collections.abc import Callable
@@ -106,8 +107,8 @@ class _Builder:
             return self.op("Where", visible, 0.0, -1e30)
         offsets = self.op("Sub", self.positions, self.op("Unsqueeze", self.positions, [1]))
         distances, most = self.op("Abs", offsets), config.max_positions - 1
-        if local and config.local_window:
-            visible = self.op("And", visible, self.op("LessOrEqual", distances, config.local_window // 2))
+        if local:
+            visible = self.op("And", visible, self.op("LessOrEqual", distances, config.window_radius))
         bias: float | str = 0.0
         if config.positions == "alibi":  # Computed, since it also serves inputs longer than any table.
             slopes = -alibi_slopes(config.num_heads)[:, None, None]
@@ -188,10 +189,8 @@ class _Builder:
         elif mode == "weightedmean":
             ranks = self.op("Cast", self.op("Add", self.positions, 1), to=TensorProto.FLOAT)
             weights = self.op("Mul", weights, self.op("Unsqueeze", ranks, [1]))
-        total, count = (
-            self.op("ReduceSum", y, [1], keepdims=0) for y in (self.op("Mul", x, weights), weights)
-        )
-        count = self.op("Max", count, 1.0)
+        total = self.op("ReduceSum", self.op("Mul", x, weights), [1], keepdims=0)
+        count = self.op("Max", self.op("ReduceSum", weights, [1], keepdims=0), 1.0)
         return self.op("Div", total, self.op("Sqrt", count) if mode == "mean_sqrt_len_tokens" else count)
 
     def activation(self, x: str) -> str:
@@ -214,10 +213,8 @@ class _Builder:
 
     def int8_product(self, x: str, name: str, part: int | None) -> str:
         """Dynamic quantisation: a scale for each column of the kernel, and one for `x` when it is run."""
-        kernel, name = (
-            self.params[name] if part is None else self.params[name][:, part],
-            f"{name}.{part or 0}",
-        )
+        kernel = self.params[name] if part is None else self.params[name][:, part]
+        name = f"{name}.{part or 0}"
         scales = np.maximum(abs(kernel).max(0), 1e-12) / _LARGEST_INT8_WEIGHT
         self.constants[name] = numpy_helper.from_array(np.round(kernel / scales).astype(np.int8), name)
         rounded, scale, zero = outputs = [f"Quantize_{len(self.nodes)}.{n}" for n in range(3)]

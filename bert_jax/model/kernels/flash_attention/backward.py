@@ -17,7 +17,7 @@ def gradients(tiling: Tiling, saved: tuple[jax.Array, ...], d_context: jax.Array
     """The gradients of the query, the key and the value.
 
     One kernel gives all three if it can keep the queries' gradient for a whole row on the chip, as a float32
-    sum and a double-buffered output. For longer rows, that gradient has a kernel of its own.
+    sum and a double-buffered output. For longer rows, that gradient has a separate kernel.
     """
     row_bytes = tiling.length * tiling.width * (4 + 2 * d_context.dtype.itemsize)
     kernels = ["qkv"] if row_bytes <= _MOST_ROW_BYTES else ["q", "kv"]
@@ -60,19 +60,19 @@ def _kernel(wanted: str, tiling: Tiling, *refs: Any) -> None:
         keys_across = key[:, lanes].astype(jnp.float32).T
         products = (context[:, lanes].astype(jnp.float32) * d_context[:, lanes].astype(jnp.float32)).T
         for head in heads:
-            own = tiling.span(head, within_group=True)
-            own_query, own_d_context = (tiling.only(head, x[:, lanes]) for x in (query, d_context))
-            scores = matmul(key[:, lanes], own_query, transpose_right=True)
+            span = tiling.span(head, within_group=True)
+            head_query, head_d_context = (tiling.only(head, x[:, lanes]) for x in (query, d_context))
+            scores = matmul(key[:, lanes], head_query, transpose_right=True)
             weights = used = jnp.exp(jnp.where(visible, scores, MASKED_SCORE) - log_total[head])
             if tiling.dropout_rate:
                 used = jnp.where(tiling.kept(rng[head], keys), weights * (1 / (1 - tiling.dropout_rate)), 0)
-            d_used = matmul(value[:, lanes], own_d_context, transpose_right=True)
-            d_scores = (used * d_used - weights * products[own].sum(0, keepdims=True)).astype(dtype)
+            d_used = matmul(value[:, lanes], head_d_context, transpose_right=True)
+            d_scores = (used * d_used - weights * products[span].sum(0, keepdims=True)).astype(dtype)
             if "k" in wanted:
-                sums["v"][:, lanes] += matmul(used.astype(dtype), own_d_context)
-                sums["k"][:, lanes] += matmul(d_scores, own_query)
+                sums["v"][:, lanes] += matmul(used.astype(dtype), head_d_context)
+                sums["k"][:, lanes] += matmul(d_scores, head_query)
             if "q" in wanted:
-                sums["q"][slot, tiling.span(head)] += matmul(keys_across[own].astype(dtype), d_scores)
+                sums["q"][slot, tiling.span(head)] += matmul(keys_across[span].astype(dtype), d_scores)
 
     if wanted == "qkv":
         first = pl.multiple_of(inner * tiling.block, tiling.block)

@@ -57,8 +57,8 @@ def _kernel(tiling: Tiling, *refs: Any) -> None:
             if tiling.dropout_rate:
                 weights = jnp.where(tiling.kept(rng[head], keys), weights, 0)
             values = values_across[tiling.span(head, within_group=True)].astype(value.dtype)
-            own = tiling.span(head)
-            weighted[own] = weighted[own] * shrink + matmul(values, weights.astype(value.dtype))
+            span = tiling.span(head)
+            weighted[span] = weighted[span] * shrink + matmul(values, weights.astype(value.dtype))
 
     @pl.when(turn == tiling.inner_blocks - 1)
     def _finish() -> None:

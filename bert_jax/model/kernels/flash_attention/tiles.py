@@ -76,11 +76,10 @@ class Tiling:
         """The group with the lanes of its other heads zeroed."""
         if self.heads_in_group == 1:
             return group
-        own, lanes = self.span(head, within_group=True), jax.lax.broadcasted_iota(jnp.int32, group.shape, 1)
+        span, lanes = self.span(head, within_group=True), jax.lax.broadcasted_iota(jnp.int32, group.shape, 1)
+        in_span = (lanes >= span.start) & (lanes < span.stop)
         # Through float32, as v4 cannot select between narrower values.
-        return jnp.where((lanes >= own.start) & (lanes < own.stop), group.astype(jnp.float32), 0).astype(
-            group.dtype
-        )
+        return jnp.where(in_span, group.astype(jnp.float32), 0).astype(group.dtype)
 
     def visible(
         self, key_segments: jax.Array, query_segments: jax.Array, keys: Any, queries: Any
