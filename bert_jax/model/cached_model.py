@@ -32,25 +32,25 @@ class CachedModel:
 
         It is an encoder's source, or else a prompt without its last token, which the first step takes.
         """
-        self._model, self._beams = model, beams
+        self._model, self._beams, self._memory = model, beams, None
         config, is_prompt = model.encoder.config.decoder, tokens.segment_ids > 0
-        self._caches, self._memory = [LayerCache() for _ in range(config.num_layers)], None
+        caches = [LayerCache() for _ in range(config.num_layers)]
         if model.decoder is None:
-            model.decode(tokens, None, NO_DROPOUT, self._caches)
-        else:
+            model.decode(tokens, None, NO_DROPOUT, caches)
+        else:  # The decoder has no prompt. Its cross attention projects the source once, for all steps.
             self._memory, is_prompt = Memory(model.encoder(tokens), tokens.segment_ids), is_prompt[:, :0]
             empty = jnp.zeros((len(is_prompt), config.num_heads, 0, config.head_size), model.compute.dtype)
-            for layer, cache in zip(model.decoder.layers, self._caches, strict=True):
+            for layer, cache in zip(model.decoder.layers, caches, strict=True):
+                assert layer.cross_attention is not None
                 cache.past = Entries(empty, empty)
                 cache.source = Entries.of(*layer.cross_attention.key_and_value(self._memory.hidden))
+        past, self._sources = [cache.past for cache in caches], [cache.source for cache in caches]
         self._first_position, self._prompt = is_prompt.sum(1, keepdims=True), is_prompt.shape[1]
         # The step at which each entry is written. The prompt's are negative.
         self._times = np.concatenate([np.arange(-self._prompt, 0), np.arange(steps).repeat(beams)])
         room = (0, steps * beams)
         self.first_cache = Cache(
-            jax.tree.map(
-                lambda x: jnp.pad(x, ((0, 0), (0, 0), room, (0, 0))), [c.past for c in self._caches]
-            ),
+            jax.tree.map(lambda x: jnp.pad(x, ((0, 0), (0, 0), room, (0, 0))), past),
             jnp.pad(is_prompt, ((0, 0), room))[:, None].repeat(beams, axis=1),
         )
 
@@ -61,9 +61,7 @@ class CachedModel:
         zeros, first = jnp.zeros_like(ids), self._prompt + step * self._beams
         tokens = Tokens(ids, zeros, zeros + 1, zeros + self._first_position + step)
         visible = cache.visible | (jnp.arange(len(self._times)) == first + jnp.arange(self._beams)[:, None])
-        where = Step(first, (self._times - step)[None], visible)
-        caches = [
-            LayerCache(past, c.source, where) for past, c in zip(cache.layers, self._caches, strict=True)
-        ]
+        now = Step(first, (self._times - step)[None], visible)
+        caches = [LayerCache(*entries, now) for entries in zip(cache.layers, self._sources, strict=True)]
         features = self._model.decode(tokens, self._memory, NO_DROPOUT, caches)
-        return self._model.logits(features), Cache([c.past for c in caches], visible)
+        return self._model.logits(features), Cache([layer.past for layer in caches], visible)

@@ -104,11 +104,11 @@ class Encoder(nnx.Module):
         config: ModelConfig,
         compute: ComputeConfig,
         *,
-        own_embeddings: bool = True,
+        has_embeddings: bool = True,
         global_tokens: GlobalTokens = None,
     ) -> None:
         narrow, wide = {"embed": config.embedding_width}, {"out": config.hidden_size}
-        self.embeddings = Embeddings(config, compute) if own_embeddings else None
+        self.embeddings = Embeddings(config, compute) if has_embeddings else None
         self.projection = Dense(narrow, wide, config, compute) if config.embedding_size else None
         self.positions = SCHEMES[config.positions](config)
         self.layers = nnx.List(

@@ -42,10 +42,10 @@ class ReplacedTokenHead(nnx.Module):
 
 class PretrainingModel(nnx.Module):
     def __init__(
-        self, config: ModelConfig, compute: ComputeConfig, *, pairs: bool, own_embeddings: bool = True
+        self, config: ModelConfig, compute: ComputeConfig, *, pairs: bool, has_embeddings: bool = True
     ) -> None:
         embed = {"embed": config.hidden_size}
-        self.encoder = Encoder(config, compute, own_embeddings=own_embeddings)
+        self.encoder = Encoder(config, compute, has_embeddings=has_embeddings)
         self.mlm = MaskedTokenHead(config, compute)
         self.pooler = Dense(embed, {"out": config.hidden_size}, config, compute) if pairs else None
         self.nsp = Dense(embed, {"classes": 2}, config, compute) if pairs else None
@@ -84,4 +84,4 @@ class Discriminator(nnx.Module):
     ) -> None:
         self.encoder = Encoder(config, compute)
         self.rtd = ReplacedTokenHead(config, compute)
-        self.generator = generator and PretrainingModel(generator, compute, pairs=False, own_embeddings=False)
+        self.generator = generator and PretrainingModel(generator, compute, pairs=False, has_embeddings=False)

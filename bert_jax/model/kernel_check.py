@@ -1,6 +1,6 @@
 """Checks attention backends and their gradients on the device at hand, against float32 NumPy on the host.
 
-No mesh is used, so each of several hosts checks its own first device and waits for no other.
+No mesh is used, so each of several hosts checks its first device and waits for no other.
 """
 
 import dataclasses

@@ -115,7 +115,7 @@ class Family:
         """Refuses a key that is neither followed nor known to be harmless."""
         followed = *self.keys.values(), *self.required, *self.aliases, *self.other_keys, "model_type"
         followed += (self.activation[0],) if self.activation else ()
-        implied = dict.fromkeys(("is_decoder", "is_causal", "causal_mask"), config.causal)
+        implied: Settings = dict.fromkeys(("is_decoder", "is_causal", "causal_mask"), config.causal)
         implied |= {"is_encoder_decoder": config.decoder_layers > 0, "head_dim": config.head_size}
         neutral = {key: value for key, value in (NEUTRAL_IN_A_MODEL | implied).items() if key not in followed}
         if keys := unfollowed(stored, (*followed, *HARMLESS_IN_A_MODEL, *GENERATION_KEYS), neutral):

@@ -40,7 +40,7 @@ class Step(NamedTuple):
 
 @dataclass
 class LayerCache:
-    """Self-attention replaces `past`. A cache starts empty, and its first call fills it from the prompt."""
+    """A layer updates `past` in place. With no `step`, the layer is reading the prompt, which fills it."""
 
     past: Entries | None = None
     source: Entries | None = None  # For cross attention.

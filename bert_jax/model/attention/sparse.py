@@ -96,9 +96,8 @@ def _window_tiles(segments: Int[Array, "batch seq"], radius: int, pattern: Globa
     leading = _bounds(segments)[0][:, firsts, None] + jnp.arange(pattern.most)
 
     def around(before: int, after: int) -> jax.Array:
-        return jnp.broadcast_to(
-            firsts[:, None] + jnp.arange(-before, block + after), (rows, len(firsts), before + block + after)
-        )
+        indices = firsts[:, None] + jnp.arange(-before, block + after)
+        return jnp.broadcast_to(indices, (rows, *indices.shape))
 
     def with_leading(near: jax.Array) -> jax.Array:
         """Only the segment of a block's first token can have its global tokens further back."""
