@@ -87,10 +87,10 @@ def random_configs(family, seed):
 
 
 def model_of(config, tokenizer):
-    compute, heads = ComputeConfig(), ("lm",) if config.generates else ("mlm",)
-    module = (
-        LanguageModel(config, compute) if config.generates else PretrainingModel(config, compute, pairs=False)
-    )
+    if config.shape == "encoder":
+        module, heads = PretrainingModel(config, ComputeConfig(), pairs=False), ("mlm",)
+    else:
+        module, heads = LanguageModel(config, ComputeConfig()), ("lm",)
     weights = ModelDef(module).weights
     params = {name: np.full(x.shape, float(name.endswith("scale"))) for name, x in weights.items()}
     return Pretrained("model", config, lively(params, liveliness=0.2), tokenizer, heads)
@@ -98,7 +98,7 @@ def model_of(config, tokenizer):
 
 def fields(config):
     """Sinusoids are exported as a learned table, and a model that names no family is given one."""
-    is_table = config.positions == "sinusoidal" and not config.generates
+    is_table = config.positions == "sinusoidal" and config.shape == "encoder"
     return config.model_dump(exclude={"family"}) | ({"positions": "learned"} if is_table else {})
 
 
@@ -173,7 +173,7 @@ def encoder_error(torch, model, folder):
 def test_an_export_reads_back_equal_and_transformers_agrees(torch, tokenizers, tmp_path, family, seed):
     model, folder = next(exports(family, seed, tokenizers[family], tmp_path, "hf"))
     assert fields(load_model(folder).config) == fields(model.config)
-    if model.config.generates:
+    if model.config.shape != "encoder":
         assert largest_error(torch, model, folder, TEXTS[:2]) < 1e-5
     else:
         assert encoder_error(torch, model, folder) < 1e-5
