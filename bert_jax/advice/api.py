@@ -10,11 +10,11 @@ from contextlib import suppress
 from typing import Any
 
 from bert_jax.advice.continued import continued
-from bert_jax.advice.hardware import Hardware, rented, this_machine
+from bert_jax.advice.hardware import Hardware, this_machine, tpu_slice
 from bert_jax.advice.recipe import USEFUL_PASSES, Recipe
 from bert_jax.advice.scratch import (
-    TOKENS_FOR_A_PARAMETER,
-    TOKENS_FOR_A_PIECE,
+    TOKENS_PER_PARAMETER,
+    TOKENS_PER_PIECE,
     from_scratch,
     tokens_needed,
     tokens_with_a_new_tokenizer,
@@ -28,12 +28,16 @@ from bert_jax.sizing.workload import layer_kernels, workload
 from bert_jax.storage.files import PathLike, path_list
 from bert_jax.tpu.catalogue import parse_slice
 from bert_jax.tpu.planner.estimate import Estimate
-from bert_jax.tpu.planner.sizing import Rental, size_up
 
 _PLENTY = 1_000_000_000  # Tokens.
 _BASE_WIDTH = 768
 _LEAST_PAIRABLE_SHARE, _LEAST_PAIRABLE_DOCUMENTS = 0.5, 10
 _FLAGS = {"init": "--init", "train.steps": "--steps"}
+_HOW_TO_CHECK = {  # By the head that the objective trains.
+    "mlm": "Check the result on a labelled file of yours: `pretrain --probe FILE` while it trains, and "
+    "`bert-jax compare` afterwards.",
+    "lm": "Check the result on held-out text with `bert-jax evaluate`, and read what `generate` writes.",
+}
 
 
 def advise(
@@ -50,7 +54,7 @@ def advise(
     It is for this machine, or for the slice `tpu`. `init` are the models to consider continuing, in place of
     some released ones; with `scratch` there are none. `overrides` sets `text.*`.
     """
-    (paths, _), own = paths_in(data, strings_are_paths=True), path_list(init)
+    (paths, _), given = paths_in(data, strings_are_paths=True), path_list(init)
     if not paths:
         raise InputError(
             "`advise` needs the paths of the text, as its command names them. Save a table first."
@@ -63,31 +67,28 @@ def advise(
         )
     if hours is not None and not 0 < hours < math.inf:
         raise InputError(f"--hours is {hours:g}, but it should be a number above 0.")
-    if own and scratch:
+    if given and scratch:
         raise InputError("--init names models to continue, and --scratch rules that out. Leave one out.")
-    hardware = this_machine() if tpu is None else rented(parse_slice(tpu))
-    text, budget = survey(paths, settings.text), hours or hardware.usual_hours
+    hardware = this_machine() if tpu is None else tpu_slice(parse_slice(tpu))
+    text, budget = survey(paths, settings.text), hours or hardware.default_hours
 
-    recipe, is_english, on_start = (None, False, []) if scratch else continued(text, hardware, budget, own)
-    if recipe is None or (recipe.corpus_tokens >= _PLENTY and not is_english and not own):
+    recipe, is_english, on_start = (None, False, []) if scratch else continued(text, hardware, budget, given)
+    if recipe is None or (recipe.corpus_tokens >= _PLENTY and not is_english and not given):
         anew = from_scratch(text, tokens_with_a_new_tokenizer(text, settings.tokenizer), hardware, budget)
         if recipe and anew.config.model.hidden_size >= _BASE_WIDTH:
-            on_start.append("But the text and the time suffice for a full-size model with its own tokenizer.")
+            on_start.append("But the text and the time suffice for a full-size model with a new tokenizer.")
             recipe = anew
         recipe = recipe or anew
     recipe, on_settings = _runnable(recipe.changed(reading), text, hardware)
-    config = recipe.config
+    config, sampled = recipe.config, ", going by a part of its files" if text.is_estimate else ""
     reasons = [
-        _on_text(text, recipe),
+        f"The corpus has about {_count(recipe.corpus_tokens)} tokens{sampled}.",
         *on_start,
-        *(_on_continuing(recipe) if config.init else _on_size(text, recipe)),
+        *_on_model(text, recipe),
         *_on_length(recipe, hardware, budget, is_set=hours is not None),
         *on_settings,
         *_on_slice(text, recipe, hardware, budget),
-        "Check the result on held-out text with `bert-jax evaluate`, and read what `generate` writes."
-        if config.model.generates
-        else "Check the result on a labelled file of yours: `pretrain --probe FILE` while it trains, and "
-        "`bert-jax compare` afterwards.",
+        _HOW_TO_CHECK[config.objective.token_head],
     ]
     return {
         "command": _command(recipe, paths),
@@ -106,18 +107,18 @@ def advise(
 
 
 def _runnable(recipe: Recipe, text: Survey, hardware: Hardware) -> tuple[Recipe, list[str]]:
-    """With the settings without which `pretrain` would refuse the text, or the step would not fit."""
+    """Adds the settings that `pretrain` needs to accept the text and to fit in memory, with their reasons."""
     config, reasons = recipe.config, []
     can_pair = (
         text.documents >= _LEAST_PAIRABLE_DOCUMENTS and text.multi_sentence_share > _LEAST_PAIRABLE_SHARE
     )
     # Whether a released model has a pair head shows only in its weights.
-    may_pair = config.objective.pairs != "none" or (config.init and not config.model.generates)
+    may_pair = config.objective.pairs != "none" or (config.init and config.objective.kind == "mlm")
     if may_pair and not can_pair:
         recipe = recipe.changed({"objective.pairs": "none"})
         reasons.append("No sentence pairs: they need many documents of several sentences each.")
     if hardware.tpu:
-        plan = size_up(recipe.config, None, Rental(hardware.tpu), (), Estimate(hardware.tpu))
+        plan = Estimate(hardware.tpu).plan(recipe.config, teacher=None)
         if plan["fix"]:
             recipe = recipe.changed(parse_overrides(plan["fix"]))
             reasons.append(f"By the planner's estimate, the step fits only with {' '.join(plan['fix'])}.")
@@ -140,22 +141,15 @@ def _command(recipe: Recipe, paths: Sequence[str]) -> str:
     return shlex.join([*words, "--set", *sets] if sets else words)
 
 
-def _on_text(text: Survey, recipe: Recipe) -> str:
-    how = ", going by a part of its files" if text.is_estimate else ""
-    return f"The corpus has about {_count(recipe.corpus_tokens)} tokens{how}."
-
-
-def _on_continuing(recipe: Recipe) -> Iterator[str]:
-    config = recipe.config
-    yield (
-        f"Continue {config.init}, with its size and its vocabulary of {config.model.vocab_size:,}. That "
-        "keeps what it has learned from other text, and adapting to a domain's text helps on that domain's "
-        "tasks (Gururangan et al. 2020)."
-    )
-
-
-def _on_size(text: Survey, recipe: Recipe) -> Iterator[str]:
-    model = recipe.config.model
+def _on_model(text: Survey, recipe: Recipe) -> Iterator[str]:
+    model, init = recipe.config.model, recipe.config.init
+    if init:
+        yield (
+            f"Continue {init}, with its size and its vocabulary of {model.vocab_size:,}. That keeps what it "
+            "has learned from other text, and adapting to a domain's text helps on that domain's tasks "
+            "(Gururangan et al. 2020)."
+        )
+        return
     size = f"Train from scratch, with {model.num_layers} layers of width {model.hidden_size}"
     if recipe.tokens < tokens_needed(recipe):
         yield (
@@ -165,21 +159,21 @@ def _on_size(text: Survey, recipe: Recipe) -> Iterator[str]:
         )
     else:
         yield (
-            f"{size}: the largest size that the text and the time can feed. It gets "
+            f"{size}: the largest size that the text and the time can train. It gets "
             f"{recipe.tokens / layer_kernels(model):,.0f} tokens for each parameter of its layers, where "
-            f"Hoffmann et al. (2022) find about {TOKENS_FOR_A_PARAMETER} best for a decoder."
+            f"Hoffmann et al. (2022) find about {TOKENS_PER_PARAMETER} best for a decoder."
         )
     if text.prepared:
         yield f"The vocabulary is the prepared corpus's, of {model.vocab_size:,}."
     else:
         yield (
             f"A new vocabulary of {model.vocab_size:,}: the preset's, unless that would leave a piece under "
-            f"{TOKENS_FOR_A_PIECE} occurrences on average to be learned from."
+            f"{TOKENS_PER_PIECE} occurrences on average to be learned from."
         )
 
 
 def _on_length(recipe: Recipe, hardware: Hardware, hours: float, *, is_set: bool) -> Iterator[str]:
-    train, (least, most) = recipe.config.train, hardware.hours(recipe.config)
+    train, (least, most) = recipe.config.train, map(_duration, hardware.hours(recipe.config))
     if recipe.passes > 0.95 * USEFUL_PASSES:
         limit = f"More would gain little: repeats fade past {USEFUL_PASSES} passes (Muennighoff et al. 2023)."
     else:
@@ -189,8 +183,8 @@ def _on_length(recipe: Recipe, hardware: Hardware, hours: float, *, is_set: bool
         f"{train.batch_size:,} rows. {limit}"
     )
     yield (
-        f"An estimated {_duration(least)} to {_duration(most)} on {hardware.name}, without preparing and "
-        f"compiling. Nothing was timed: it assumes {hardware.basis}."
+        f"The estimated time is {f'about {most}' if least == most else f'{least} to {most}'} on "
+        f"{hardware.name}, without preparing and compiling. Nothing was timed: it assumes {hardware.basis}."
     )
 
 
@@ -202,7 +196,7 @@ def _on_slice(text: Survey, recipe: Recipe, hardware: Hardware, hours: float) ->
     tpu, smaller = hardware.tpu, []
     for power in range(int(tpu.name.partition("-")[2]).bit_length()):
         with suppress(InputError):  # Not every size exists.
-            smaller.append(rented(parse_slice(f"{tpu.generation}-{2**power}")))
+            smaller.append(tpu_slice(parse_slice(f"{tpu.generation}-{2**power}")))
     enough = next((each for each in smaller if each.hours(recipe.config)[1] <= hours), hardware)
     if enough.name != hardware.name:
         most = _duration(enough.hours(recipe.config)[1])

@@ -28,26 +28,25 @@ RELEASED = (  # The better first.
 _MOST_UNKNOWN = 0.05  # Curly quotes and dashes alone cost multilingual BERT a few percent.
 # An English tokenizer cuts other languages finer than this. In bytes, the other limit holds for any script.
 _LEAST_ENGLISH_CHARACTERS, _LEAST_BYTES = 3.7, 2.8
-_ENOUGH_TO_ADAPT = 100_000_000  # Tokens, where one pass would be more.
+_ENOUGH_TO_ADAPT = 100_000_000  # Training tokens that suffice even if they are less than one pass.
 _PASSAGES_MEASURED = 200
 
 
 def continued(
-    text: Survey, hardware: Hardware, hours: float, own: Sequence[str]
+    text: Survey, hardware: Hardware, hours: float, given: Sequence[str]
 ) -> tuple[Recipe | None, bool, list[str]]:
-    """The recipe if there is one, whether its model is for English, and the reasons. `own` come first."""
+    """The recipe if any, whether its model is for English, and the reasons. `given` replaces RELEASED."""
     reasons, unreachable = [], []
-    for candidate in [Candidate(name) for name in own] or RELEASED:
-        name = candidate.name
+    for name, is_english in [Candidate(name) for name in given] or RELEASED:
         try:
             with quietly():
                 facts, tokenizer = ModelFacts(*read_model_config(name)), load_tokenizer(name)
         except BertJaxError:
-            if own:
+            if given:
                 raise
             unreachable.append(name)
             continue
-        suits, fit = _fit(tokenizer, text, candidate.is_english)
+        suits, fit = _fit(tokenizer, text, is_english)
         if not suits:
             reasons.append(f"The tokenizer of {name} does not suit this text: {fit}.")
             continue
@@ -55,11 +54,7 @@ def continued(
         settings = {"init": name} | ({"data.seq_len": n} if (n := facts.start.max_positions) < 128 else {})
         recipe = Recipe("continued", text.tokens(tokenizer), settings, facts).fitted(hardware, hours)
         if recipe.tokens >= min(recipe.corpus_tokens, _ENOUGH_TO_ADAPT):
-            return (
-                recipe,
-                candidate.is_english,
-                [*reasons, f"The tokenizer of {name} suits this text: {fit}."],
-            )
+            return recipe, is_english, [*reasons, f"The tokenizer of {name} suits this text: {fit}."]
         reasons.append(
             f"The tokenizer of {name} suits this text ({fit}), but the time allows that model only "
             f"{recipe.passes:.2g} passes. Fine-tuned as it is, it may still beat a smaller model, so put it "
@@ -75,12 +70,11 @@ def continued(
 
 
 def _fit(tokenizer: Tokenizer, text: Survey, is_english: bool) -> tuple[bool, str]:
-    if text.prepared:
-        is_same = text.prepared[0].manifest.tokenizer_fingerprint == tokenizer.fingerprint
-        if not is_same:
-            return False, "the corpus was prepared with another; give its text as --data to choose freely"
+    """Whether the tokenizer suits the text, and the evidence in words."""
+    if text.prepared and text.prepared[0].manifest.tokenizer_fingerprint != tokenizer.fingerprint:
+        return False, "the corpus was prepared with another; give its text as --data to choose freely"
     passages = [" ".join(passage.split()) for passage in text.passages[:_PASSAGES_MEASURED]]
-    ids = [id_ for own in tokenizer.encode_batch(passages) for id_ in own]
+    ids = [id_ for passage in tokenizer.encode_batch(passages) for id_ in passage]
     joined, count = "".join(passages), max(len(ids), 1)
     unknown, characters = sum(id_ == tokenizer.unk_id for id_ in ids) / count, len(joined) / count
     if is_english:

@@ -7,32 +7,32 @@ from bert_jax.config import Config
 from bert_jax.config.stages import stages
 from bert_jax.sizing.workload import workload
 from bert_jax.tpu.catalogue import Slice
-from bert_jax.tpu.planner.sizing import ASSUMED_MFU
+from bert_jax.tpu.planner.planner import ASSUMED_MFU
 
-_FLOPS_OF_A_CORE = 35e9, 110e9  # The two processors of docs/performance.md.
+_FLOPS_PER_CORE = 35e9, 110e9  # The two processors of docs/performance.md.
 _UNLISTED_GPU_FLOPS = 60e12
-_LEAST_FLOPS_OF_A_TOKEN = 5e6  # In a smaller model, the time goes elsewhere than to matmuls.
+_LEAST_FLOPS_PER_TOKEN = 5e6  # In a smaller model, the time goes elsewhere than to matmuls.
 
 
 @dataclass(frozen=True)
 class Hardware:
     name: str
-    flops: tuple[float, float]  # A second: slow, and fast.
+    flops: tuple[float, float]  # Per second, at the slow and the fast end.
     devices: int
-    usual_hours: float
-    basis: str  # Of `flops`.
+    default_hours: float
+    basis: str  # The assumption behind `flops`, in words.
     tpu: Slice | None = None
 
     def hours(self, config: Config) -> tuple[float, float]:
-        """The least and the most, for a resolved config."""
+        """The shortest and the longest time that a run of the resolved `config` may take."""
         work, flops = workload(config), 0.0
         for stage in stages(config):
-            of_a_row = max(work.flops_per_row(stage.seq_len), _LEAST_FLOPS_OF_A_TOKEN * stage.seq_len)
-            flops += (stage.stop - stage.start) * stage.batch_size * of_a_row
+            per_row = max(work.flops_per_row(stage.seq_len), _LEAST_FLOPS_PER_TOKEN * stage.seq_len)
+            flops += (stage.stop - stage.start) * stage.batch_size * per_row
         return flops / self.flops[1] / 3600, flops / self.flops[0] / 3600
 
 
-def rented(tpu: Slice) -> Hardware:
+def tpu_slice(tpu: Slice) -> Hardware:
     return _accelerators(tpu.name, tpu.peak_flops_per_chip * tpu.chips, tpu.devices, tpu)
 
 
@@ -45,7 +45,7 @@ def this_machine() -> Hardware:
         return _accelerators(f"this machine's {len(devices)} x {devices[0].device_kind}", peak, len(devices))
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     useful = min(cores, (2 * cores) ** 0.5)  # Only two were measured, and a small step gains less from more.
-    flops = useful * _FLOPS_OF_A_CORE[0], cores * _FLOPS_OF_A_CORE[1]
+    flops = useful * _FLOPS_PER_CORE[0], cores * _FLOPS_PER_CORE[1]
     basis = "the speeds measured on two kinds of processor"
     return Hardware(f"this machine's {cores} CPU core(s)", flops, len(devices), 1.0, basis)
 

@@ -2,12 +2,14 @@
 
 import math
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Self
 
 from bert_jax.advice.hardware import Hardware
 from bert_jax.config import Config, load_config
 from bert_jax.config.stages import stages
 from bert_jax.runs.resolve import ModelFacts, resolve_config
+from bert_jax.tpu.planner.planner import training_tokens
 
 USEFUL_PASSES = 16  # Muennighoff et al. (2023).
 _ENOUGH_STEPS, _LEAST_BATCH = 10_000, 8
@@ -22,14 +24,14 @@ class Recipe:
     facts: ModelFacts = field(default_factory=ModelFacts)
     vocab_size: int | None = None  # Of a tokenizer that exists already.
 
-    @property
+    @cached_property
     def config(self) -> Config:
         return resolve_config(load_config(self.preset, self.settings), {}, self.facts, self.vocab_size)
 
     @property
     def tokens(self) -> int:
-        """That the run trains on."""
-        return sum((x.stop - x.start) * x.batch_size * x.seq_len for x in stages(self.config))
+        """The number of tokens that the run trains on."""
+        return training_tokens(stages(self.config))
 
     @property
     def passes(self) -> float:
@@ -39,7 +41,7 @@ class Recipe:
         return replace(self, settings=self.settings | settings)
 
     def fitted(self, hardware: Hardware, hours: float) -> Self:
-        """As long as the text is worth repeating, and the hours allow at the slow end of the estimate."""
+        """The longest run in which repeating the text helps, and that fits `hours` at the slow estimate."""
         config, devices = self.config, hardware.devices
         train = config.train
         rows = self._affordable_share(hardware, hours) * train.steps * train.batch_size
@@ -57,5 +59,5 @@ class Recipe:
         return fitted.changed({"train.steps": steps})
 
     def _affordable_share(self, hardware: Hardware, hours: float) -> float:
-        """Of its present length."""
+        """The factor by which the run's length can change, within the useful passes and the hours."""
         return min(USEFUL_PASSES / self.passes, hours / hardware.hours(self.config)[1])

@@ -12,8 +12,8 @@ from bert_jax.progress import quietly
 from bert_jax.sizing.workload import layer_kernels
 from bert_jax.tokenization import train_tokenizer
 
-TOKENS_FOR_A_PARAMETER = 20  # Hoffmann et al. (2022).
-TOKENS_FOR_A_PIECE = 100
+TOKENS_PER_PARAMETER = 20  # Hoffmann et al. (2022).
+TOKENS_PER_PIECE = 100
 _LEAST_VOCABULARY, _TRIAL_VOCABULARY = 512, 16_384
 
 
@@ -33,7 +33,7 @@ _SIZES: tuple[tuple[str, dict[str, Any]], ...] = (  # The largest first.
 
 
 def tokens_with_a_new_tokenizer(text: Survey, config: TokenizerConfig) -> int:
-    """Trains one on most of the sample, and counts on the rest."""
+    """Trains a tokenizer on most of the sample, and measures its tokens per character on the rest."""
     if text.prepared:
         return text.tokens(text.prepared[0].tokenizer)
     trial = config.model_copy(
@@ -54,9 +54,9 @@ def from_scratch(text: Survey, tokens: int, hardware: Hardware, hours: float) ->
 
 
 def tokens_needed(recipe: Recipe) -> float:
-    """A preset that was tuned for a short run needs no more than half of that."""
-    own = Recipe(recipe.preset, recipe.corpus_tokens).tokens
-    return min(TOKENS_FOR_A_PARAMETER * layer_kernels(recipe.config.model), own / 2)
+    """A preset that was tuned for a short run needs no more than half of that run's tokens."""
+    preset_tokens = Recipe(recipe.preset, recipe.corpus_tokens).tokens
+    return min(TOKENS_PER_PARAMETER * layer_kernels(recipe.config.model), preset_tokens / 2)
 
 
 def _sizes(text: Survey, tokens: int) -> Iterator[Recipe]:
@@ -72,5 +72,5 @@ def _sizes(text: Survey, tokens: int) -> Iterator[Recipe]:
 def _vocabulary(text: Survey, tokens: float, most: int) -> int:
     """A power of two, with room for each character both at the start of a word and inside one."""
     alphabet = 2 ** math.ceil(math.log2(2 * len(set("".join(text.passages)))))
-    trainable = 2 ** math.floor(math.log2(max(tokens / TOKENS_FOR_A_PIECE, _LEAST_VOCABULARY)))
+    trainable = 2 ** math.floor(math.log2(max(tokens / TOKENS_PER_PIECE, _LEAST_VOCABULARY)))
     return int(min(max(trainable, alphabet), most))

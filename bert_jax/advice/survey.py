@@ -22,7 +22,7 @@ _BLOCKS, _BLOCK_IDS = 32, 2048
 @dataclass
 class Survey:
     characters: float = 0  # Of the text that is not prepared.
-    documents: int = 0  # That were read.
+    documents: int = 0  # Only those that were read.
     is_estimate: bool = False
     prepared: list[Corpus] = field(default_factory=list)
     passages: list[str] = field(default_factory=list)  # In random order.
@@ -64,7 +64,7 @@ def survey(paths: Sequence[str], text: TextConfig) -> Survey:
 
 
 def _read(sources: list[Source], text: TextConfig, found: Survey, generator: random.Random) -> Iterator[str]:
-    """Counts into `found`. Files are drawn by size, and their characters a byte stand for the unread ones."""
+    """Counts into `found`. Files are drawn by size, and the unread ones get their characters per byte."""
     total, read, rates = sum(source.size for source in sources), 0, []
     context = ReadContext(text, len(sources), logged=set())
     drawn = sorted(sources, key=lambda source: generator.expovariate(source.size + 1))

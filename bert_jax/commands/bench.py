@@ -5,6 +5,7 @@ import math
 import statistics
 import time
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import jax
@@ -29,7 +30,8 @@ from bert_jax.training.step import TrainStep
 log = logging.getLogger(__name__)
 
 _SECONDS = 3.0  # Of timed steps for each variant.
-_AGREEMENT = 0.02
+_AGREEMENT = 0.02  # Relative.
+COMPARED = ("loss", "gradient_norm")  # The metrics that tell whether a step is right.
 
 
 def bench(
@@ -49,12 +51,13 @@ def bench(
 
 def _tune(config: Config, teacher: Teacher | None, stage: Stage, devices: Sequence[Any]) -> dict[str, Any]:
     """Starts from plain attention, and keeps each change that is right and faster."""
-    microbatches = layout_for(config, devices, teacher).microbatches[stage]
+    layout = layout_for(config, devices, teacher)
+    microbatches, measure = layout.microbatches[stage], partial(_measure, config, teacher, stage, devices)
     best = {"speed.attention": "plain", "speed.remat": config.speed.remat, "train.microbatches": microbatches}
-    reference = _measure(config, teacher, best, stage, devices)
+    reference = measure(best)
     if reference is None:  # One row at a time gives the same loss and gradient.
-        best["train.microbatches"] = stage.batch_size // layout_for(config, devices, teacher).row_shards
-        reference = _measure(config, teacher, best | {"speed.remat": True}, stage, devices)
+        best["train.microbatches"] = stage.batch_size // layout.row_shards
+        reference = measure(best | {"speed.remat": True})
     if reference is None:
         raise InputError(
             "Even one row does not fit with plain attention. Lower data.seq_len, or raise mesh.fsdp."
@@ -62,84 +65,76 @@ def _tune(config: Config, teacher: Teacher | None, stage: Stage, devices: Sequen
     variants: list[dict[str, Any]] = [reference | {"agrees": True}]
     fastest = variants[0]
     for change in _changes(config, microbatches, devices[0].platform):
-        if measured := _measure(config, teacher, fastest["settings"] | change, stage, devices):
-            same = (
-                math.isclose(measured[k], reference[k], rel_tol=_AGREEMENT) for k in ("loss", "gradient_norm")
-            )
-            variants.append(measured | {"agrees": all(same)})
+        if measured := measure(fastest["settings"] | change):
+            agrees = all(math.isclose(measured[k], reference[k], rel_tol=_AGREEMENT) for k in COMPARED)
+            variants.append(measured | {"agrees": agrees})
             fastest = max((v for v in variants if v["agrees"]), key=lambda v: v["tokens_per_second"])
-    return {
-        "seq_len": stage.seq_len,
-        "batch_size": stage.batch_size,
-        "variants": variants,
-        "best": fastest["settings"],
-    }
+    shape = {"seq_len": stage.seq_len, "batch_size": stage.batch_size}
+    return shape | {"variants": variants, "best": fastest["settings"]}
 
 
 def _changes(config: Config, microbatches: int, platform: str) -> Iterator[dict[str, Any]]:
     for backend in usable_backends(config.model, platform):
         if backend.stores_scores or backend.platforms[platform] is None:  # The reference, or only for tests.
             continue
+        chosen = {"speed.attention": backend.name}
         for block in (128, 256, 512):
-            yield {
-                "speed.attention": backend.name,
-                "speed.attention_block": block,
-                "train.microbatches": microbatches,
-            }
+            yield chosen | {"speed.attention_block": block, "train.microbatches": microbatches}
     yield {"speed.remat": not config.speed.remat}
     yield from ({"train.microbatches": n} for n in (microbatches // 2, 2 * microbatches) if n)
 
 
 def _measure(
-    config: Config, teacher: Teacher | None, settings: dict[str, Any], stage: Stage, devices: Sequence[Any]
+    config: Config, teacher: Teacher | None, stage: Stage, devices: Sequence[Any], settings: dict[str, Any]
 ) -> dict[str, Any] | None:
     """None if these settings do not fit the batch or the memory."""
-    only_this_stage = {
-        "data.seq_len": stage.seq_len,
-        "train.batch_size": stage.batch_size,
-        "train.phases": [],
-    }
-    config = load_config(config, settings | only_this_stage)
-    log.info(
-        "Timing %d x %d with %s.",
-        stage.batch_size,
-        stage.seq_len,
-        " ".join(f"{k}={v}" for k, v in settings.items()),
-    )
+    one_phase = {"data.seq_len": stage.seq_len, "train.batch_size": stage.batch_size, "train.phases": []}
+    config = load_config(config, settings | one_phase)
+    described = " ".join(f"{key}={value}" for key, value in settings.items())
+    log.info(f"Timing {stage.batch_size} x {stage.seq_len} with {described}.")
     try:
         train_step = build_train_step(config, layout_for(config, devices, teacher), devices, teacher=teacher)
-        step = train_step.lower(stage.batch_size, stage.seq_len, settings["train.microbatches"]).compile()
-        first, seconds = time_steps(train_step, step, random_batch(train_step, stage))
+        _, figures = time_steps(train_step, stage, settings["train.microbatches"])
     except (InputError, jax.errors.JaxRuntimeError) as error:
         if not isinstance(error, InputError) and "RESOURCE_EXHAUSTED" not in str(error):
             raise
         log.info("That does not fit.")
         return None
-    peak, flops = peak_flops(devices[0]), stage.batch_size * train_step.task.flops_per_row(stage.seq_len)
-    return {
-        "settings": settings,
-        "tokens_per_second": stage.batch_size * stage.seq_len / seconds,
-        "mfu": peak and flops / seconds / (peak * len(devices)),
-        "loss": float(first["loss"]),
-        "gradient_norm": float(first["gradient_norm"]),
-    }
+    return {"settings": settings} | figures
 
 
-def time_steps(train_step: TrainStep, step: Any, batch: PretrainingBatch) -> tuple[dict[str, Any], float]:
-    """The first step's metrics, and the time of a later one: the leader's, so that all hosts choose alike."""
-    state = train_step.initial_state(train_step.task.model_def.initialize(train_step.config.seed))
-    batch = place(batch, jax.tree.map(lambda _: train_step.batch_sharding, batch))
-    requests = place(np.zeros(train_step.mesh.size, np.int32), train_step.request_sharding)
-    state, first = jax.block_until_ready(step(state, batch, requests))
+def time_steps(train_step: TrainStep, stage: Stage, microbatches: int) -> tuple[float, dict[str, Any]]:
+    """The seconds that a step takes; and its speed, with the first step's loss and gradient norm."""
+    steps = repeated_steps(train_step, stage, microbatches)
+    _, first = jax.block_until_ready(next(steps))
     times, count = [], 1
     for _ in range(3):
         started = time.perf_counter()
         for _ in range(count):
-            state, _ = step(state, batch, requests)
+            state, _ = next(steps)
         jax.block_until_ready(state)
+        # All hosts take the leader's time, so that they choose alike.
         times.append(hosts.exchange((time.perf_counter() - started) / count)[0])
         count = math.ceil(_SECONDS / 2 / times[-1])
-    return jax.device_get(first), statistics.median(times)
+    seconds, devices = statistics.median(times), train_step.mesh.devices
+    peak, flops = peak_flops(devices.flat[0]), stage.batch_size * train_step.task.flops_per_row(stage.seq_len)
+    return seconds, {
+        "tokens_per_second": stage.batch_size * stage.seq_len / seconds,
+        "mfu": peak and flops / seconds / (peak * devices.size),
+        **{name: float(first[name]) for name in COMPARED},
+    }
+
+
+def repeated_steps(train_step: TrainStep, stage: Stage, microbatches: int) -> Iterator[tuple[Any, Any]]:
+    """Trains a new model on one random batch without end, and yields each step's state and metrics."""
+    step = train_step.compiled(stage.batch_size, stage.seq_len, microbatches)
+    state = train_step.initial_state(train_step.task.model_def.initialize(train_step.config.seed))
+    batch = random_batch(train_step, stage)
+    batch = place(batch, jax.tree.map(lambda _: train_step.batch_sharding, batch))
+    requests = place(np.zeros(train_step.mesh.size, np.int32), train_step.request_sharding)
+    while True:
+        state, metrics = step(state, batch, requests)
+        yield state, metrics
 
 
 def random_batch(train_step: TrainStep, stage: Stage) -> PretrainingBatch:

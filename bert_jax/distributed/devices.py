@@ -121,7 +121,7 @@ def _start_failure(reason: str) -> BertJaxError:
 def keep_freed_memory() -> None:
     """By default glibc hands each large buffer back, and every step faults its pages in again.
 
-    Threads that exist already keep their own arenas, so this must come before JAX starts its threads.
+    Threads that exist already keep their separate arenas, so this must come before JAX starts its threads.
     """
     if system.libc_ver()[0] == "glibc":
         trim_threshold, mmap_max, arena_max = -1, -4, -8
@@ -132,7 +132,7 @@ def keep_freed_memory() -> None:
 
 
 def release_freed_memory() -> None:
-    """For the moments, such as after compiling, when much has been freed that will not be needed again."""
+    """Gives freed memory back to the system. It is for moments when much was freed, as after compiling."""
     if system.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)
 
@@ -149,7 +149,7 @@ def compiler_options(platform: str) -> dict[str, Any]:
 
 @functools.cache
 def _cpu_options() -> dict[str, Any]:
-    """They change only speed, and XLA promises none of them, so those that it has dropped are left out."""
+    """These options change only speed, and XLA may drop any of them, so unknown ones are left out."""
     known = {}
     for name, value in _CPU_OPTIONS.items():
         with contextlib.suppress(jax.errors.JaxRuntimeError):
@@ -159,9 +159,8 @@ def _cpu_options() -> dict[str, Any]:
 
 
 def slice_count(devices: Sequence[Any]) -> int:
-    return (
-        len({getattr(device, "slice_index", 0) for device in devices}) if devices[0].platform == "tpu" else 1
-    )
+    is_tpu = devices[0].platform == "tpu"
+    return len({getattr(device, "slice_index", 0) for device in devices}) if is_tpu else 1
 
 
 def memory_bytes() -> int | None:

@@ -106,12 +106,28 @@ def abort(error: BaseException) -> NoReturn:
     else:
         traceback.print_exception(error)
         code, reason = 1, f"{type(error).__name__}: {error}".partition("\n")[0]
-    print(f"error: {reason}", file=sys.stderr, flush=True)
+    _print_error(reason)
     if jax.distributed.is_initialized():
-        told = {"host": jax_compat.process_id(), "code": code, "reason": reason}
-        threading.Thread(target=_tell_peers, args=(told,), daemon=True).start()
+        failure = {"host": jax_compat.process_id(), "code": code, "reason": reason}
+        threading.Thread(target=_tell_peers, args=(failure,), daemon=True).start()
         _linger()
     os._exit(code)
+
+
+@contextmanager
+def deadline(seconds: float, on_expiry: Callable[[], object]) -> Iterator[None]:
+    """Calls `on_expiry` from another thread if the body takes longer, as when it hangs in native code."""
+    timer = threading.Timer(seconds, on_expiry)
+    timer.daemon = True
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+
+
+def _print_error(message: str) -> None:
+    print(f"error: {message}", file=sys.stderr, flush=True)
 
 
 def _client() -> Any:
@@ -124,46 +140,41 @@ def _client() -> Any:
 
 
 def _is_on_cluster(platform: str) -> bool:
-    environment = os.environ
-    if int(environment.get("SLURM_STEP_NUM_TASKS", 1)) > 1:
+    if int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1:
         return True
     if platform != "tpu":
         return False
     # Kaggle, Colab and GKE list the hosts here. JAX would take Kaggle's "local" for a host's name.
-    listed = environment.get("TPU_PROCESS_ADDRESSES", environment.get("TPU_WORKER_HOSTNAMES"))
+    listed = os.environ.get("TPU_PROCESS_ADDRESSES", os.environ.get("TPU_WORKER_HOSTNAMES"))
     if listed is None:
         return True
-    return "," in listed or int(environment.get("MEGASCALE_NUM_SLICES") or 1) > 1
+    return "," in listed or int(os.environ.get("MEGASCALE_NUM_SLICES") or 1) > 1
 
 
 def _join(cluster: Cluster, seconds: float) -> None:
     def give_up() -> None:
-        print(
-            f"error: Not every host joined within {seconds:.0f} s. Check that the same command runs on all "
-            "of them and that they can reach the coordinator (on TPU VMs, port 8482 of worker 0), "
-            "or raise mesh.join_minutes.",
-            file=sys.stderr,
-            flush=True,
+        _print_error(
+            f"Not every host joined within {seconds:.0f} s. Check that the same command runs on all of them "
+            "and that they can reach the coordinator (on TPU VMs, port 8482 of worker 0), "
+            "or raise mesh.join_minutes."
         )
         os._exit(ResumableError.exit_code)
 
     # The loop handles SIGTERM itself, in the same way for one process and for many.
     jax.config.update("jax_enable_preemption_service", False)
-    deadline = threading.Timer(seconds, give_up)  # JAX's own deadline aborts with no word of the cause.
-    deadline.daemon = True
-    deadline.start()
     ctypes.CDLL(None).signal(signal.SIGABRT, _on_abort)
     on_loopback = (cluster.coordinator or "").startswith(("127.", "localhost:"))
     try:
-        jax.distributed.initialize(
-            cluster.coordinator,
-            cluster.num_processes,
-            cluster.process_id,
-            cluster_detection_method="deactivate" if cluster.coordinator else None,
-            initialization_timeout=int(seconds) + 30,
-            heartbeat_timeout_seconds=_HEARTBEAT_SECONDS,
-            coordinator_bind_address=cluster.coordinator if on_loopback else None,
-        )
+        with deadline(seconds, give_up):  # JAX's deadline aborts with no word of the cause.
+            jax.distributed.initialize(
+                cluster.coordinator,
+                cluster.num_processes,
+                cluster.process_id,
+                cluster_detection_method="deactivate" if cluster.coordinator else None,
+                initialization_timeout=int(seconds) + 30,
+                heartbeat_timeout_seconds=_HEARTBEAT_SECONDS,
+                coordinator_bind_address=cluster.coordinator if on_loopback else None,
+            )
     except (RuntimeError, OSError) as error:  # The metadata server, which lists the hosts, may fail too.
         raise ResumableError(
             f"Could not join the other hosts: {error} Run the same command again."
@@ -172,8 +183,6 @@ def _join(cluster: Cluster, seconds: float) -> None:
         raise InputError(
             f"Could not find the other hosts: {error} Give --coordinator, --num-processes and --process-id."
         ) from error
-    finally:
-        deadline.cancel()
 
 
 @ctypes.CFUNCTYPE(None, ctypes.c_int)
@@ -196,7 +205,7 @@ def _watch_peers(finished: threading.Event) -> None:
             continue
         failure = json.loads(alarms.get(_FAILURE, "null"))
         if failure and failure["host"] != jax_compat.process_id():
-            print(f"error: Host {failure['host']} stopped: {failure['reason']}", file=sys.stderr, flush=True)
+            _print_error(f"Host {failure['host']} stopped: {failure['reason']}")
             _linger()
             os._exit(failure["code"] if failure["code"] != 1 else ResumableError.exit_code)
 

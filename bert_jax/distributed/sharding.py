@@ -12,10 +12,8 @@ from bert_jax.distributed.devices import compiler_options
 from bert_jax.sizing.layout import Layout
 
 MESH_AXES = ("slice", "data", "fsdp", "tensor")
-
-
 RULES: dict[str, tuple[str, ...]] = {
-    # A batch's rows go first to replicas, each with its own copy of the weights, and then within each one.
+    # A batch's rows go first to replicas, each with a copy of the weights, and then within each one.
     "batch": ("slice", "data", "fsdp"),
     "replica": ("slice", "data"),
     "rows": ("fsdp",),

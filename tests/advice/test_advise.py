@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import bert_jax
 from bert_jax import InputError
 from bert_jax.advice import continued, survey
-from bert_jax.advice.hardware import rented, this_machine
+from bert_jax.advice.hardware import this_machine, tpu_slice
 from bert_jax.advice.scratch import from_scratch
 from bert_jax.cli.main import build_parser, main
 from bert_jax.config import TextConfig
@@ -58,7 +58,10 @@ def test_a_prepared_corpus_keeps_its_tokenizer_and_needs_no_hub(story_corpus, tm
 @settings(max_examples=8)
 @given(st.integers(4, 12), st.sampled_from([None, "v5e-4", "v6e-256", "v5p-384"]), st.floats(0.05, 500))
 def test_any_advice_keeps_to_the_hours_and_splits_over_the_devices(digits, tpu, hours):
-    hardware, text = rented(parse_slice(tpu)) if tpu else this_machine(), survey.Survey(passages=["a boat"])
+    hardware, text = (
+        tpu_slice(parse_slice(tpu)) if tpu else this_machine(),
+        survey.Survey(passages=["a boat"]),
+    )
     recipe = from_scratch(text, 10**digits, hardware, hours)
     choose_layout(recipe.config, devices=hardware.devices)
     assert hardware.hours(recipe.config)[1] <= 1.01 * hours
@@ -66,7 +69,7 @@ def test_any_advice_keeps_to_the_hours_and_splits_over_the_devices(digits, tpu, 
 
 
 def test_more_text_and_time_give_a_larger_model():
-    hardware, text = rented(parse_slice("v5e-16")), survey.Survey(passages=["a boat"])
+    hardware, text = tpu_slice(parse_slice("v5e-16")), survey.Survey(passages=["a boat"])
     sizes = [from_scratch(text, 10**digits, hardware, 24).config.model.hidden_size for digits in (5, 8, 10)]
     assert sizes[0] < sizes[1] < sizes[2]
 

@@ -1,9 +1,8 @@
 """Runs each check on every host, and gathers the results."""
 
 import logging
-import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from importlib.metadata import PackageNotFoundError, version
 from typing import Any
 
@@ -60,8 +59,7 @@ def selftest(
         "step_seconds": timing.step_seconds,
         "tokens_per_second": timing.tokens_per_second,
         "mfu": timing.mfu,
-        "versions": {"bert-jax": __version__}
-        | _versions("jax", "jaxlib", "libtpu", "flax", "orbax-checkpoint"),
+        "versions": _versions(),
     }
 
 
@@ -69,7 +67,9 @@ def _run(name: str, function: Callable[[], list[Check]]) -> Iterator[dict[str, A
     """A check passes only if it passes on every host."""
     if hosts.is_leader():
         log.info("Checking %s.", name)
-    with _deadline(name):
+    # A broken link between devices shows as a collective that never returns.
+    hung = BertJaxError(f"The {name} check FAILED: it did not finish in {_CHECK_SECONDS // 60} minutes.")
+    with hosts.deadline(_CHECK_SECONDS, lambda: hosts.abort(hung)):
         try:
             by_host = hosts.exchange(on_every_host(function))
         except Exception as error:
@@ -80,22 +80,9 @@ def _run(name: str, function: Callable[[], list[Check]]) -> Iterator[dict[str, A
         yield check._replace(detail=detail)._asdict()
 
 
-@contextmanager
-def _deadline(name: str) -> Iterator[None]:
-    """A broken link between devices shows as a collective that never returns."""
-    hung = BertJaxError(f"The {name} check FAILED: it did not finish in {_CHECK_SECONDS // 60} minutes.")
-    timer = threading.Timer(_CHECK_SECONDS, hosts.abort, [hung])
-    timer.daemon = True
-    timer.start()
-    try:
-        yield
-    finally:
-        timer.cancel()
-
-
-def _versions(*packages: str) -> dict[str, str]:
-    found = {}
-    for package in packages:
+def _versions() -> dict[str, str]:
+    found = {"bert-jax": __version__}
+    for package in ("jax", "jaxlib", "libtpu", "flax", "orbax-checkpoint"):
         with suppress(PackageNotFoundError):
             found[package] = version(package)
     return found

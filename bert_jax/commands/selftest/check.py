@@ -28,9 +28,9 @@ def on_every_host(function: Callable[[], T]) -> T:
         raise
     except Exception as error:
         problem = describe(error)
-    for host, told in enumerate(hosts.exchange(problem)):
-        if told:
-            raise _FailedEverywhere(f"host {host}: {told}" if host else told)
+    for host, reported in enumerate(hosts.exchange(problem)):
+        if reported:
+            raise _FailedEverywhere(f"host {host}: {reported}" if host else reported)
     return result
 
 

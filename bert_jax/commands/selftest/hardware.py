@@ -17,19 +17,18 @@ _COLUMNS = 1024
 
 
 def check_hosts(devices: Sequence[Any]) -> Check:
-    own = {"bert-jax": __version__, "jax": jax.__version__, "devices": jax.local_device_count()}
-    everyone = hosts.exchange(own)
+    local = {"bert-jax": __version__, "jax": jax.__version__, "devices": jax.local_device_count()}
+    everyone = hosts.exchange(local)
     for host, other in enumerate(everyone):
         if other != everyone[0]:
             return Check("hosts", False, f"host 0 has {everyone[0]}, but host {host} has {other}")
     joined = sum(other["devices"] for other in everyone)
-    return Check(
-        "hosts", joined == len(devices), f"{len(everyone)} joined, with {joined} of {len(devices)} devices"
-    )
+    detail = f"{len(everyone)} joined, with {joined} of {len(devices)} devices"
+    return Check("hosts", joined == len(devices), detail)
 
 
 def check_collectives(devices: Sequence[Any]) -> Check:
-    """Small whole numbers, whose sums are exact in any order."""
+    """The values are small whole numbers, whose sums are exact in any order."""
     count, axis = len(devices), "devices"
     mesh, rows = Mesh(np.array(devices), (axis,)), PartitionSpec(axis)
     values = np.random.default_rng(0).integers(100, size=(count, _COLUMNS)).astype(np.float32)

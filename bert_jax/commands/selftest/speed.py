@@ -10,7 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from bert_jax.commands.bench import random_batch, time_steps
+from bert_jax.commands.bench import COMPARED, time_steps
 from bert_jax.commands.selftest.check import Check
 from bert_jax.config import Config, load_config
 from bert_jax.config.stages import Stage, stages
@@ -18,7 +18,6 @@ from bert_jax.data.demo import demo_json_lines
 from bert_jax.data.preparation.api import prepare
 from bert_jax.data.pretraining.batches import Batches
 from bert_jax.data.pretraining.pipeline import batch_stream
-from bert_jax.distributed.devices import peak_flops
 from bert_jax.runs.build import build_train_step, layout_for
 from bert_jax.storage.files import as_path, write_text
 
@@ -43,15 +42,13 @@ def check_step_time(devices: Sequence[Any], timing: Timing) -> Check:
     config = load_config(preset, sizes)
     layout, (stage,) = layout_for(config, devices), stages(config)
     train_step = build_train_step(config, layout, devices)
-    step = train_step.lower(rows, seq_len, layout.microbatches[stage]).compile()
-    first, seconds = time_steps(train_step, step, random_batch(train_step, stage))
-    timing.config, timing.step_seconds, timing.tokens_per_second = config, seconds, rows * seq_len / seconds
+    seconds, figures = time_steps(train_step, stage, layout.microbatches[stage])
+    timing.config, timing.step_seconds = config, seconds
+    timing.tokens_per_second, timing.mfu = figures["tokens_per_second"], figures["mfu"]
     detail = f"{preset}, {rows} x {seq_len}: {1000 * seconds:,.1f} ms a step"
     detail += f", {timing.tokens_per_second:,.0f} tokens/s"
-    if peak := peak_flops(devices[0]):
-        timing.mfu = rows * train_step.task.flops_per_row(seq_len) / seconds / (peak * len(devices))
     detail += f", MFU {timing.mfu:.1%}" if timing.mfu else ", MFU unknown for this device"
-    finite = math.isfinite(first["loss"]) and math.isfinite(first["gradient_norm"])
+    finite = all(math.isfinite(figures[name]) for name in COMPARED)
     return Check("speed", finite, detail + ("" if finite else "; the loss or gradient is not finite"))
 
 

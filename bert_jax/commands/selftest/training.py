@@ -1,5 +1,6 @@
 """Checks of real training steps against the same steps on CPU, and of a checkpoint's round trip."""
 
+import itertools
 import math
 import tempfile
 import uuid
@@ -11,7 +12,7 @@ import jax
 import numpy as np
 
 from bert_jax.checkpoint import CheckpointWriter, read_checkpoint
-from bert_jax.commands.bench import random_batch
+from bert_jax.commands.bench import COMPARED, repeated_steps
 from bert_jax.commands.selftest.check import Check, on_every_host
 from bert_jax.config import load_config
 from bert_jax.config.stages import stages
@@ -52,9 +53,8 @@ def check_steps(devices: Sequence[Any]) -> Check:
     error, limit = float(np.max(abs(actual / expected - 1))), _TOLERANCE[devices[0].platform]
     learns = actual[-1, 0] < actual[0, 0]
     detail = f"loss and gradient norm of {_STEPS} steps are {error:.1e} off one CPU's; limit {limit:.0e}"
-    return Check(
-        "training", bool(error < limit and learns), detail + ("" if learns else "; the loss did not fall")
-    )
+    detail += "" if learns else "; the loss did not fall"
+    return Check("training", bool(error < limit and learns), detail)
 
 
 def check_checkpoint(devices: Sequence[Any], out: Path | None) -> Check:
@@ -83,30 +83,20 @@ def check_checkpoint(devices: Sequence[Any], out: Path | None) -> Check:
             with suppress(Exception):  # The check has already said what is wrong with the storage.
                 folder.rmtree()
     same = all(np.array_equal(restored[name], weight) for name, weight in weights.items())
-    return Check(
-        "checkpoint", same, f"written to {parent}, and read back {'equal' if same else 'with other values'}"
-    )
+    detail = f"written to {parent}, and read back {'equal' if same else 'with other values'}"
+    return Check("checkpoint", same, detail)
 
 
 def _small_step(devices: Sequence[Any]) -> TrainStep:
-    """Its weights are sharded wherever there are devices to shard them over."""
-    mesh = {
-        "train.batch_size": 2 * len(devices),
-        "mesh.fsdp": math.gcd(len(devices) // slice_count(devices), 2),
-    }
-    config = load_config("modern-tiny", _SMALL_RUN | mesh)
+    """The weights are sharded wherever there are devices to shard them over."""
+    fsdp = math.gcd(len(devices) // slice_count(devices), 2)
+    sizes = {"train.batch_size": 2 * len(devices), "mesh.fsdp": fsdp}
+    config = load_config("modern-tiny", _SMALL_RUN | sizes)
     return build_train_step(config, layout_for(config, devices), devices)
 
 
 def _take_steps(train_step: TrainStep, microbatches: int) -> np.ndarray:
     """The loss and gradient norm of each step, all on one batch."""
     (stage,) = stages(train_step.config)
-    step = train_step.lower(stage.batch_size, stage.seq_len, microbatches).compile()
-    state = train_step.initial_state(train_step.task.model_def.initialize(0))
-    batch = random_batch(train_step, stage)
-    batch = place(batch, jax.tree.map(lambda _: train_step.batch_sharding, batch))
-    requests, history = place(np.zeros(train_step.mesh.size, np.int32), train_step.request_sharding), []
-    for _ in range(_STEPS):
-        state, metrics = step(state, batch, requests)
-        history.append([float(metrics["loss"]), float(metrics["gradient_norm"])])
-    return np.array(history)
+    steps = itertools.islice(repeated_steps(train_step, stage, microbatches), _STEPS)
+    return np.array([[float(metrics[name]) for name in COMPARED] for _, metrics in steps])

@@ -82,13 +82,9 @@ class Attempt:
 
 
 def pod_name(out: str) -> str:
-    """The same for the same --out, and valid as the start of any Google Cloud name."""
+    """A name that depends only on --out, and is valid as the start of any Google Cloud name."""
     words = re.sub("[^a-z0-9]+", "-", out.rpartition("/")[2].lower())[:20].strip("-") or "run"
     return f"{NAME_PREFIX}{words}-{hashlib.sha256(out.encode()).hexdigest()[:6]}"
-
-
-def count_attempts(out: Folder) -> int:
-    return len((out / "pod/attempts").versions())
 
 
 def read_attempt(out: Folder, number: int) -> Attempt:
@@ -96,12 +92,12 @@ def read_attempt(out: Folder, number: int) -> Attempt:
 
 
 def latest_attempt(out: Folder) -> Attempt | None:
-    count = count_attempts(out)
+    count = len((out / "pod/attempts").versions())
     return read_attempt(out, count) if count else None
 
 
 def open_attempt(out: Folder, number: int, job: Job) -> Attempt:
-    """Attempt `number`, which is another launcher's if that was first."""
+    """Records attempt `number`. If another launcher has recorded it first, that attempt is returned."""
     resource = f"{pod_name(out.address)}-{secrets.token_hex(3)}"
     record = _Record(job=job, resource=resource, first_step=steps_saved(out))
     Mailbox(out, resource).signal("open")

@@ -34,7 +34,7 @@ _MUCH_TEXT = 10**8  # Bytes.
 
 
 def check_out(out: str) -> str:
-    """`out` in its one spelling, from which the pod's name is made."""
+    """Returns `out` in its canonical spelling, from which the pod's name is made."""
     out = out.rstrip("/")
     if not re.fullmatch(rf"{_BUCKET}(/[^/]+)+", out) or {".", ".."} & set(out.split("/")):
         raise InputError(
@@ -85,17 +85,14 @@ def _check_gcloud_flag(flag: str) -> None:
 
 
 def check_workload(workload: Workload, machines: Machines) -> None:
-    """What can be checked with no network."""
+    """The checks of the inputs and the model's size that need no network."""
     config, is_pretraining = workload.settings, workload.name == "pretrain"
     if is_pretraining and not config.data.paths:
         raise InputError("A pod needs a corpus. Give one in a bucket with --data gs://...")
     for path in workload.inputs:
         if not re.match(_BUCKET + "(/|$)", path):
-            copy = (
-                "bert-jax prepare --data ... --out gs://my-bucket/corpus"
-                if is_pretraining and path != config.eval.probe
-                else "gcloud storage cp"
-            )
+            prepare = "bert-jax prepare --data ... --out gs://my-bucket/corpus"
+            copy = prepare if is_pretraining and path != config.eval.probe else "gcloud storage cp"
             raise InputError(
                 f"The workers cannot see {path}. Put it in a bucket with `{copy}`, and give that address."
             )
@@ -140,23 +137,24 @@ def check_buckets(addresses: Sequence[str], region: str, *, allow_far: bool) -> 
 def check_inputs(workload: Workload, models: Sequence[Model]) -> list[Corpus]:
     """Opens tokenizers and data as the workers will. Returns the training corpora, if all are prepared."""
     config, corpora = workload.settings, {}
+    is_pretraining, tokenizers = workload.name == "pretrain", {}
     for_a_task = ("pad", "cls", "sep") if config.model.start_token else ("pad", "sep")
-    roles = config.objective.special_tokens if workload.name == "pretrain" else for_a_task
-    tokenizers = {}
+    roles = config.objective.special_tokens if is_pretraining else for_a_task
     for model in models:
         tokenizer = load_tokenizer(model.path)
-        writes = model.name == config.init and read_model_config(str(model.path))[0].generates
-        tokenizer.require(*(["sep"] if writes else roles))
+        # --init brings its objective along, and the only token that every objective needs is the separator.
+        inherited = read_model_config(str(model.path))[1] if model.name == config.init else {}
+        tokenizer.require(*(roles if inherited.get("kind", "mlm") == "mlm" else ["sep"]))
         tokenizers[model.name] = tokenizer.fingerprint
     for path in workload.inputs:
         with explain_bucket_errors(path):
-            if workload.name == "pretrain" and not glob.has_magic(path) and is_corpus(path):
+            if is_pretraining and not glob.has_magic(path) and is_corpus(path):
                 corpora[path] = Corpus(path)
                 _check_corpus(corpora[path], config, is_train=path in config.data.paths)
                 tokenizers[path] = corpora[path].tokenizer.fingerprint
                 continue
             size = sum(source.size for source in find_sources([path]))
-        if size > _MUCH_TEXT and workload.name == "pretrain":
+        if size > _MUCH_TEXT and is_pretraining:
             log.warning(
                 f"{path} is {size / 1e9:.1f} GB of raw text, and the TPU is billed while it is "
                 "tokenized. `bert-jax prepare` does that on any machine."
@@ -164,11 +162,8 @@ def check_inputs(workload: Workload, models: Sequence[Model]) -> list[Corpus]:
     first = next(iter(tokenizers), "")
     for other, fingerprint in tokenizers.items():
         if fingerprint != tokenizers[first]:
-            fix = (
-                f"Prepare it again with --tokenizer {first}."
-                if other in corpora
-                else "Leave one of them out."
-            )
+            prepare = f"Prepare it again with --tokenizer {first}."
+            fix = prepare if other in corpora else "Leave one of them out."
             raise InputError(f"{other} was made with another tokenizer than that of {first}. {fix}")
     return [corpora[path] for path in config.data.paths] if corpora.keys() >= set(config.data.paths) else []
 
@@ -180,6 +175,5 @@ def _check_corpus(corpus: Corpus, config: Config, *, is_train: bool) -> None:
             missing = corpus.path / shard.file
             raise InputError(f"The corpus file {missing} is missing. Copy the corpus again, or prepare it.")
     if is_train and (config.init is None or "pairs" in config.objective.model_fields_set):
-        check_pairs(
-            corpus, corpus.stream("all" if config.data.eval_paths else "train"), config.objective.pairs
-        )
+        stream = corpus.stream("all" if config.data.eval_paths else "train")
+        check_pairs(corpus, stream, config.objective.pairs)

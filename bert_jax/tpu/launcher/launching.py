@@ -16,9 +16,8 @@ from bert_jax.tpu.catalogue import parse_slice
 from bert_jax.tpu.launcher import checks, gcloud, lifecycle
 from bert_jax.tpu.launcher.attempts import Attempt, Job, Machines, latest_attempt, pod_name
 from bert_jax.tpu.launcher.bundle import pack_bundle
-from bert_jax.tpu.launcher.managing import pod_stop
+from bert_jax.tpu.launcher.managing import pod_stop, remember_pod
 from bert_jax.tpu.launcher.models import find_models, stage_models
-from bert_jax.tpu.launcher.names import remember
 from bert_jax.tpu.launcher.preview import dry_run_script, plan_summary
 from bert_jax.tpu.launcher.routes import route_for
 from bert_jax.tpu.launcher.storage import explain_bucket_errors, open_folder
@@ -151,10 +150,9 @@ def _choose_route(
 
 
 def _start(workload: Workload, machines: Machines, out: str, price: float | None, allow_far: bool) -> Attempt:
-    """Every check that needs the network, the plan, and the record of the attempt. Safe to repeat."""
+    """Runs the checks that need the network, shows the plan and records the attempt. Safe to repeat."""
     settings, folder = workload.settings, open_folder(out)
-    addresses = [out, *workload.inputs]
-    checks.check_buckets(addresses, machines.region, allow_far=allow_far)
+    checks.check_buckets([out, *workload.inputs], machines.region, allow_far=allow_far)
     with explain_bucket_errors(out):
         previous = latest_attempt(folder)
         models = find_models(settings, folder, lifecycle.pinned_models(previous))
@@ -179,7 +177,7 @@ def _start(workload: Workload, machines: Machines, out: str, price: float | None
             stage_models(models, folder)
             folder.write(f"pod/code/{job.bundle}.zip", bundle)
 
-        remember(out)
+        remember_pod(out)
         return lifecycle.begin(folder, previous, job, prepare)
 
 

@@ -41,10 +41,8 @@ def begin(out: Folder, previous: Attempt | None, job: Job, prepare: Callable[[],
             return _join(previous, job)
         if outcome.ending is Ending.FINISHED and previous.job.config == job.config and not job.is_selftest:
             return previous
-        is_unreported = (
-            outcome.ending in (*_ERRORS, Ending.FINISHED) and "reported" not in previous.mailbox.signals()
-        )
-        if is_unreported and previous.job == job:
+        is_final = outcome.ending in (*_ERRORS, Ending.FINISHED)
+        if is_final and "reported" not in previous.mailbox.signals() and previous.job == job:
             return previous  # It ended while nobody watched, and paying for it again would not help.
         log.info(f"Last time: {outcome.reason}")
         supervisor.release()
@@ -87,14 +85,14 @@ def follow(attempt: Attempt) -> None:
 
 
 def _join(attempt: Attempt, job: Job) -> Attempt:
-    name, theirs = pod_name(attempt.out.address), attempt.job
-    if (theirs.machines, theirs.config) != (job.machines, job.config):
+    name, running = pod_name(attempt.out.address), attempt.job
+    if (running.machines, running.config) != (job.machines, job.config):
         raise InputError(
-            f"{attempt.out.address} is in use by a run on {theirs.machines.tpu} in {theirs.machines.zone}, "
-            f"with other {'settings' if theirs.machines == job.machines else 'TPU options'}. "
+            f"{attempt.out.address} is in use by a run on {running.machines.tpu} in {running.machines.zone}, "
+            f"with other {'settings' if running.machines == job.machines else 'TPU options'}. "
             f"End it with `bert-jax pod stop {name}`, or choose another --out."
         )
-    if theirs.bundle != job.bundle:
+    if running.bundle != job.bundle:
         log.warning(f"The run keeps the code that it began with. To change that: `bert-jax pod stop {name}`.")
     log.info(f"Reattaching to {name}.")
     return attempt

@@ -1,14 +1,15 @@
 """`pod status`, `pod logs` and `pod stop`. `name` is a pod's name, or its run's gs:// folder."""
 
 import logging
+import re
 from typing import Any
 
 from bert_jax.errors import InputError
+from bert_jax.storage.files import as_path, cache_dir, is_remote, write_text
 from bert_jax.tpu.launcher import gcloud
 from bert_jax.tpu.launcher.attempts import Attempt, latest_attempt, pod_name, read_attempt
 from bert_jax.tpu.launcher.inventory import list_resources
 from bert_jax.tpu.launcher.logs import read_pieces
-from bert_jax.tpu.launcher.names import find_out
 from bert_jax.tpu.launcher.storage import explain_bucket_errors, open_folder
 from bert_jax.tpu.launcher.supervisor import Supervisor
 from bert_jax.tpu.launcher.worker.mailbox import steps_saved
@@ -24,7 +25,7 @@ def pod_status(name: str | None = None, *, project: str | None = None) -> dict[s
         project = project or gcloud.default_project()
         resources, unchecked = list_resources(project)
         return {"project": project, "resources": resources, "unchecked": unchecked}
-    out = find_out(name)
+    out = _run_folder(name)
     with explain_bucket_errors(out):
         attempt = _latest(out)
         outcome, step = attempt.mailbox.outcome(), steps_saved(attempt.out)
@@ -50,7 +51,7 @@ def pod_logs(name: str, *, lines: int = 200) -> list[str]:
     """The last lines that the workers printed, on this TPU and earlier ones, each with its worker."""
     if lines < 1:
         raise InputError(f"--lines is {lines}. Give 1 or more.")
-    out = find_out(name)
+    out = _run_folder(name)
     found: list[str] = []
     with explain_bucket_errors(out):
         latest = _latest(out)
@@ -67,7 +68,7 @@ def pod_logs(name: str, *, lines: int = 200) -> list[str]:
 
 def pod_stop(name: str) -> None:
     """Has training save and stop, and releases the TPU. Launching again resumes."""
-    out = find_out(name)
+    out = _run_folder(name)
     stopped = 0
     with explain_bucket_errors(out):
         # A launcher may be replacing a preempted TPU at this very moment.
@@ -78,6 +79,25 @@ def pod_stop(name: str) -> None:
         log.warning(f"Stopped. {existing} is yours, so it was not deleted. It is billed while it runs.")
     else:
         log.info(f"Stopped. Nothing of {pod_name(out)} is left but {out}.")
+
+
+def remember_pod(out: str) -> None:
+    """Records the run folder that the pod's name stands for on this machine."""
+    write_text(as_path(cache_dir("pods") / pod_name(out)), out)
+
+
+def _run_folder(name: str) -> str:
+    """`name` is a run's gs:// folder, or the name of a pod launched from here or of one of its TPUs."""
+    if is_remote(name):
+        return name.rstrip("/")
+    known = {file.name: file for file in cache_dir("pods").glob("bert-jax-*")}
+    for candidate in (name, re.sub("-[0-9a-f]{6}$", "", name)):
+        if candidate in known:
+            return known[candidate].read_text(encoding="utf-8")
+    raise InputError(
+        f"No pod called {name} was launched from this machine. Give the run's gs:// folder instead; "
+        "`bert-jax pod status` lists those that have a TPU."
+    )
 
 
 def _latest(out: str) -> Attempt:

@@ -3,6 +3,7 @@
 import math
 import shlex
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 from bert_jax.config import load_config
 from bert_jax.config.stages import stages
@@ -16,8 +17,8 @@ from bert_jax.tpu.launcher.models import model_names
 from bert_jax.tpu.launcher.routes import route_for
 from bert_jax.tpu.launcher.worker.agent import worker_arguments
 from bert_jax.tpu.launcher.workload import Workload
-from bert_jax.tpu.planner.estimate import estimate
-from bert_jax.tpu.planner.sizing import Rental
+from bert_jax.tpu.planner.estimate import Estimate, estimate
+from bert_jax.tpu.planner.planner import training_tokens
 from bert_jax.tpu.planner.summary import summary
 
 
@@ -28,29 +29,24 @@ def plan_summary(
     folders: Mapping[str, str],
     corpora: Sequence[Corpus] = (),
 ) -> str:
-    """`folders` says where each model's files are. Without those, its size is unknown."""
-    config = workload.settings
+    """`folders` says where each model's files are. The size of a model that it lacks is unknown."""
+    config, without_estimate = workload.settings, partial(_hourly_rate, machines, price)
     if workload.name != "pretrain":
-        return _hourly_rate(machines, price, f"There is no estimate of how long {workload.name} takes.")
+        return without_estimate(f"There is no estimate of how long {workload.name} takes.")
     sources = {"init": config.init, "objective.teacher": config.objective.teacher}
     if unread := [name for name in sources.values() if name and name not in folders]:
-        return _hourly_rate(machines, price, f"There is no estimate, since {unread[0]} was not opened.")
+        return without_estimate(f"There is no estimate, since {unread[0]} was not opened.")
     if workload.epochs:
         if not corpora:
-            return _hourly_rate(
-                machines, price, "There is no estimate, since --epochs depends on the corpus."
-            )
-        tokens = sum(
-            (stage.stop - stage.start) * stage.batch_size * stage.seq_len for stage in stages(config)
-        )
-        share = workload.epochs * sum(corpus.tokens for corpus in corpora) / tokens
+            return without_estimate("There is no estimate, since --epochs depends on the corpus.")
+        share = workload.epochs * sum(corpus.tokens for corpus in corpora) / training_tokens(stages(config))
         config = load_config(config, {"train.steps": math.ceil(share * config.train.steps)})
     config = load_config(config, {key: folders[name] for key, name in sources.items() if name})
     return summary(estimate(config, machines.tpu, slices=machines.slices, corpora=corpora, price=price))
 
 
 def dry_run_script(workload: Workload, machines: Machines, out: str, price: float | None) -> str:
-    """Valid as a shell script. It reaches nothing but the Hub, and that only for a model named there."""
+    """The plan and the commands as a shell script. Only the Hub is contacted, and only for a Hub model."""
     folders, unchecked = {}, ["The buckets, the data, the project and what the zone offers were not checked."]
     for name in model_names(workload.settings):
         if is_remote(name):
@@ -77,8 +73,8 @@ def dry_run_script(workload: Workload, machines: Machines, out: str, price: floa
 
 
 def _hourly_rate(machines: Machines, price: float | None, note: str) -> str:
-    rental = Rental(parse_slice(machines.tpu), machines.slices, price)
-    chips = rental.tpu.chips * rental.slices
+    planner = Estimate(parse_slice(machines.tpu), machines.slices, price)  # It refuses a bad price.
+    chips = planner.tpu.chips * planner.slices
     cost = "" if price is None else f", at ${price * chips:,.2f} an hour"
     return f"{machines.tpu}: {chips} chip(s) on {machines.hosts} host(s){cost}. {note}"
 

@@ -29,6 +29,8 @@ class State:
 
 
 class Route(ABC):
+    _GROUP: tuple[str, ...]  # gcloud's command group for this kind of resource.
+
     def __init__(self, machines: Machines, resource: str, out: str) -> None:
         self.machines, self.name, self.out = machines, machines.existing or resource, out
         self.slice = parse_slice(machines.tpu)
@@ -40,14 +42,11 @@ class Route(ABC):
     def create_commands(self) -> list[Command]: ...
 
     @abstractmethod
-    def state_command(self) -> Command: ...
-
-    @abstractmethod
     def delete_commands(self) -> list[Command]: ...
 
     @abstractmethod
     def release_address(self) -> str | None:
-        """What a worker deletes to stop the bill."""
+        """The API address that a worker deletes to stop the bill."""
 
     @abstractmethod
     def _read_state(self, answer: Any) -> State: ...
@@ -55,6 +54,12 @@ class Route(ABC):
     @abstractmethod
     def check(self) -> None:
         """Fails now, and for free, if gcloud cannot reach the project or the zone has no such TPU."""
+
+    def state_command(self) -> Command:
+        return self._command("describe")
+
+    def _command(self, verb: str, *flags: str) -> Command:
+        return [*self._GROUP, verb, self.name, *self._zone, *flags]
 
     def _query_zone(self, command: Command) -> Any:
         """None if the question could not be asked, which is no reason to refuse the launch."""
@@ -110,12 +115,9 @@ class QueuedResource(Route):
     _GROUP = ("compute", "tpus", "queued-resources")
 
     def create_commands(self) -> list[Command]:
-        machines = self.machines
-        command = [*self._GROUP, "create", self.name, *self._zone]
-        command += [
-            f"--accelerator-type={self.slice.name}",
-            f"--runtime-version={self.slice.runtime_version}",
-        ]
+        machines, tpu = self.machines, self.slice
+        command = self._command("create", f"--accelerator-type={tpu.name}")
+        command += [f"--runtime-version={tpu.runtime_version}"]
         if machines.slices > 1:
             command += [f"--node-count={machines.slices}", f"--node-prefix={self.name}"]
         else:
@@ -128,11 +130,8 @@ class QueuedResource(Route):
             command = ["alpha", *command, f"--reservation={machines.reserved}"]
         return [[*command, f"--description={self.out}", _SCRIPTS, *machines.gcloud_flags]]
 
-    def state_command(self) -> Command:
-        return [*self._GROUP, "describe", self.name, *self._zone]
-
     def delete_commands(self) -> list[Command]:
-        return [[*self._GROUP, "delete", self.name, *self._zone, "--force"]]
+        return [self._command("delete", "--force")]
 
     def release_address(self) -> str:
         place = f"projects/{self.machines.project}/locations/{self.machines.zone}"
@@ -167,9 +166,8 @@ class InstanceGroup(Route):
 
     def create_commands(self) -> list[Command]:
         machines = self.machines
-        group = [*self._GROUP, "create", self.name, *self._zone, f"--template={self.name}"]
-        group += [f"--size={self.slice.hosts}", "--default-action-on-vm-failure=do-nothing"]
-        group += [f"--description={self.out}"]
+        group = self._command("create", f"--template={self.name}", f"--size={self.slice.hosts}")
+        group += ["--default-action-on-vm-failure=do-nothing", f"--description={self.out}"]
         if self.slice.hosts == 1:
             return [self._template_command(), group]
         policy = ["compute", "resource-policies", "create", "workload-policy", self.name, *self._region()]
@@ -202,11 +200,11 @@ class InstanceGroup(Route):
             gcloud.run(["alpha", *command], scripts)  # Where an older gcloud keeps the same flags.
 
     def state_command(self) -> Command:
-        return [*self._GROUP, "list-instances", self.name, *self._zone]
+        return self._command("list-instances")
 
     def delete_commands(self) -> list[Command]:
         commands = [
-            [*self._GROUP, "delete", self.name, *self._zone],
+            self._command("delete"),
             ["compute", "instance-templates", "delete", self.name, *self._project],
             ["compute", "resource-policies", "delete", self.name, *self._region()],
         ]
@@ -243,16 +241,16 @@ class InstanceGroup(Route):
         return State("waiting", ": ".join(["waiting for resources", *reasons[:1]]))
 
     def _bulk_errors(self) -> list[Any]:
-        """A group that makes all its VMs at once has none to carry an error, such as a lack of quota."""
+        """A group that makes all its VMs at once has no VM to carry an error, such as a lack of quota."""
         if self.slice.hosts == 1:
             return []
-        group = gcloud.query([*self._GROUP, "describe", self.name, *self._zone])
+        group = gcloud.query(self._command("describe"))
         check = group.get("status", {}).get("bulkInstanceOperation", {}).get("lastProgressCheck", {})
         return list(check.get("error", {}).get("errors", []))
 
 
 class ExistingVm(Route):
-    """The user's own TPU VM. It is reached over ssh, once, and never deleted."""
+    """A TPU VM that the user already has. It is reached over ssh, once, and never deleted."""
 
     _GROUP = ("compute", "tpus", "tpu-vm")
 
@@ -264,9 +262,6 @@ class ExistingVm(Route):
             [*track, *self._GROUP, "scp", START_SCRIPT, f"{self.name}:{script}", *workers],
             [*track, *self._GROUP, "ssh", self.name, *workers, f"--command=bash {script} && rm {script}"],
         ]
-
-    def state_command(self) -> Command:
-        return [*self._GROUP, "describe", self.name, *self._zone]
 
     def delete_commands(self) -> list[Command]:
         return []
@@ -289,9 +284,5 @@ class ExistingVm(Route):
 
 
 def route_for(machines: Machines, resource: str, out: str) -> Route:
-    routes: dict[str, type[Route]] = {
-        "queued-resource": QueuedResource,
-        "instance-group": InstanceGroup,
-        "existing": ExistingVm,
-    }
+    routes = {"queued-resource": QueuedResource, "instance-group": InstanceGroup, "existing": ExistingVm}
     return routes[machines.route](machines, resource, out)

@@ -17,7 +17,7 @@ def open_folder(address: str) -> Folder:
 def _send(method: str, url: str, body: bytes | None = None) -> bytes:
     try:
         return bytes(fsspec.filesystem("gs").call(method, url, data=body)[1])
-    except Exception as error:  # gcsfs passes on its own, aiohttp's and google-auth's errors.
+    except Exception as error:  # gcsfs raises errors of three libraries: gcsfs, aiohttp and google-auth.
         if _is_outage(error):
             raise ConnectionError(str(error) or type(error).__name__) from error
         if isinstance(error, OSError):

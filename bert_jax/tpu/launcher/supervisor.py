@@ -124,9 +124,9 @@ class Supervisor:
             self.release()
             raise ResumableError(f"{self._attempt.out.address} was deleted, so the run was ended.")
         if "created" not in signals:
-            return (
-                self._mailbox.conclude(Ending.STOPPED, STOP_REASON) if "stop" in signals else self._create()
-            )
+            if "stop" in signals:
+                return self._mailbox.conclude(Ending.STOPPED, STOP_REASON)
+            return self._create()
         self._heartbeats, before = self._mailbox.heartbeats(), self._heartbeats
         living = sum(mark != before.get(worker) for worker, mark in self._heartbeats.items())
         if living:

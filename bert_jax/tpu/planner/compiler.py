@@ -3,6 +3,7 @@
 import logging
 import os
 import re
+from functools import cached_property
 from typing import Any
 
 import jax
@@ -13,10 +14,10 @@ from bert_jax.config.stages import Stage
 from bert_jax.distributed.devices import select_platform
 from bert_jax.errors import InputError
 from bert_jax.runs.build import build_train_step
-from bert_jax.sizing.layout import Layout, choose_layout
+from bert_jax.sizing.layout import Layout
 from bert_jax.tpu.catalogue import Slice
 from bert_jax.tpu.planner.hlo import Program
-from bert_jax.tpu.planner.sizing import StepCost
+from bert_jax.tpu.planner.planner import Planner, StepCost
 from bert_jax.training.step import TrainStep
 
 log = logging.getLogger(__name__)
@@ -30,51 +31,40 @@ _OFFLINE = {
     "ALLOW_MULTIPLE_LIBTPU_LOAD": "1",
 }
 _UNITS = {"B": 1, "K": 2**10, "M": 2**20, "G": 2**30, "T": 2**40}
+_Compiled = tuple[TrainStep, jax.stages.Compiled]
 
 
-class Compiler:
-    name = "compiler"
-    error = 0.0
+class Compiler(Planner):
+    method, error = "compiler", 0.0
 
-    def __init__(self, tpu: Slice, slices: int = 1) -> None:
-        self._slices, self._devices = slices, absent_devices(tpu, slices)
-        self.memory_limit = _memory_limit(self._devices[0])
+    @cached_property
+    def _devices(self) -> list[Any]:
+        return absent_devices(self.tpu, self.slices)
 
-    def first_phase(
-        self, config: Config, teacher: Teacher | None = None
-    ) -> tuple[TrainStep, jax.stages.Compiled]:
+    def memory_limit(self) -> int:
+        return int(self._devices[0].device_memory_bytes_limit)
+
+    def first_phase(self, config: Config, teacher: Teacher | None = None) -> _Compiled:
         """The step that a run of `config` would start with."""
-        layout = choose_layout(
-            config,
-            devices=len(self._devices),
-            slices=self._slices,
-            memory_bytes=self.memory_limit,
-            teacher=teacher,
-        )
+        layout = self.layout(config, teacher)
         return self._compile(config, teacher, layout, next(iter(layout.microbatches)))
 
-    def _compile(
-        self, config: Config, teacher: Teacher | None, layout: Layout, stage: Stage
-    ) -> tuple[TrainStep, jax.stages.Compiled]:
+    def _compile(self, config: Config, teacher: Teacher | None, layout: Layout, stage: Stage) -> _Compiled:
         train_step = build_train_step(config, layout, self._devices, teacher=teacher)
-        lowered = train_step.lower(stage.batch_size, stage.seq_len, layout.microbatches[stage])
-        return train_step, lowered.compile()
+        return train_step, train_step.compiled(stage.batch_size, stage.seq_len, layout.microbatches[stage])
 
     def cost(self, config: Config, teacher: Teacher | None, layout: Layout, stage: Stage) -> StepCost:
         log.info(
-            "Compiling %d rows of %d tokens in %d microbatch(es), on a mesh of %s%s.",
-            stage.batch_size,
-            stage.seq_len,
-            layout.microbatches[stage],
-            layout,
-            ", with remat" if config.speed.remat else "",
+            f"Compiling {stage.batch_size} rows of {stage.seq_len} tokens in {layout.microbatches[stage]} "
+            f"microbatch(es), on a mesh of {layout}{', with remat' if config.speed.remat else ''}."
         )
         try:
             _, compiled = self._compile(config, teacher, layout, stage)
         except jax.errors.JaxRuntimeError as error:
             return StepCost(False, _bytes_wanted(error), {})
         peak = compiled.memory_analysis().peak_memory_in_bytes  # type: ignore[union-attr]
-        return StepCost(peak <= self.memory_limit, peak, Program(compiled.as_text() or "").collective_bytes())
+        traffic = Program(compiled.as_text() or "").collective_bytes()
+        return StepCost(peak <= self.memory_limit(), peak, traffic)
 
 
 def absent_devices(tpu: Slice, slices: int = 1) -> list[Any]:
@@ -93,12 +83,8 @@ def absent_devices(tpu: Slice, slices: int = 1) -> list[Any]:
     return list(description.devices)
 
 
-def _memory_limit(device: Any) -> int:
-    return int(device.device_memory_bytes_limit)
-
-
 def _bytes_wanted(error: Exception) -> int:
-    """From the compiler's refusal, which names the whole need or one array that alone is too large."""
+    """Reads the size from the compiler's refusal, which names the whole need or one oversized array."""
     if "RESOURCE_EXHAUSTED" not in str(error):
         raise error
     if "vmem" in str(error).partition("\n")[0]:

@@ -7,36 +7,44 @@ from typing import Any
 from bert_jax.config import Config, ModelConfig, Teacher
 from bert_jax.config.stages import Stage
 from bert_jax.data.corpus import Corpus
+from bert_jax.runs.model_folders import read_model_config
+from bert_jax.runs.resolve import ModelFacts, resolve_config
 from bert_jax.sizing.layout import Layout
 from bert_jax.sizing.memory import MemoryModel
 from bert_jax.sizing.workload import vocab_size, workload
-from bert_jax.tpu.catalogue import Slice, parse_slice
-from bert_jax.tpu.planner.architecture import read_architecture
-from bert_jax.tpu.planner.sizing import Rental, StepCost, size_up
+from bert_jax.tpu.catalogue import parse_slice
+from bert_jax.tpu.planner.planner import Planner, StepCost
 
 
 def estimate(
     config: Config, tpu: str, *, slices: int = 1, corpora: Sequence[Corpus] = (), price: float | None = None
 ) -> dict[str, Any]:
-    """The keys of `plan`. It opens no file but those of the models that `config` starts or learns from."""
-    rental = Rental(parse_slice(tpu), slices, price)
+    """A result like that of `plan`. It opens only the config files of `--init` and `--teacher`."""
+    planner = Estimate(parse_slice(tpu), slices, price)
     vocab_size = corpora[0].tokenizer.vocab_size if corpora else None
-    return size_up(*read_architecture(config, vocab_size), rental, corpora, Estimate(rental.tpu))
+    return planner.plan(*read_architecture(config, vocab_size), corpora)
 
 
-class Estimate:
-    name = "estimate"
-    error = 0.15
+def read_architecture(config: Config, vocab_size: int | None = None) -> tuple[Config, Teacher | None]:
+    """The resolved config. No weights are read, so a teacher is taken to have a masked-language head."""
+    start, head_settings = read_model_config(config.init) if config.init else (None, {})
+    name = config.objective.teacher
+    teacher = Teacher(model=read_model_config(name)[0], fills_masks=True) if name else None
+    return resolve_config(config, {}, ModelFacts(start, head_settings, teacher), vocab_size), teacher
 
-    def __init__(self, tpu: Slice) -> None:
-        self.memory_limit, self._generation = tpu.hbm_bytes_per_device, tpu.generation
+
+class Estimate(Planner):
+    method, error = "estimate", 0.15
+
+    def memory_limit(self) -> int:
+        return self.tpu.hbm_bytes_per_device
 
     def cost(self, config: Config, teacher: Teacher | None, layout: Layout, stage: Stage) -> StepCost:
         work = workload(config, teacher)
-        memory = MemoryModel(config, work, layout.fsdp, layout.tensor, generation=self._generation)
+        memory = MemoryModel(config, work, layout.fsdp, layout.tensor, generation=self.tpu.generation)
         microbatches = layout.microbatches[stage]
         peak = memory.peak(stage.seq_len, stage.batch_size // layout.row_shards // microbatches, microbatches)
-        fits = peak <= self.memory_limit
+        fits = peak <= self.memory_limit()
         return StepCost(fits, peak, _collective_bytes(memory, layout, stage) if fits else {})
 
 

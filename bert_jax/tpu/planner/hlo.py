@@ -84,7 +84,7 @@ class Program:
         return dict(totals)
 
     def estimated_cycles(self) -> int:
-        """The compiler's own estimate. It leaves out Pallas kernels, collectives and gathers."""
+        """The compiler's estimate. It leaves out Pallas kernels, collectives and gathers."""
         return sum(instruction.cycles * times for instruction, times in self.executed)
 
     def holds_scores(self, seq_len: int) -> bool:

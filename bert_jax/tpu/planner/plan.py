@@ -4,7 +4,7 @@ import importlib.util
 from collections.abc import Sequence
 from typing import Any
 
-from bert_jax.config import Config, Teacher
+from bert_jax.config import Config
 from bert_jax.config.loading import Overrides, parse_overrides, pretraining_config
 from bert_jax.data.corpus import Corpus
 from bert_jax.errors import InputError
@@ -12,7 +12,7 @@ from bert_jax.runs.resolve import ModelFacts, resolve_config
 from bert_jax.storage.files import PathLike, path_list
 from bert_jax.tpu.catalogue import parse_slice
 from bert_jax.tpu.planner.estimate import Estimate
-from bert_jax.tpu.planner.sizing import Method, Rental, size_up
+from bert_jax.tpu.planner.planner import Planner
 
 
 def plan(
@@ -37,22 +37,27 @@ def plan(
         raise InputError(
             "There is nothing to plan. Give a --config, such as bert-base, or a model as --init."
         )
-    rentals, corpora = _rentals(tpu, slices, price), [Corpus(path) for path in path_list(data)]
+    planners, corpora = _planners(tpu, slices, price), [Corpus(path) for path in path_list(data)]
     overrides = parse_overrides(overrides)
     request = pretraining_config(config, overrides, init=init, teacher=teacher, steps=steps)
-    settings, described = _resolve(request, overrides, corpora)
+    facts = ModelFacts()
+    if request.inherits_architecture:
+        from bert_jax.runs.initial_models import load_initial_models  # Imports JAX.
+
+        facts = load_initial_models(request).facts
+    settings = resolve_config(request, overrides, facts, corpora[0].tokenizer.vocab_size if corpora else None)
+    if len(planners) == 1:
+        return planners[0].plan(settings, facts.teacher, corpora)
     plans = []
-    for rental in rentals:
+    for planner in planners:
         try:
-            plans.append(size_up(settings, described, rental, corpora, _method(rental)))
+            plans.append(planner.plan(settings, facts.teacher, corpora))
         except InputError as error:
-            if len(rentals) == 1:
-                raise
-            raise InputError(f"On {rental.tpu.name}: {error}") from error
-    return plans[0] if len(plans) == 1 else {"plans": plans}
+            raise InputError(f"On {planner.tpu.name}: {error}") from error
+    return {"plans": plans}
 
 
-def _rentals(tpu: str | Sequence[str], slices: int, price: float | Sequence[float] | None) -> list[Rental]:
+def _planners(tpu: str | Sequence[str], slices: int, price: float | Sequence[float] | None) -> list[Planner]:
     names = [tpu] if isinstance(tpu, str) else list(tpu)
     prices: list[Any] = list(price) if isinstance(price, list | tuple) else [price]
     if not names:
@@ -63,24 +68,13 @@ def _rentals(tpu: str | Sequence[str], slices: int, price: float | Sequence[floa
             "Give one for all, or one for each in the same order."
         )
     prices *= len(names) // len(prices)
-    return [Rental(parse_slice(name), slices, each) for name, each in zip(names, prices, strict=True)]
+    method = _best_method()
+    return [method(parse_slice(name), slices, each) for name, each in zip(names, prices, strict=True)]
 
 
-def _resolve(
-    settings: Config, overrides: dict[str, Any], corpora: Sequence[Corpus]
-) -> tuple[Config, Teacher | None]:
-    facts = ModelFacts()
-    if settings.inherits_architecture:
-        from bert_jax.runs.initial_models import load_initial_models  # Imports JAX.
-
-        facts = load_initial_models(settings).facts
-    vocab_size = corpora[0].tokenizer.vocab_size if corpora else None
-    return resolve_config(settings, overrides, facts, vocab_size), facts.teacher
-
-
-def _method(rental: Rental) -> Method:
+def _best_method() -> type[Planner]:
     if importlib.util.find_spec("libtpu") is None:
-        return Estimate(rental.tpu)
+        return Estimate
     from bert_jax.tpu.planner.compiler import Compiler  # Imports JAX.
 
-    return Compiler(rental.tpu, rental.slices)
+    return Compiler

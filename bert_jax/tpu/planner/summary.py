@@ -86,7 +86,7 @@ def _work(plan: Plan) -> list[str]:
 def _advice(plan: Plan) -> str | None:
     if not plan["fits"]:
         return "It fits with " + " ".join(f"--set {x}" for x in plan["fix"]) if plan["fix"] else _NO_FIX
-    if plan["method"] == Estimate.name and (
+    if plan["method"] == Estimate.method and (
         plan["hbm_bytes_per_device"] * (1 + Estimate.error) > plan["hbm_limit_bytes"]
     ):
         return f"The estimate is within {Estimate.error:.0%} of the limit, so the run may yet not fit."
@@ -94,9 +94,8 @@ def _advice(plan: Plan) -> str | None:
 
 
 def _assumption(plan: Plan) -> str:
-    return "if the chips run at {:.0%} to {:.0%} of their peak and are never preempted".format(
-        *plan["assumed_mfu"]
-    )
+    low, high = plan["assumed_mfu"]
+    return f"if the chips run at {low:.0%} to {high:.0%} of their peak and are never preempted"
 
 
 def _memory(plan: Plan) -> str:

@@ -10,8 +10,7 @@ from bert_jax.run_folder.folder import RunFolder
 from bert_jax.runs.initial_models import load_initial_models
 from bert_jax.runs.resolve import resolve_config
 from bert_jax.sizing.workload import workload
-from bert_jax.tpu.planner.architecture import read_architecture
-from bert_jax.tpu.planner.estimate import estimate
+from bert_jax.tpu.planner.estimate import estimate, read_architecture
 
 GIB = 2**30
 TWO_LAYERS = {"model.num_layers": 2, "model.vocab_size": 1000}

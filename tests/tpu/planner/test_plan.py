@@ -175,7 +175,7 @@ def test_with_libtpu_it_reports_what_the_compiler_does(monkeypatch):
     estimated = plan("bert-tiny", "v5e-4", overrides=settings)
     pretend_libtpu_is(monkeypatch, object())
     monkeypatch.setattr(compiler, "absent_devices", lambda *_: jax.devices()[:4])
-    monkeypatch.setattr(compiler, "_memory_limit", lambda _: 2**30)
+    monkeypatch.setattr(compiler.Compiler, "memory_limit", lambda _: 2**30)
     result = plan("bert-tiny", "v5e-4", overrides=settings)
     assert result.keys() == estimated.keys()
     assert (result["method"], result["fits"], result["hbm_limit_bytes"]) == ("compiler", True, 2**30)

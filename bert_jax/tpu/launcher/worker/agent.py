@@ -224,7 +224,7 @@ class Agent:
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)  # A stray child would keep hold of the chips.
         status = process.wait()
-        if status < 0 and kill_at is not None:  # It died of our own signal, which is no crash.
+        if status < 0 and kill_at is not None:  # It died of the agent's signal, which is no crash.
             return RESUMABLE
         return str(status if status >= 0 else 128 - status)
 

@@ -1,4 +1,4 @@
-"""What the launcher and the workers of one TPU tell each other, through the run's own bucket.
+"""What the launcher and the workers of one TPU tell each other, through the run's bucket.
 
 OUT/pod/RESOURCE/
     signals/open, created, stop, reported   from the launcher

@@ -33,7 +33,7 @@ class Output:
         return bool(content)
 
     def last_error(self) -> str:
-        """Of the last command: bert-jax's own error message if one is near the end, or else the last line."""
+        """The last command's `error:` message if one is near the end of its output, or else its last line."""
         with self.path.open("rb") as file:
             file.seek(max(self.path.stat().st_size - 2**14, self._command_start))
             lines = [line for line in file.read().decode(errors="replace").splitlines() if line.strip()]

@@ -19,7 +19,7 @@ class RestartPolicy:
         self._max_crashes, self._steps = max_crashes, -1
 
     def decide(self, statuses: dict[str, str], steps_saved: int) -> Ending | None:
-        """None means start again. One host's complaint outranks the rest, whose cause it is."""
+        """None means start again. A refusal or divergence on one host explains the other hosts' exits."""
         if steps_saved > self._steps:
             self._steps, self.starts, self.crashes = steps_saved, 0, 0
         else:
