@@ -1,6 +1,6 @@
 #!/bin/bash
 # Makes VENV, a Python 3.12 environment with the pinned dependencies and the bert_jax package in CODE.
-# Safe to run again. Needs only the image's own python3, however old.
+# Safe to run again. Needs only the image's system python3, however old.
 #
 #     setup.sh VENV CODE
 set -euo pipefail

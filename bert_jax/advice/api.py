@@ -26,7 +26,6 @@ from bert_jax.data.readers.memory import paths_in
 from bert_jax.errors import InputError
 from bert_jax.sizing.workload import layer_kernels, workload
 from bert_jax.storage.files import PathLike, path_list
-from bert_jax.tpu.catalogue import parse_slice
 from bert_jax.tpu.planner.estimate import Estimate
 
 _PLENTY = 1_000_000_000  # Tokens.
@@ -69,7 +68,7 @@ def advise(
         raise InputError(f"--hours is {hours:g}, but it should be a number above 0.")
     if given and scratch:
         raise InputError("--init names models to continue, and --scratch rules that out. Leave one out.")
-    hardware = this_machine() if tpu is None else tpu_slice(parse_slice(tpu))
+    hardware = this_machine() if tpu is None else tpu_slice(tpu)
     text, budget = survey(paths, settings.text), hours or hardware.default_hours
 
     recipe, is_english, on_start = (None, False, []) if scratch else continued(text, hardware, budget, given)
@@ -174,6 +173,7 @@ def _on_model(text: Survey, recipe: Recipe) -> Iterator[str]:
 
 def _on_length(recipe: Recipe, hardware: Hardware, hours: float, *, is_set: bool) -> Iterator[str]:
     train, (least, most) = recipe.config.train, map(_duration, hardware.hours(recipe.config))
+    duration = f"about {most}" if least == most else f"{least} to {most}"
     if recipe.passes > 0.95 * USEFUL_PASSES:
         limit = f"More would gain little: repeats fade past {USEFUL_PASSES} passes (Muennighoff et al. 2023)."
     else:
@@ -183,8 +183,8 @@ def _on_length(recipe: Recipe, hardware: Hardware, hours: float, *, is_set: bool
         f"{train.batch_size:,} rows. {limit}"
     )
     yield (
-        f"The estimated time is {f'about {most}' if least == most else f'{least} to {most}'} on "
-        f"{hardware.name}, without preparing and compiling. Nothing was timed: it assumes {hardware.basis}."
+        f"The estimated time is {duration} on {hardware.name}, without preparing and compiling. "
+        f"Nothing was timed: it assumes {hardware.basis}."
     )
 
 
@@ -196,7 +196,7 @@ def _on_slice(text: Survey, recipe: Recipe, hardware: Hardware, hours: float) ->
     tpu, smaller = hardware.tpu, []
     for power in range(int(tpu.name.partition("-")[2]).bit_length()):
         with suppress(InputError):  # Not every size exists.
-            smaller.append(tpu_slice(parse_slice(f"{tpu.generation}-{2**power}")))
+            smaller.append(tpu_slice(f"{tpu.generation}-{2**power}"))
     enough = next((each for each in smaller if each.hours(recipe.config)[1] <= hours), hardware)
     if enough.name != hardware.name:
         most = _duration(enough.hours(recipe.config)[1])

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from bert_jax.config import Config
 from bert_jax.config.stages import stages
 from bert_jax.sizing.workload import workload
-from bert_jax.tpu.catalogue import Slice
+from bert_jax.tpu.catalogue import Slice, parse_slice
 from bert_jax.tpu.planner.planner import ASSUMED_MFU
 
 _FLOPS_PER_CORE = 35e9, 110e9  # The two processors of docs/performance.md.
@@ -32,7 +32,8 @@ class Hardware:
         return flops / self.flops[1] / 3600, flops / self.flops[0] / 3600
 
 
-def tpu_slice(tpu: Slice) -> Hardware:
+def tpu_slice(name: str) -> Hardware:
+    tpu = parse_slice(name)
     return _accelerators(tpu.name, tpu.peak_flops_per_chip * tpu.chips, tpu.devices, tpu)
 
 

@@ -72,7 +72,7 @@ def _scores_table(scores: Mapping[str, Any], std: Mapping[str, float]) -> str:
     return table(rows)
 
 
-@command("evaluate", "Score a model on its own task.", parsing.PROMPTS, SET, JSON)
+@command("evaluate", "Score a model on the task that it was trained for.", parsing.PROMPTS, SET, JSON)
 @MODEL
 @DATA
 @flag("--split", "NAME", "of a BEIR folder; test by default")

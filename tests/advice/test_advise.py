@@ -16,7 +16,6 @@ from bert_jax.advice.scratch import from_scratch
 from bert_jax.cli.main import build_parser, main
 from bert_jax.config import TextConfig
 from bert_jax.sizing.layout import choose_layout
-from bert_jax.tpu.catalogue import parse_slice
 from tests.support import untrained_writer
 
 
@@ -59,7 +58,7 @@ def test_a_prepared_corpus_keeps_its_tokenizer_and_needs_no_hub(story_corpus, tm
 @given(st.integers(4, 12), st.sampled_from([None, "v5e-4", "v6e-256", "v5p-384"]), st.floats(0.05, 500))
 def test_any_advice_keeps_to_the_hours_and_splits_over_the_devices(digits, tpu, hours):
     hardware, text = (
-        tpu_slice(parse_slice(tpu)) if tpu else this_machine(),
+        tpu_slice(tpu) if tpu else this_machine(),
         survey.Survey(passages=["a boat"]),
     )
     recipe = from_scratch(text, 10**digits, hardware, hours)
@@ -69,7 +68,7 @@ def test_any_advice_keeps_to_the_hours_and_splits_over_the_devices(digits, tpu, 
 
 
 def test_more_text_and_time_give_a_larger_model():
-    hardware, text = tpu_slice(parse_slice("v5e-16")), survey.Survey(passages=["a boat"])
+    hardware, text = tpu_slice("v5e-16"), survey.Survey(passages=["a boat"])
     sizes = [from_scratch(text, 10**digits, hardware, 24).config.model.hidden_size for digits in (5, 8, 10)]
     assert sizes[0] < sizes[1] < sizes[2]
 

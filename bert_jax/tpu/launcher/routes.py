@@ -283,6 +283,12 @@ class ExistingVm(Route):
         return State("running", "running") if name == "READY" else State("waiting", name.lower())
 
 
+_ROUTES: dict[str, type[Route]] = {
+    "queued-resource": QueuedResource,
+    "instance-group": InstanceGroup,
+    "existing": ExistingVm,
+}
+
+
 def route_for(machines: Machines, resource: str, out: str) -> Route:
-    routes = {"queued-resource": QueuedResource, "instance-group": InstanceGroup, "existing": ExistingVm}
-    return routes[machines.route](machines, resource, out)
+    return _ROUTES[machines.route](machines, resource, out)
