@@ -51,6 +51,12 @@ def is_missing(value: Any) -> bool:
     return value is None or (isinstance(value, float) and math.isnan(value))
 
 
+def refuse_missing(record: Record, column: str) -> None:
+    """For a table in memory, where None and NaN are no empty texts."""
+    if is_missing(record.get(column, "")):
+        raise BadRecordError(f"has None or NaN for `{column}`. Give it a text, or drop it.")
+
+
 def as_text(value: Any, column: str) -> str:
     if isinstance(value, bytes):
         value = value.decode(errors="surrogateescape")
@@ -110,8 +116,6 @@ def as_number(value: Any, column: str, marks: set[str]) -> float | None:
 def _readings(text: str) -> dict[str, float]:
     """The value under each decimal mark that allows one."""
     text = " ".join(text.translate(_AS_ASCII).split())
-    digits = {
-        mark: re.sub(rf"[^-+\deE{mark}]", "", text) for mark, x in _NUMBERS.items() if x.fullmatch(text)
-    }
-    values = {mark: float(number.replace(",", ".")) for mark, number in digits.items()}
+    marks = (mark for mark, pattern in _NUMBERS.items() if pattern.fullmatch(text))
+    values = {mark: float(re.sub(rf"[^-+\deE{mark}]", "", text).replace(",", ".")) for mark in marks}
     return {mark: value for mark, value in values.items() if math.isfinite(value)}

@@ -1,12 +1,20 @@
-"""Finds the columns that hold the text and the label: by a setting, by their names, or by their content."""
+"""Finds the columns that hold the text and the label. The first of these that decides is taken:
+
+1. A setting, such as task.text_column.
+2. The columns on which the model was trained.
+3. Usual names, in any letter case and punctuation.
+4. The content: the one or two columns of prose are the text, and the one that remains is the label.
+   Ids and dates are neither.
+
+If none decides, or a further column of prose would be dropped, a question names the setting.
+"""
 
 import datetime
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
 
 from bert_jax.config import TaskConfig
-from bert_jax.data.labelled.cells import columns_in
+from bert_jax.data.labelled.cells import Record, columns_in
 from bert_jax.data.readers import ReadContext
 from bert_jax.data.readers.fields import OR_LINES, OR_SEVERAL, is_date, plain_name
 from bert_jax.data.readers.prose import unread_prose
@@ -30,18 +38,15 @@ _NUMBER = re.compile(r"\s*[-+]?(\d+[.,]?\d*|\.\d+)(e[-+]?\d+)?\s*", re.IGNORECAS
 class Columns:
     """The columns of one file, judged by a sample of its records."""
 
-    def __init__(
-        self, reading: ReadContext, settings: TaskConfig, sample: Sequence[Mapping[str, Any]]
-    ) -> None:
+    def __init__(self, reading: ReadContext, settings: TaskConfig, sample: Sequence[Record]) -> None:
         self.reading, self.settings, self.sample = reading, settings, sample
         self.names = list(dict.fromkeys(name for record in sample for name in record))
 
     def named(self, *wanted: str) -> str | None:
         """The first of these that is there, whatever its case and punctuation."""
         plain = {plain_name(name): name for name in reversed(self.names)}
-        return next(
-            (w if w in self.names else plain[plain_name(w)] for w in wanted if plain_name(w) in plain), None
-        )
+        found = (name if name in self.names else plain.get(plain_name(name)) for name in wanted)
+        return next((name for name in found if name is not None), None)
 
     def chosen(self, key: str, *usual: str) -> str | None:
         """The column that `task.KEY` sets, or else one with a usual name."""
@@ -53,14 +58,10 @@ class Columns:
 
     def joined(self, wanted: str) -> str | None:
         """The column of this name, or the several that it lists with commas, as one name for `text_in`."""
+        if wanted in self.names:
+            return wanted
         found = [self.named(name) for name in wanted.split(",")]
-        return (
-            wanted
-            if wanted in self.names
-            else ",".join(filter(None, found))
-            if all(found)
-            else self.named(wanted)
-        )
+        return ",".join(filter(None, found)) if all(found) else self.named(wanted)
 
     def chosen_text(self, key: str) -> str | None:
         """The column that `task.KEY` sets, or the several that it joins."""
@@ -93,11 +94,8 @@ class Columns:
 
     def refuse_halves(self, texts: Sequence[str]) -> None:
         """Asks before lines with one comma or semicolon are read as pairs."""
-        if (
-            self.reading.may_be_lines
-            and [*texts] == self.names == ["1", "2"]
-            and not self.settings.text_column
-        ):
+        are_halves = self.reading.may_be_lines and [*texts] == self.names == ["1", "2"]
+        if are_halves and not self.settings.text_column:
             raise self.reading.refusal(
                 "has no header, and may have a pair of texts on each line. If so, set task.text_column=1 "
                 f"task.second_column=2.{OR_LINES}"
@@ -155,8 +153,10 @@ class Columns:
         others = [name for name in self.names if name not in used and not _IDENTIFIER.fullmatch(name)]
         return [name for name in others if not self._holds_times(name)]
 
-    def describe(self, roles: Mapping[str, Sequence[str]]) -> None:
-        said = (f"the {role} in `{'` and `'.join(names)}`" for role, names in roles.items() if names)
+    def describe(self, **roles: str | Sequence[str] | None) -> None:
+        """Logs the column or columns that have each role."""
+        joined = {role: x if isinstance(x, str) else "` and `".join(x) for role, x in roles.items() if x}
+        said = (f"the {role} in `{names}`" for role, names in joined.items())
         self.reading.describe(f"records with {', '.join(said)}")
 
     def refusal(self, problem: str, key: str, more: str = "") -> InputError:
@@ -179,15 +179,10 @@ class Columns:
 
     def _holds_times(self, name: str) -> bool:
         cells = [cell for record in self.sample if (cell := record.get(name)) not in (None, "")]
-        return bool(cells) and all(
-            is_date(cell) if isinstance(cell, str) else isinstance(cell, _TIMES) for cell in cells
-        )
+        return bool(cells) and all(is_date(x) if isinstance(x, str) else isinstance(x, _TIMES) for x in cells)
 
     def is_prose(self, name: str, words: int = 3) -> bool:
         """Labels repeat, and addresses and dates have few words."""
         values = self.values(name)
-        wordy = [
-            len(value.split(maxsplit=words)) >= words or (len(value) > 4 and not value.isascii())
-            for value in values
-        ]
+        wordy = (len(x.split(maxsplit=words)) >= words or (len(x) > 4 and not x.isascii()) for x in values)
         return sum(wordy) > len(values) / 2 and len(set(values)) > min(len(values) / 10, len(values) - 1)

@@ -27,7 +27,7 @@ def distinct_classes(labels: Iterable[str]) -> tuple[str, ...]:
         spellings.setdefault(folded(label), label)
     if alike := [" and ".join(sorted(group)) for group in _by_value(counts).values() if len(group) > 1]:
         log.warning(
-            f"These labels spell one number in several ways, and stay classes of their own: {listed(alike)}. "
+            f"These labels spell one number in several ways, and stay separate classes: {listed(alike)}. "
             "If they are one class, spell them alike."
         )
     return ordered(spellings.values() if len(spellings) > 1 else counts)

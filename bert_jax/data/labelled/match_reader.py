@@ -7,19 +7,11 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
-from bert_jax.data.labelled.cells import (
-    BadRecordError,
-    Record,
-    as_list,
-    as_text,
-    text_in,
-    without_zero_fraction,
-)
+from bert_jax.data.labelled import cells
+from bert_jax.data.labelled.cells import BadRecordError, Record, as_text
 from bert_jax.data.labelled.columns import LABEL_NAMES, Columns
 from bert_jax.data.labelled.reading import Reader, Records
-from bert_jax.data.readers import ReadContext, delimited, names, plain
-from bert_jax.data.readers.context import TableHints
-from bert_jax.data.readers.decoding import Text
+from bert_jax.data.readers import ReadContext, TableHints, Text, delimited, names, plain
 from bert_jax.data.readers.earlier_rules import under_earlier_rules
 from bert_jax.data.readers.fields import plain_name
 from bert_jax.errors import InputError
@@ -54,7 +46,7 @@ class MatchReader(Reader):
             self._title = title if (title := columns.named("title")) not in texts else None
             self.label_columns = []
             self.check_unread(columns)
-            columns.describe({"title": [self._title] if self._title else [], "text": self.text_columns})
+            columns.describe(title=self._title, text=self.text_columns)
             return records
         self.label_columns = [] if self._negatives else _label(columns, texts)
         for name in self.label_columns:
@@ -65,15 +57,16 @@ class MatchReader(Reader):
             "Rename a column of negatives to `negative`. Otherwise set task.text_column and "
             "task.second_column, each of which may join several columns with commas",
         )
-        roles = {"query": texts[:1], "match": texts[1:2], "negatives": self._negatives}
-        columns.describe(roles | {"label": self.label_columns})
+        columns.describe(
+            query=texts[:1], match=texts[1:2], negatives=self._negatives, label=self.label_columns
+        )
         return _for_each_positive(columns.reading, records, texts[1])
 
     def columns_read(self) -> list[str]:
         return [*super().columns_read(), *self._negatives]
 
     def parts(self, record: Record) -> tuple[str, ...]:
-        texts = [text_in(record, column) for column in self.text_columns]
+        texts = [cells.text_in(record, column) for column in self.text_columns]
         if len(texts) == 1:
             return as_text(record.get(self._title), self._title) if self._title else "", texts[0]
         for column, text in zip(self.text_columns, texts, strict=True):
@@ -87,7 +80,7 @@ class MatchReader(Reader):
 
     def label(self, record: Record, parts: tuple[str, ...]) -> object:
         if self.label_columns:
-            return self.label_columns[0], without_zero_fraction(super().label(record, parts))
+            return self.label_columns[0], cells.without_zero_fraction(super().label(record, parts))
         return DOCUMENT if len(self.text_columns) == 1 else PAIR
 
     def read_text(self, reading: ReadContext, text: Text) -> Records:
@@ -193,5 +186,5 @@ def _texts_listed(value: object) -> list[object] | None:
             with suppress(ValueError, SyntaxError, TypeError, RecursionError):
                 if all("text" in item for item in parse(value)):
                     return list(parse(value))
-    listed = as_list(value)
+    listed = cells.as_list(value)
     return None if listed is None or (isinstance(value, str) and str not in map(type, listed)) else listed

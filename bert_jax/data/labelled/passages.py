@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from bert_jax.data.labelled.columns import Columns
 from bert_jax.data.labelled.examples import Example
 from bert_jax.data.labelled.reading import Data, Reader, Records
-from bert_jax.data.readers import ReadContext, delimited, names
-from bert_jax.data.readers import context as limits
+from bert_jax.data.readers import ReadContext, delimited, names, plain
+from bert_jax.data.readers.context import IN_MEMORY
 from bert_jax.data.readers.decoding import Text, numbered_lines
 from bert_jax.tokenization import Tokenizer
 
@@ -61,13 +61,11 @@ class PassageReader(TextReader):
             if self.root is not None and (is_document or example.id is None):
                 place = example.file if is_document else example.location
                 example = dataclasses.replace(example, id=place.removeprefix(self.root + "/"))
-            spans = (
-                list(passages(text, self.tokenizer, self.capacity)) if self.tokenizer else [(0, len(text))]
-            )
+            spans = [*passages(text, self.tokenizer, self.capacity)] if self.tokenizer else [(0, len(text))]
             name, line, before = example.row if example.id is None else example.id, 1, 0
             for number, (start, stop) in enumerate(spans, 1):
                 line, before = line + text.count("\n", before, start), start
-                where = {} if example.file in limits.IN_MEMORY else {"file": example.file}
+                where = {} if example.file in IN_MEMORY else {"file": example.file}
                 if _NOT_SPACE.search(text, start, stop):
                     yield dataclasses.replace(
                         example,
@@ -83,16 +81,8 @@ class PassageReader(TextReader):
     def read_text(self, reading: ReadContext, text: Text) -> Records:
         is_table = names.suffix(reading.name) in delimited.SUFFIXES
         if self.tokenizer is None or is_table or self.config.text.layout == "lines":
-            yield from super().read_text(reading, text)
-            return
-        lines, size = [], 0
-        for number, line in numbered_lines(reading, text):
-            lines.append(line)
-            if (size := size + len(line)) > limits.MAX_RECORD_CHARACTERS:
-                reading.too_long(f"line {number}")
-                lines = []
-                break
-        yield _DOCUMENT, {"text": "".join(lines)}
+            return super().read_text(reading, text)
+        return [(_DOCUMENT, {"text": "".join(plain.gather(reading, numbered_lines(reading, text)))})]
 
 
 def passages(text: str, tokenizer: Tokenizer, capacity: int) -> Iterator[tuple[int, int]]:

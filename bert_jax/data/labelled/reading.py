@@ -9,15 +9,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 from bert_jax.config import Config
-from bert_jax.data.labelled.cells import (
-    BadRecordError,
-    Record,
-    as_label,
-    as_text,
-    columns_in,
-    is_missing,
-    text_in,
-)
+from bert_jax.data.labelled import cells
+from bert_jax.data.labelled.cells import BadRecordError, Record, is_missing, text_in
 from bert_jax.data.labelled.columns import LABEL_NAMES, Columns
 from bert_jax.data.labelled.examples import Example
 from bert_jax.data.labelled.totals import without_totals
@@ -84,10 +77,14 @@ class Reader:
         texts = self.text_columns = columns.texts(self.trained_on)
         if len(self.trained_on) < 2:
             columns.refuse_halves(texts)
+        is_guessed = not (self.trained_on or columns.settings.text_column or all(map(str.isdigit, texts)))
         if self.one_text and columns.settings.text_column is None:
             texts = self.text_columns = self._single_text(columns, texts)
-        elif len(texts) > 1 and not (self.trained_on or columns.settings.text_column):
-            _warn_of_guessed_pair(columns, texts)
+        elif len(texts) > 1 and is_guessed and not columns.is_named_pair(texts):
+            columns.reading.warn(
+                f"has prose in `{texts[0]}` and `{texts[1]}`, which are read as a pair. "
+                "If only one is the text, set task.text_column."
+            )
         if self.trained_on and len(texts) != len(self.trained_on):
             found, wanted = (("one text", "a pair of texts")[len(x) - 1] for x in (texts, self.trained_on))
             raise columns.refusal(f"has {found} in each record, and the model takes {wanted}", "text_column")
@@ -97,13 +94,7 @@ class Reader:
             self.check_unread(columns)
         if len(self.label_columns) == 1 and (stored := columns.reading.classes.get(self.label_columns[0])):
             self.stored_labels = tuple(dict.fromkeys([*self.stored_labels, *stored]))
-        columns.describe(
-            {
-                "title": [self._title] if self._title else [],
-                "text": self.text_columns,
-                "label": self.label_columns,
-            }
-        )
+        columns.describe(title=self._title, text=self.text_columns, label=self.label_columns)
         return records
 
     def check_unread(self, columns: Columns) -> None:
@@ -124,13 +115,13 @@ class Reader:
 
     def parts(self, record: Record) -> tuple[str, ...]:
         if self._title:
-            title, text = as_text(record.get(self._title), self._title), self.text_columns[-1]
+            title, text = cells.as_text(record.get(self._title), self._title), self.text_columns[-1]
             return (f"{title} {text_in(record, text)}".strip(),)
         return tuple(text_in(record, column) for column in self.text_columns)
 
     def label(self, record: Record, parts: tuple[str, ...]) -> Any:
         (column,) = self.label_columns
-        if not (label := as_label(record.get(column), column)):
+        if not (label := cells.as_label(record.get(column), column)):
             raise BadRecordError(f"has nothing in `{column}`. Give it a label.")
         if self._has_numbers and _NO_NUMBER.fullmatch(label):
             task = self.config.task
@@ -143,8 +134,7 @@ class Reader:
 
     def read_text(self, reading: ReadContext, text: Text) -> Records:
         """The records of a file that is neither JSON nor columnar."""
-        is_table = self.labelled or len(self.trained_on) > 1 or delimited.is_table(reading, text)
-        return (delimited.records if is_table else tables.line_records)(reading, text)
+        return (delimited.records if reading.hints.needs_columns else tables.text_records)(reading, text)
 
     def as_record(self, value: Any) -> Record:
         if isinstance(value, list | tuple) and self.labelled:
@@ -183,9 +173,10 @@ class Reader:
 
         checked: Records = records()
         if self.labelled:
-            checked = splits.checked_for_test_rows(
-                reading, self._split_columns(columns), checked, trains=self.trains
-            )
+            # The labels' column marks no split, since a class may be called `test`.
+            labels = columns.named(columns.settings.label_column or "label", *LABEL_NAMES)
+            marking = [x for x in columns.names if x != labels and splits.marks_splits(x, columns.values(x))]
+            checked = splits.checked_for_test_rows(reading, marking, checked, trains=self.trains)
         opened = self.open(columns, checked)
         if self.label_columns and not under_earlier_rules():
             opened = without_totals(reading, opened, self.label_columns[0])
@@ -193,14 +184,14 @@ class Reader:
             opened = grid.warn_of_totals(reading, opened)
         # In JSON or in a list, `#N/A` is a text like any other. As a label it never is.
         read = self.columns_read() if reading.shape else self.label_columns
-        read = [column for name in read for column in columns_in(name, columns.names)]
+        read = [column for name in read for column in cells.columns_in(name, columns.names)]
         for where, record in opened:
             while taken and taken[0][0] != where:
                 taken.popleft()
             row = taken.popleft()[1] if taken else row + 1
             try:
-                if reading.name in IN_MEMORY:
-                    _refuse_missing(record, self.text_columns)
+                for column in self.text_columns if reading.name in IN_MEMORY else ():
+                    cells.refuse_missing(record, column)
                 if error := grid.error_in(record, read):
                     raise BadRecordError(error)
                 parts = self.parts(record)
@@ -213,29 +204,18 @@ class Reader:
                 id_, location = _id(record.get(id_column)), f"{reading.name}, {where}"
                 yield Example(location, parts, label, id_, row, kept, reading.name)
 
-    def _split_columns(self, columns: Columns) -> list[str]:
-        """Not that of the labels, since a class may be called `test`."""
-        label = columns.named(columns.settings.label_column or "label", *LABEL_NAMES)
-        return [
-            name
-            for name in columns.names
-            if name != label and splits.marks_splits(name, columns.values(name))
-        ]
-
     def _rows(self, data: Data, whole: ReadContext) -> Iterator[_Row]:
         """Numbered through all the files, with the rows that the files' readers pass over."""
-        number = before = count = 0
+        tally, number, count, before = whole.tally, 0, 0, 0
         for reading, where, value in self.records(data, whole):
             if self.labelled and not self.hints.keep_empty_rows and _is_empty_row(value):
-                whole.tally.empty_rows += 1
+                tally.empty_rows += 1
                 continue
-            number, count = (
-                number + 1 + whole.tally.empty_rows + whole.tally.skipped_records - before,
-                count + 1,
-            )
+            number += 1 + tally.empty_rows + tally.skipped_records - before
+            count += 1
             yield reading, where, value, number
-            before = whole.tally.empty_rows + whole.tally.skipped_records
-        if number > count and whole.tally.empty_rows and not (self.labelled or self.hints.keep_empty_rows):
+            before = tally.empty_rows + tally.skipped_records
+        if number > count and tally.empty_rows and not (self.labelled or self.hints.keep_empty_rows):
             log.warning(
                 f"{number - count:,} empty or bad row(s) have no result. Join by id or row, not by position."
             )
@@ -261,25 +241,11 @@ class Reader:
                 yield from found
 
 
-def _warn_of_guessed_pair(columns: Columns, texts: tuple[str, ...]) -> None:
-    if not columns.is_named_pair(texts) and not all(map(str.isdigit, texts)):
-        columns.reading.warn(
-            f"has prose in `{texts[0]}` and `{texts[1]}`, which are read as a pair. "
-            "If only one is the text, set task.text_column."
-        )
-
-
 def _is_empty_row(value: Any) -> bool:
-    """As pandas reads a spreadsheet's."""
+    """Whether all cells are None or NaN, as pandas reads a spreadsheet's empty row."""
     if not isinstance(value, Mapping) or len(value) < 2:
         return False
     return all(is_missing(cell) for name, cell in value.items() if name != "__index_level_0__")
-
-
-def _refuse_missing(record: Record, columns: Iterable[str]) -> None:
-    for column in columns:
-        if column in record and is_missing(record[column]):
-            raise BadRecordError(f"has None or NaN for `{column}`. Give it a text, or drop it.")
 
 
 def _id(value: Any) -> str | None:

@@ -8,8 +8,7 @@ from bert_jax.data.labelled.columns import Columns
 from bert_jax.data.labelled.examples import Example
 from bert_jax.data.labelled.numbers import NumberReader
 from bert_jax.data.labelled.reading import Data, Records
-from bert_jax.data.readers import ReadContext, delimited, tables
-from bert_jax.data.readers.decoding import Text
+from bert_jax.data.readers import ReadContext, Text, tables
 from bert_jax.data.readers.fields import choose_field
 from bert_jax.errors import InputError
 
@@ -49,9 +48,7 @@ class _PairReader(NumberReader):
         return super().open(columns, records)
 
     def read_text(self, reading: ReadContext, text: Text) -> Records:
-        return (delimited.records if delimited.is_table(reading, text) else tables.line_records)(
-            reading, text
-        )
+        return tables.text_records(reading, text)
 
 
 def _has_one_text(columns: Columns) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from bert_jax.data.readers.context import ReadContext, Records
 from bert_jax.data.readers.decoding import Text, numbered_lines
+from bert_jax.data.readers.header import numbered
 
 SUFFIXES = "conll", "conllu", "conllup", "iob", "iob2", "bio", "bmes", "bioes"
 INDEX = re.compile(r"\d+([-.]\d+)?")  # CoNLL-U also has ranges and empty nodes, which are no words.
@@ -22,7 +23,7 @@ class Word(dict[str, str]):
 
 def first_rows(text: Text) -> list[list[str]]:
     """The cells of the first lines, without comments. A blank line has none."""
-    lines = (text.head if text.is_whole else text.head[:-1] or text.head)[:_LINES_INSPECTED]
+    lines = (text.whole_lines or text.head)[:_LINES_INSPECTED]
     rows = [_cells(line) for line in lines if not _COMMENT.match(line) and not line.startswith("-DOCSTART-")]
     words = [row for row in rows if not row or not row[0].startswith("#")]
     return words if is_indexed(words) else rows
@@ -38,7 +39,7 @@ def word_records(context: ReadContext, text: Text, *, has_header: bool) -> Recor
     rows = [row for row in first_rows(text) if row]
     header = rows.pop(0) if has_header and rows else []
     ((width, _),) = Counter(map(len, rows or [header])).most_common(1)
-    indexed, names = is_indexed(rows), header or [str(n + 1) for n in range(width)]
+    indexed, names = is_indexed(rows), header or numbered(width)
     if text.first_line.startswith(_DECLARED_COLUMNS):
         names = text.first_line.removeprefix(_DECLARED_COLUMNS).lower().split()
     elif indexed and width == len(_CONLL_U) and not header:

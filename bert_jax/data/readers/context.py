@@ -72,7 +72,7 @@ class Tally(BaseModel):
 class TableHints:
     """What a task knows about its tables."""
 
-    names: tuple[str, ...] = ()  # Column names of its own, which mark a row as the header.
+    names: tuple[str, ...] = ()  # The task's column names, which mark a row as the header.
     guess_header: bool = True  # Whether a row that has no known name can be the header.
     keep_empty_rows: bool = False  # As records with no fields.
     needs_columns: bool = False  # Whether a record needs several cells, such as a text and its label.
@@ -91,17 +91,18 @@ class ReadContext:
     keeps_wiki_json: bool = False  # Leaves WikiExtractor's JSON escaped, as version 0.1.0 did.
     name: str = ""  # The file being read.
     classes: dict[str, list[str]] = field(default_factory=dict)  # The names that it stores for class numbers.
-    shape: str = ""  # If it is a table: what was taken for its header,
-    doubt: str = ""  # and what to set if that may be wrong.
+    shape: str = ""  # For a table with cells, which row was taken for the header.
+    header_warning: str = ""  # What to set if that row may be the wrong one.
     may_be_lines: bool = False  # Whether its columns may be the halves of lines that have a comma in them.
 
     def describe(self, form: str, warning: str = "") -> None:
         """Records how the file is read. `warning` says what else it could be, and what to set if it is."""
         self.tally.formats[form] += 1
-        warning = f"{self.doubt} {warning}".strip()
+        warning = f"{self.header_warning} {warning}".strip()
         what = self.name.lower() if self.name in IN_MEMORY else f"{self.name}, and any files like it,"
         message = " ".join(filter(None, [f"Reading {what} as {form}.", self.shape, warning]))
-        kind = form + warning + (self.name if self.doubt and len(self.tally.notes) < MANY_FILES else "")
+        is_for_each_file = self.header_warning and len(self.tally.notes) < MANY_FILES
+        kind = form + warning + (self.name if is_for_each_file else "")
         self._note(kind, logging.WARNING if warning else logging.INFO, message)
 
     def warn(self, problem: str, location: str = "") -> None:

@@ -10,7 +10,7 @@ from bert_jax.data.readers import context as limits
 from bert_jax.data.readers import names
 from bert_jax.data.readers.context import NOT_UNICODE, ReadContext
 from bert_jax.data.readers.earlier_rules import under_earlier_rules
-from bert_jax.data.readers.streams import Content
+from bert_jax.data.readers.streams import Content, read_files
 from bert_jax.errors import InputError
 
 _MARKED_ENCODINGS = "utf-8-sig", "utf-16", "utf-32"
@@ -24,6 +24,10 @@ class Text:
     head: list[str]  # The first lines, without their ends. The last may be cut.
     is_whole: bool  # Whether `head` is all of the file.
     stream: io.TextIOWrapper  # From the start. A line ends in \n, perhaps after \r.
+
+    @property
+    def whole_lines(self) -> list[str]:
+        return self.head if self.is_whole else self.head[:-1]
 
     @property
     def first_line(self) -> str:
@@ -79,6 +83,12 @@ def numbered_lines(context: ReadContext, text: Text) -> Iterator[tuple[int, str]
             yield number, line.lstrip("\ufeff")  # Concatenated files keep their byte-order marks.
         else:
             context.bad_record(NOT_UNICODE, f"line {number}")
+
+
+def file_lines(context: ReadContext) -> Iterator[str]:
+    """Every line of the file `context.name`, blank ones too, without its end."""
+    lines = read_files(context, lambda file, content: numbered_lines(file, decode(file, content)))
+    return (line.removesuffix("\n") for _, line in lines)
 
 
 def is_unicode(text: str) -> bool:

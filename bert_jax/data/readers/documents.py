@@ -9,7 +9,7 @@ from typing import Any
 from bert_jax.config import TextConfig
 from bert_jax.data.readers import arrow, delimited, grid, json_files, memory, plain, spreadsheets, tfds
 from bert_jax.data.readers.context import MANY_FILES, ReadContext, Source
-from bert_jax.data.readers.decoding import decode, numbered_lines
+from bert_jax.data.readers.decoding import decode, file_lines
 from bert_jax.data.readers.fields import (
     RECORDS_SAMPLED,
     choose_fields,
@@ -53,9 +53,7 @@ def read_documents(source: Source, context: ReadContext) -> Iterator[str]:
 
 def read_lines(path: PathLike, encoding: str | None = None) -> Iterator[str]:
     """Every line of a text file, blank ones too, without its end."""
-    context = ReadContext(TextConfig(encoding=encoding), name=str(as_path(path)))
-    lines = read_files(context, lambda file, content: numbered_lines(file, decode(file, content)))
-    return (line.removesuffix("\n") for _, line in lines)
+    return file_lines(ReadContext(TextConfig(encoding=encoding), name=str(as_path(path))))
 
 
 def _documents(context: ReadContext, content: Content) -> Iterator[str]:
@@ -84,15 +82,15 @@ def _grid_documents(context: ReadContext, table: grid.Grid) -> Iterator[str]:
     records = grid.warn_of_totals(context, grid.records(context, table, distinct=False))
     if not (first := list(itertools.islice(records, RECORDS_SAMPLED))):
         return
-    if len(fields := table.header.columns) > 1 or context.config.field:
-        fields = choose_fields(context, [record for _, record in first], table.header_location)
-    grid.refuse_repeated(context, table, fields)
-    describe_fields(context, table.form, fields)
+    if len(columns := table.header.columns) > 1 or context.config.field:
+        columns = choose_fields(context, [record for _, record in first], table.header_location)
+    grid.refuse_repeated(context, table, columns)
+    describe_fields(context, table.form, columns)
     for location, record in itertools.chain(first, records):
-        if problem := grid.error_in(record, fields):
+        if problem := grid.error_in(record, columns):
             context.bad_record(problem, location)
         else:
-            yield "\n".join(filter(None, (record[field] for field in fields)))
+            yield "\n".join(filter(None, (record[name] for name in columns)))
 
 
 def _unwrap(context: ReadContext, value: dict[str, Any]) -> list[Any] | None:

@@ -1,4 +1,4 @@
-"""Finds the text in records that have fields: JSON, CSV, Parquet, Arrow and TFDS."""
+"""Finds the text of a corpus in records: text.field, or `text`, or else the field with most of the prose."""
 
 import itertools
 import re
@@ -72,9 +72,8 @@ def choose_field(context: ReadContext, sample: Sequence[Mapping[str, Any]], loca
         return field
     listed = ", ".join(f"`{field[:40]}`" for field in fields[:20]) or "none"
     if context.config.field:
-        raise context.refusal(
-            f"has no `{context.config.field}` field. Set text.field to one of: {listed}.", location
-        )
+        problem = f"has no `{context.config.field}` field"
+        raise context.refusal(f"{problem}. Set text.field to one of: {listed}.", location)
 
     prose: Counter[str] = Counter()
     for record in records:
@@ -110,10 +109,8 @@ def read_records(context: ReadContext, form: str, records: Records) -> Iterator[
         if value is ...:
             context.bad_record(f"has no `{fields[0]}` field. Add one, or check text.field.", location)
         elif (text := _as_text(value)) is None:
-            kind = type(value).__name__
-            context.bad_record(
-                f"holds a value of type {kind} where text should be. Check text.field.", location
-            )
+            problem = f"holds a value of type {type(value).__name__} where text should be"
+            context.bad_record(f"{problem}. Check text.field.", location)
         elif len(text) > limits.MAX_RECORD_CHARACTERS:
             context.too_long(location)
         elif not is_unicode(text):
@@ -136,10 +133,8 @@ def class_names(features: Mapping[str, Any]) -> dict[str, list[str]]:
     def names(kind: Any) -> Any:
         if isinstance(kind, list):
             return kind and names(kind[0])
-        found, inner = (
-            kind.get(key) if isinstance(kind, dict) else getattr(kind, key, None)
-            for key in ("names", "feature")
-        )
+        get = kind.get if isinstance(kind, dict) else lambda key: getattr(kind, key, None)
+        found, inner = get("names"), get("feature")
         return found if isinstance(found, list) else inner is not None and names(inner)
 
     return {column: list(map(str, found)) for column, kind in features.items() if (found := names(kind))}

@@ -34,8 +34,8 @@ class Grid:
 def records(context: ReadContext, grid: Grid, *, distinct: bool = True) -> Records:
     """Without `distinct`, two columns may have one name."""
     header, width = grid.header, len(grid.header.columns)
-    if header.is_unclear:
-        raise context.refusal(header.doubt, grid.header_location)
+    if header.question:
+        raise context.refusal(header.question, grid.header_location)
     if distinct:
         refuse_repeated(context, grid, header.columns)
     taken = "It has no header, so its columns are numbered from 1."
@@ -43,7 +43,7 @@ def records(context: ReadContext, grid: Grid, *, distinct: bool = True) -> Recor
         taken = f"The header is {grid.header_location}: {shown(header.row)}."
     if header.titles:
         taken += f" Passed over as a title: {'; '.join(map(shown, header.titles))}."
-    context.shape, context.doubt = taken, header.doubt
+    context.shape, context.header_warning = taken, header.warning
 
     for number, cells in grid.rows:
         location = f"{grid.unit} {number}"
@@ -74,9 +74,8 @@ def refuse_repeated(context: ReadContext, grid: Grid, columns: Iterable[str]) ->
 def error_in(record: Mapping[str, Any], columns: Iterable[str]) -> str | None:
     """What is wrong and what to do, if one of these cells is a spreadsheet's error in place of a value."""
     for column in columns:
-        if isinstance(value := record.get(column), str) and value in ERROR_CELLS:
-            if under_earlier_rules():
-                return None
+        value = record.get(column)
+        if isinstance(value, str) and value in ERROR_CELLS and not under_earlier_rules():
             if value == UNCALCULATED:
                 return (
                     f"has a formula with no saved value in `{column}`. Open the workbook and save it again."

@@ -67,7 +67,7 @@ def _line_records(context: ReadContext, text: Text) -> Records:
 
 
 def _check_nesting(value: Any) -> None:
-    """Python's own limit depends on its version and on the caller's depth."""
+    """Python's recursion limit depends on its version and on the caller's depth."""
     level = [value]
     for _ in range(MAX_NESTING + 1):
         containers = [item for item in level if isinstance(item, dict | list)]

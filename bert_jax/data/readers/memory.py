@@ -130,9 +130,8 @@ def _is_dataset(data: Any) -> bool:
 
 def _is_table(data: Any) -> bool:
     """A single column offers an Arrow stream too, but has a type where a table has columns."""
-    is_frame = hasattr(data, "__arrow_c_stream__") and not any(
-        hasattr(type(data), x) for x in ("dtype", "type")
-    )
+    is_column = hasattr(type(data), "dtype") or hasattr(type(data), "type")
+    is_frame = hasattr(data, "__arrow_c_stream__") and not is_column
     return is_frame or isinstance(data, Mapping) or _is_dataset(data) or hasattr(data, "collect_schema")
 
 
@@ -141,7 +140,7 @@ def _numbered(unit: str, values: Iterable[Any]) -> Records:
 
 
 def _plain(value: Any) -> Any:
-    """Python's own types, in place of those of NumPy, pandas, Polars and Arrow."""
+    """Python's built-in types, in place of those of NumPy, pandas, Polars and Arrow."""
     if isinstance(value, str):
         return value
     if hasattr(value, "_asdict"):
@@ -155,7 +154,5 @@ def _plain(value: Any) -> Any:
             return _plain(getattr(value, convert)())
     if isinstance(value, Sequence) and not isinstance(value, bytes):  # Such as a Dataset's column.
         return list(map(_plain, value))
-    is_missing = type(value).__name__ in ("NAType", "NaTType") or (
-        isinstance(value, float) and value != value
-    )
-    return None if is_missing else value
+    is_nan = isinstance(value, float) and value != value
+    return None if is_nan or type(value).__name__ in ("NAType", "NaTType") else value

@@ -31,17 +31,16 @@ _WIKI_TITLE = re.compile(r' title="(.*)">')
 
 
 def read_plain(context: ReadContext, text: Text) -> Iterator[str]:
+    given = context.config.layout
     if _has_end_marks(text):
         context.describe("text with an end-of-text token between documents")
-        return _gather(context, _cut_at_marks(numbered_lines(context, text), context.config.layout))
-    layout, warning = (
-        (context.config.layout, "") if context.config.layout != "auto" else _guess(context, text)
-    )
+        return gather(context, _cut_at_marks(numbered_lines(context, text), given))
+    layout, warning = _guess(context, text) if given == "auto" else (given, "")
     context.describe(LAYOUTS[layout], warning)
     lines = numbered_lines(context, text)
     if layout == "lines":
         return (line for _, line in lines if line.strip())
-    return _gather(context, (n_line if layout == "files" or n_line[1].strip() else None for n_line in lines))
+    return gather(context, (n_line if layout == "files" or n_line[1].strip() else None for n_line in lines))
 
 
 def read_wiki_docs(context: ReadContext, text: Text) -> Iterator[str]:
@@ -68,7 +67,7 @@ def read_wiki_docs(context: ReadContext, text: Text) -> Iterator[str]:
                 "opens a <doc> that is never closed. Extract the file again.", f"line {opened}"
             )
 
-    return _gather(context, bodies())
+    return gather(context, bodies())
 
 
 def from_wiki_json(record: Any) -> Any:
@@ -92,7 +91,7 @@ def _has_end_marks(text: Text) -> bool:
 
 
 def _cut_at_marks(lines: Iterable[tuple[int, str]], layout: str) -> Iterator[tuple[int, str] | None]:
-    """For `_gather`. Blank lines part stanzas and paragraphs here, unless text.layout says otherwise."""
+    """For `gather`. Blank lines separate stanzas and paragraphs here, unless text.layout says otherwise."""
     has_begun = False
     for number, line in lines:
         for position, part in enumerate(_END_MARK.split(line)):
@@ -104,7 +103,7 @@ def _cut_at_marks(lines: Iterable[tuple[int, str]], layout: str) -> Iterator[tup
                 yield number, part
 
 
-def _gather(context: ReadContext, lines: Iterable[tuple[int, str] | None]) -> Iterator[str]:
+def gather(context: ReadContext, lines: Iterable[tuple[int, str] | None]) -> Iterator[str]:
     """Joins numbered lines into documents. None ends a document."""
     parts: list[str] = []
     first = size = 0
@@ -140,11 +139,9 @@ def _guess(context: ReadContext, text: Text) -> tuple[str, str]:
         if holds_paragraphs and len(filled) > blocks * _LINES_IN_A_LONG_DOCUMENT:
             return "blank-lines", f"Blank lines are rare in it, and may be strays. {if_lines}"
         if len(filled) == blocks and not holds_paragraphs:
-            return (
-                "blank-lines",
-                f"A blank line follows each sentence, so documents are that short. {if_files}",
-            )
-        return "blank-lines", f"Blank lines may only part its paragraphs. {if_files}" if is_article else ""
+            warning = f"A blank line follows each sentence, so documents are that short. {if_files}"
+            return "blank-lines", warning
+        return "blank-lines", f"Blank lines may only end its paragraphs. {if_files}" if is_article else ""
     if len(filled) == 1:
         return "lines", ""
     if is_article or (is_small and context.files > 1 and not holds_paragraphs):

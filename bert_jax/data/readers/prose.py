@@ -1,4 +1,8 @@
-"""Finds the columns of prose that a reader would drop. Every reader of records asks here."""
+"""Finds the columns of prose that a reader would drop, for every reader of records.
+
+A column is prose if most of its cells have three words or more, and they are no names, tags, constants or
+copies of the text. A column with the name of a model's input, such as `context`, needs only some words.
+"""
 
 import re
 from collections.abc import Collection, Mapping, Sequence
@@ -23,7 +27,7 @@ _PHRASE_WORDS, _SENTENCE_WORDS = 3, 7
 def unread_prose(
     context: ReadContext, sample: Sequence[Mapping[str, Any]], used: Collection[str]
 ) -> list[str]:
-    """The columns besides the `used` ones that hold words of their own, unlike ids, names and labels."""
+    """The columns besides the `used` ones that hold further text, unlike ids, names and labels."""
     if under_earlier_rules():
         return []
     unread = []
@@ -38,10 +42,10 @@ def unread_prose(
             has_text = (_words(x) and (is_never_a_tag or len(x.split()) > 1 or _words(x)[1:]) for x in texts)
             is_dropped = may_fill or any(has_text)
         elif context.may_be_lines:
-            is_dropped = _are_halves_of_lines(texts)
+            is_dropped = any(map(_words, texts)) and not are_labels(texts)  # The other halves of lines.
         else:
-            own = [text for text, record in filled if _is_prose(text) and not _is_copy(text, record, used)]
-            is_dropped = 2 * len(own) > len(texts) > len(sample) / 10 and _say_something(own)
+            prose = [text for text, record in filled if _is_prose(text) and not _is_copy(text, record, used)]
+            is_dropped = 2 * len(prose) > len(texts) > len(sample) / 10 and _say_something(prose)
         if is_dropped:
             unread.append(name)
     return unread
@@ -90,7 +94,3 @@ def _say_something(texts: Sequence[str]) -> bool:
     distinct = set(texts)
     are_long = sum(len(_words(text)) for text in distinct) >= _SENTENCE_WORDS * len(distinct)
     return len(distinct) > len(texts) / 2 or (len(distinct) > 1 and are_long)
-
-
-def _are_halves_of_lines(texts: Sequence[str]) -> bool:
-    return any(map(_words, texts)) and not are_labels(texts)

@@ -60,7 +60,7 @@ def find_sources(
             found = _expand(entry, quiet, one_split, also, skip_unreadable)
         except BertJaxError:
             raise
-        except Exception as error:  # The GCS client raises its own errors, and its HTTP library's.
+        except Exception as error:  # The GCS client and its HTTP library each have their error classes.
             raise_if_transient(error, entry)
             if not (isinstance(error, OSError) or is_remote(entry)):
                 raise
@@ -129,16 +129,18 @@ def _expand(
     if one_split and "dataset_dict.json" in relative and root == path:
         splits = sorted({name.partition("/")[0] for name in chosen if "/" in name})
         if len(splits) > 1:
-            example = os.path.join(entry, splits[0])
-            raise InputError(
-                f"{entry} holds the splits {', '.join(splits)}. Give one of them, such as {example}."
-            )
+            listed, example = ", ".join(splits), os.path.join(entry, splits[0])
+            raise InputError(f"{entry} holds the splits {listed}. Give one of them, such as {example}.")
     if not quiet:
-        _warn_of_splits(entry, chosen)
+        splits = sorted({match[1].lower() for name in chosen if (match := _SPLIT.search(name))})
+        if len(splits) > 1:
+            problem = f"{entry} holds the splits {', '.join(splits)}, which are read as one"
+            log.warning(f"{problem}. Name one to read it alone.")
         unread = relative.keys() - chosen
-        _report_left_out(entry, "not data by name", [*unread - outputs, *inside(listing.others)])
-        _report_left_out(entry, "results, or files of a model, a run or a corpus", unread & outputs)
-        _report_left_out(entry, "they cannot be opened", inside(listing.errors))
+        not_data = [*unread - outputs, *inside(listing.others)]
+        _report_skipped(entry, "they are not named like data files", not_data)
+        _report_skipped(entry, "they are results, or belong to a model, a run or a corpus", unread & outputs)
+        _report_skipped(entry, "they cannot be opened", inside(listing.errors))
     return [Source(relative[name], *files[relative[name]], named=False) for name in chosen]
 
 
@@ -218,26 +220,13 @@ def _earlier_outputs(files: Collection[str]) -> set[str]:
     return vectors | {name for name in files if name.startswith(folders)}
 
 
-def _warn_of_splits(entry: str, files: Sequence[str]) -> None:
-    splits = sorted({match[1].lower() for name in files if (match := _SPLIT.search(name))})
-    if len(splits) > 1:
-        log.warning(
-            "%s holds the splits %s, which are read as one. Name one to read it alone.",
-            entry,
-            ", ".join(splits),
-        )
-
-
-def _report_left_out(entry: str, reason: str, left_out: Collection[str]) -> None:
-    if not left_out:
-        return
-    ordered = sorted(left_out, key=lambda name: (names.is_clutter(name), name))
+def _report_skipped(entry: str, reason: str, skipped: Collection[str]) -> None:
+    ordered = sorted(skipped, key=lambda name: (names.is_clutter(name), name))
     if len(ordered) > _NAMES_LISTED:  # So that one large subfolder or one format does not hide the others.
         ordered = _grouped(ordered)
-    level = logging.INFO if all(map(names.is_clutter, left_out)) else logging.WARNING
-    log.log(
-        level, "Left out of %s, as %s: %s. Name a file to have it read.", entry, reason, ", ".join(ordered)
-    )
+    if ordered:
+        level = logging.INFO if all(map(names.is_clutter, skipped)) else logging.WARNING
+        log.log(level, f"Skipped in {entry}, as {reason}: {', '.join(ordered)}. Name a file to have it read.")
 
 
 def _grouped(files: Sequence[str]) -> list[str]:

@@ -2,11 +2,11 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, TypeVar
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 from bert_jax.data.readers import names
-from bert_jax.data.readers.context import ReadContext
+from bert_jax.data.readers.context import ReadContext, Records
 from bert_jax.errors import InputError
 
 _SPLIT = re.compile(
@@ -14,8 +14,6 @@ _SPLIT = re.compile(
 )
 _SPLIT_COLUMN = re.compile(r"(?i)(.*[\W_])?(split|set|subset|partition)")
 _WHY = "A test split that trains a model or picks its epoch can no longer score it."
-
-Record = TypeVar("Record", bound=Mapping[str, Any])
 
 
 def split_of(name: str) -> str | None:
@@ -30,7 +28,7 @@ def is_named_test(path: str) -> bool:
 
 
 def refuse_test_member(archive: str, member: str) -> None:
-    """Refuses an archive with a test split in it, unless its own name says so. `sources` checks folders."""
+    """Refuses an archive with a test split in it, unless its name says so. `sources` checks folders."""
     inside = member.removeprefix(f"{archive}/")
     if names.in_test_split([inside], alone=True) and not is_named_test(archive):
         raise InputError(f"{archive} holds the test split {inside}. {_WHY} Unpack it, and name the files.")
@@ -47,20 +45,19 @@ def refuse_test_dataset(data: Any) -> None:
 
 
 def checked_for_test_rows(
-    context: ReadContext, columns: Sequence[str], records: Iterable[tuple[str, Record]], *, trains: bool
-) -> Iterator[tuple[str, Record]]:
+    context: ReadContext, columns: Sequence[str], records: Iterable[tuple[str, Any]], *, trains: bool
+) -> Records:
     """Refuses training data in which one of these columns marks some rows, but not all, as the test split."""
     seen: dict[str, set[str | None]] = {column: set() for column in columns}
     for location, record in records:
         for column, splits in seen.items():
             splits.add(_split_in(record.get(column)))
-            if "test" in splits and (
-                "train" in splits or ("dev" in splits and _SPLIT_COLUMN.fullmatch(column))
-            ):
+            has_other = "train" in splits or ("dev" in splits and _SPLIT_COLUMN.fullmatch(column))
+            if "test" in splits and has_other:
                 problem = f"has rows of the test split and of another, going by `{column}`."
                 if trains:
                     raise context.refusal(
-                        f"{problem} {_WHY} Save each split as a file of its own; or, to read all rows, "
+                        f"{problem} {_WHY} Save each split as a separate file; or, to read all rows, "
                         "remove that column."
                     )
                 context.warn(f"{problem} All of them are scored.")

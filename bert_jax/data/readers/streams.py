@@ -40,6 +40,14 @@ _NOT_TEXT = {
     rb"(?:\xef\xbb\xbf)?\s*<mediawiki": "is a raw Wikipedia dump. Run WikiExtractor on it first.",
     rb"(?:\xef\xbb\xbf)?\s*<(?i:\?xml|!doctype html|html)": f"is HTML or XML. {_EXTRACT}",
 }
+# Known by content, not by name, since browsers and servers often unpack a file and keep its name.
+_COMPRESSIONS: dict[bytes, Callable[[IO[bytes]], Any]] = {
+    rb"\x1f\x8b": gzip.open,
+    rb"(?s)BZh.(1AY&SY|\x17rE8P\x90)": bz2.open,
+    rb"\xfd7zXZ\0": lzma.open,
+    rb"\x28\xb5\x2f\xfd|P\*M\x18": lambda stream: _open_with_arrow(stream, "zstd"),
+    rb"\x04\x22\x4d\x18": lambda stream: _open_with_arrow(stream, "lz4"),
+}
 
 T = TypeVar("T")
 
@@ -128,9 +136,10 @@ def _unwrap(context: ReadContext, raw: _CountingReader, layers: int) -> Iterator
     for signature, problem in _NOT_TEXT.items():
         if re.match(signature, content.head):
             raise context.refusal(problem)
-    if (decompressed := _decompress(content)) is not None:
-        yield from _unwrap(context, _CountingReader(decompressed), layers + 1)
-        return
+    for signature, decompress in _COMPRESSIONS.items():
+        if re.match(signature, content.head):
+            yield from _unwrap(context, _CountingReader(decompress(content.stream)), layers + 1)
+            return
     if content.head.startswith(b"PK\x03\x04") and not is_workbook(context, content):
         members = _zip_members(context, content)
     elif content.head[257:262] == b"ustar" and b"\0" in content.head[:257]:
@@ -146,21 +155,10 @@ def _unwrap(context: ReadContext, raw: _CountingReader, layers: int) -> Iterator
             yield from _unwrap(member, _CountingReader(stream), layers + 1)
 
 
-def _decompress(content: Content) -> Any | None:
-    """By content, not by name: browsers and servers often unpack a file and keep its name."""
-    head = content.head
-    if head.startswith(b"\x1f\x8b"):
-        return gzip.open(content.stream)
-    if head.startswith(b"BZh") and head[4:10] in (b"1AY&SY", b"\x17rE8P\x90"):
-        return bz2.open(content.stream)
-    if head.startswith(b"\xfd7zXZ\0"):
-        return lzma.open(content.stream)
-    for magic, codec in ((b"\x28\xb5\x2f\xfd", "zstd"), (b"P*M\x18", "zstd"), (b"\x04\x22\x4d\x18", "lz4")):
-        if head.startswith(magic):
-            import pyarrow  # Its reader notices a stream that is cut short; the zstandard package's does not.
+def _open_with_arrow(stream: IO[bytes], codec: str) -> Any:
+    import pyarrow  # Its reader notices a stream that is cut short; the zstandard package's does not.
 
-            return pyarrow.CompressedInputStream(content.stream, codec)
-    return None
+    return pyarrow.CompressedInputStream(stream, codec)
 
 
 _Members = Iterator[tuple[str, int, IO[bytes] | None]]

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from bert_jax.data.readers import arrow, grid, json_files, memory, spreadsheets, tfds
+from bert_jax.data.readers import arrow, delimited, grid, json_files, memory, spreadsheets, tfds
 from bert_jax.data.readers.context import ReadContext, Records, Source
 from bert_jax.data.readers.decoding import Text, decode, numbered_lines
 from bert_jax.data.readers.json_tables import table_in
@@ -37,6 +37,11 @@ def read_table(
     if source.rows is None:
         return read_files(context, lambda file, content: ((file, *x) for x in records(file, content)))
     return ((context, *x) for x in tfds.records(context, source, only_text=False))
+
+
+def text_records(context: ReadContext, text: Text) -> Records:
+    """The rows of a table, or else the lines."""
+    return (delimited.records if delimited.is_table(context, text) else line_records)(context, text)
 
 
 def line_records(context: ReadContext, text: Text) -> Records:

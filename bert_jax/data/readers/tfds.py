@@ -44,7 +44,7 @@ def records(context: ReadContext, source: Source, *, only_text: bool) -> Records
         for number, example in enumerate(_examples(builder, split, start, stop), start + 1):
             context.on_bytes(source.size // (stop - start))
             yield f"example {number}", with_class_names(_to_python(example), context.classes)
-    except Exception as error:  # TensorFlow's and ArrayRecord's own classes.
+    except Exception as error:  # TensorFlow and ArrayRecord each have their error classes.
         raise_if_transient(error, source.name)
         raise context.refusal(f"cannot be read ({_first_line(error)}). Prepare the dataset again.") from error
 

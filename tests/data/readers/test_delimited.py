@@ -8,7 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bert_jax.config import TextConfig
-from bert_jax.data.readers import ReadContext, delimited, find_sources, tables
+from bert_jax.data.readers import ReadContext, find_sources, tables
+from bert_jax.data.readers.earlier_rules import earlier_rules
 from bert_jax.errors import InputError
 from tests.data.readers.random_tables import random_table
 
@@ -17,16 +18,10 @@ TEXTS = st.lists(st.text(' ,;|\t\n"a', max_size=9).map(lambda odd: f"{PROSE}{odd
 
 
 def records(folder, name, content, **settings):
-    def read_text(reading, text):
-        return (delimited.records if delimited.is_table(reading, text) else tables.line_records)(
-            reading, text
-        )
-
     (folder / name).write_bytes(content.encode())
     (source,) = find_sources([str(folder / name)])
-    return [
-        record for *_, record in tables.read_table(source, ReadContext(TextConfig(**settings)), read_text)
-    ]
+    context = ReadContext(TextConfig(**settings))
+    return [record for *_, record in tables.read_table(source, context, tables.text_records)]
 
 
 @given(
@@ -128,6 +123,15 @@ def test_an_ambiguous_table_is_refused_and_the_setting_that_is_named_reads_it(
     with pytest.raises(InputError, match=cause):
         records(tmp_path, "a.csv", content)
     assert len(records(tmp_path, "a.csv", content, **settings)) == rows
+
+
+def test_a_text_file_with_columns_below_a_title_asks_for_its_header(tmp_path):
+    content = "Our boats\nrot;klein\nblau;schnell\nalt;langsam\n"
+    with pytest.raises(InputError, match=r"line 2, could be a header or data.*text\.header=true"):
+        records(tmp_path, "a.txt", content)
+    assert records(tmp_path, "a.txt", content, header=True)[0] == {"rot": "blau", "klein": "schnell"}
+    with earlier_rules():
+        assert records(tmp_path, "a.txt", content) == [{"text": line} for line in content.splitlines()]
 
 
 def test_stray_quotes_past_the_inspected_head_lose_no_rows(tmp_path):

@@ -5,9 +5,7 @@ from typing import Any
 from bert_jax.data.labelled.cells import BadRecordError, Record, as_text, is_missing
 from bert_jax.data.labelled.columns import Columns
 from bert_jax.data.labelled.reading import Reader, Records
-from bert_jax.data.readers import ReadContext, delimited
-from bert_jax.data.readers.context import TableHints
-from bert_jax.data.readers.decoding import Text
+from bert_jax.data.readers import ReadContext, TableHints, Text, delimited
 from bert_jax.data.readers.earlier_rules import under_earlier_rules
 from bert_jax.data.readers.fields import TITLES
 from bert_jax.tasks.finetuning.qa.answers import Answer, listed, located
@@ -38,7 +36,7 @@ class QuestionReader(Reader):
             answers = [name for name in columns.names if "answer" in name.lower()]
             others = [*answers, columns.named(*TITLES), *self.columns_read()]
             columns.refuse_unread(self.text_columns, others, "Move it into the context or the question")
-        columns.describe({"question": [question], "context": [context]})
+        columns.describe(question=question, context=context)
         return self._questions(columns, records) if self.labelled and not under_earlier_rules() else records
 
     def _questions(self, columns: Columns, records: Records) -> Records:

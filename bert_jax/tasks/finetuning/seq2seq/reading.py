@@ -1,9 +1,9 @@
 """Reads a source and its target from the columns of a table, or from the same line of parallel files."""
 
-import dataclasses
 import os
 import re
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from difflib import SequenceMatcher
 from typing import Any
 
@@ -11,9 +11,9 @@ from bert_jax.data.labelled.cells import BadRecordError, Record, as_list, as_tex
 from bert_jax.data.labelled.columns import Columns
 from bert_jax.data.labelled.reading import Data, Reader, Records
 from bert_jax.data.labelled.scored_pairs import NotPairsError
-from bert_jax.data.readers import ReadContext, delimited, find_sources, json_files, memory, names, tables
+from bert_jax.data.readers import ReadContext, delimited, find_sources, json_files, memory, names
 from bert_jax.data.readers.context import Source, TableHints
-from bert_jax.data.readers.decoding import Text, decode
+from bert_jax.data.readers.decoding import Text, decode, file_lines
 from bert_jax.data.readers.earlier_rules import under_earlier_rules
 from bert_jax.data.readers.fields import plain_name
 from bert_jax.data.readers.streams import Content, read_files
@@ -43,18 +43,15 @@ class ParallelReader(Reader):
         if self.labelled and len(paths) > 1 and len(sources := find_sources(paths, quiet=True)) == len(paths):
             may_be_lines = all(x.rows is None and names.suffix(x.name) not in _TABLES for x in sources)
             may_be_lines = may_be_lines and (len(paths) == 2 or not _holds_records(sources[0], whole))
-            sides = _equally_long([_lines(source, whole) for source in sources]) if may_be_lines else []
+            sides = _sides(sources, whole) if may_be_lines else []
             if sides and not all(map(_has_tabs, sides)):
                 self._is_parallel = True
                 return _paired(sources, sides, whole)
         return super().records(data, whole)
 
     def read_text(self, reading: ReadContext, text: Text) -> Records:
-        if (
-            self.labelled
-            and not delimited.is_table(reading, text)
-            and not all("\t" in x for x in text.head if x.strip())
-        ):
+        has_tabs = all("\t" in line for line in text.head if line.strip())
+        if self.labelled and not (has_tabs or delimited.is_table(reading, text)):
             raise NotPairsError(f"{reading.name} has one text on each line. Give two columns, {_TWO_FILES}.")
         return super().read_text(reading, text)
 
@@ -85,7 +82,7 @@ class ParallelReader(Reader):
             columns.refuse_unread([source], targets)
         self.text_columns, self.label_columns = (source,), targets if self.labelled else []
         self._has_lists = any(_holds_lists(columns, name) for name in self.label_columns)
-        columns.describe({"source": self.text_columns, "target": self.label_columns})
+        columns.describe(source=self.text_columns, target=self.label_columns)
         return records
 
     def label(self, record: Record, parts: tuple[str, ...]) -> str | tuple[str, ...]:
@@ -155,16 +152,9 @@ def _alternate(sources: list[Source]) -> bool:
     return SequenceMatcher(None, third, first).ratio() > SequenceMatcher(None, third, second).ratio()
 
 
-def _lines(source: Source, whole: ReadContext) -> list[str]:
-    records = read_files(
-        dataclasses.replace(whole, name=source.name),
-        lambda file, content: tables.line_records(file, decode(file, content)),
-    )
-    return [record["text"].strip() for _, record in records]
-
-
-def _equally_long(sides: list[list[str]]) -> list[list[str]]:
-    """Without the blank lines at their ends, but for those where a further reference is missing."""
+def _sides(sources: list[Source], whole: ReadContext) -> list[list[str]]:
+    """Each file's lines. Blank ones at its end are dropped, but for those of a missing further reference."""
+    sides = [list(map(str.strip, file_lines(replace(whole, name=source.name)))) for source in sources]
     for number, lines in enumerate(sides):
         while len(lines) > (len(sides[0]) if number > 1 else 0) and not lines[-1]:
             lines.pop()
@@ -178,7 +168,7 @@ def _holds_records(source: Source, whole: ReadContext) -> bool:
         text = decode(file, content)
         yield json_files.is_json(file, text) or delimited.is_table(file, text)
 
-    return next(read_files(dataclasses.replace(whole, name=source.name), judge), False)
+    return next(read_files(replace(whole, name=source.name), judge), False)
 
 
 def _has_tabs(lines: list[str]) -> bool:
@@ -203,7 +193,7 @@ def _paired(
                 "cannot be paired. Parallel files need a line each for every example: look for a lost, "
                 "split or added line."
             )
-    reading = dataclasses.replace(whole, name=first)
+    reading = replace(whole, name=first)
     reading.describe(f"sources, whose targets are the lines of {others}")
     for number, (text, *targets) in enumerate(zip(*sides, strict=True), 1):
         if not text and not any(targets):

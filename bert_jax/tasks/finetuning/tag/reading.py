@@ -1,4 +1,8 @@
-"""Reads words and their tags: a row for each word, as in CoNLL; a record for each sentence; or raw text."""
+"""Reads words and their tags: a row for each word, as in CoNLL; a record for each sentence; or raw text.
+
+A text file is a table if it has a header of known names, or cells that CoNLL would not have. Otherwise it
+is CoNLL if tags are needed, if its name or text.layout says so, or if it looks so. The rest is raw text.
+"""
 
 import re
 from collections import Counter
@@ -13,7 +17,7 @@ from bert_jax.data.labelled.cells import (
     as_list,
     as_text,
     cell,
-    is_missing,
+    refuse_missing,
     without_zero_fraction,
 )
 from bert_jax.data.labelled.columns import Columns
@@ -35,7 +39,7 @@ _QUOTED_ROW = re.compile(r'(^|\t)""""\t|\t"\w[^\t]*"$')  # The word `"`, or a ta
 
 
 class Tags(list[str]):
-    """A sentence's tags. `locations` has the line of each, where words have their own lines."""
+    """A sentence's tags. `locations` has the line of each, where each word is on a line."""
 
     locations: Sequence[str] = ()
 
@@ -58,6 +62,7 @@ class TaggedReader(Reader):
         # One known name makes no header, since a word may be `word`.
         if max(known) > 1 or (known[0] and suffix == "tsv" and not self.labelled):
             return delimited.records(reading, text)
+        # With no header, a table shows in other separators, in lists of tags, or in a spreadsheet's quotes.
         last_cells = [cells[-1].strip('" ').rpartition(" ")[2] for cells in split]
         has_commas = all(len(row) == 1 and _SEPARATOR.search(row[0]) for row in filled)
         has_commas &= self.labelled or self._are_tags(last_cells)
@@ -68,6 +73,7 @@ class TaggedReader(Reader):
                 'quotes some cells, and has a bare " as a word. Write it as """", or remove the quotes.'
             )
         if suffix == "csv" or settings.delimiter or has_commas or has_lists or is_quoted:
+            # A first row that ends in a tag is no header, however much it stands out.
             is_part_of_speech = self.labelled and not known[0] and "".join(last_cells[:1]).isupper()
             is_entity_tag = self._are_tags(last_cells[:1]) and self._are_tags(last_cells)
             if settings.header is None and (is_part_of_speech or is_entity_tag):
@@ -96,15 +102,15 @@ class TaggedReader(Reader):
             others = [columns.named(*_TAGS)]
             columns.refuse_unread([self._words], others, "Tag one column at a time, with task.text_column")
         role = "word" if by_word else "text" if self._is_raw else "words"
-        columns.describe({role: [self._words], "tags": [self._tags] if self.labelled else []})
+        columns.describe(**{role: [self._words]}, tags=[self._tags] if self.labelled else None)
         if by_word:
             return word_rows.by_sentence(columns, records, self._words)
         return self._filled(columns, records)
 
     def parts(self, record: Record) -> tuple[str, ...]:
         value = cell(record, self._words)
-        if is_missing(value) and self._file in IN_MEMORY:
-            raise BadRecordError(f"has None or NaN for `{self._words}`. Give it a text, or drop it.")
+        if self._file in IN_MEMORY:
+            refuse_missing(record, self._words)
         if sum(len(str(x)) for x in (value if isinstance(value, list) else [value])) > LONGEST_INPUT:
             raise BadRecordError(f"is past the limit of {LONGEST_INPUT:,} characters for tagging. Split it.")
         if self._is_raw and as_list(value) is None:
@@ -115,9 +121,8 @@ class TaggedReader(Reader):
         # pandas writes numbered tags as 1.0 once the empty rows between sentences make them floats.
         tags = Tags(without_zero_fraction(as_label(tag, self._tags)) for tag in _items(record, self._tags))
         if len(tags) != len(parts) or not all(tags):
-            raise BadRecordError(
-                f"has {len(parts)} words and {sum(map(bool, tags))} tags. Give each one tag."
-            )
+            found = sum(map(bool, tags))
+            raise BadRecordError(f"has {len(parts)} words and {found} tags. Give each one tag.")
         if parts and not any(parts) and not under_earlier_rules():
             raise BadRecordError(f"has tags and no words in `{self._words}`. Check task.text_column.")
         for tag in dict.fromkeys(tags):
