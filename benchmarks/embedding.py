@@ -22,7 +22,7 @@ from sentence_transformers.sentence_transformer.losses import MultipleNegativesR
 import bert_jax
 from bert_jax.run_folder.folder import RunFolder
 from bert_jax.run_folder.metrics import read_metrics
-from bert_jax.runs.finetuning.dataset import read_dataset
+from bert_jax.runs.finetuning import dataset_for
 from bert_jax.training.schedule import learning_rate_schedule
 
 SIDES = "bert-jax", "sentence-transformers"
@@ -30,7 +30,7 @@ SIDES = "bert-jax", "sentence-transformers"
 
 def train_theirs(config, out):
     start = bert_jax.load_model(config.init)
-    pairs = [example.parts for example in read_dataset(config, start, *config.data.paths).train.examples]
+    pairs = [example.parts for example in dataset_for(config, start, *config.data.paths).train.examples]
     torch.manual_seed(config.seed)
     model = SentenceTransformer(config.init, device="cpu")
     model.max_seq_length = config.data.seq_len

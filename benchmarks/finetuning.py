@@ -23,12 +23,14 @@ import torch
 import transformers
 
 import bert_jax
-from bert_jax.inference.session import by_example
+from bert_jax.data.labelled.examples import by_example
+from bert_jax.model.compute import ComputeConfig
 from bert_jax.run_folder.folder import runs_in
 from bert_jax.run_folder.metrics import read_metrics
-from bert_jax.runs.finetuning.dataset import Split, read_dataset
+from bert_jax.runs.finetuning import dataset_for
 from bert_jax.storage.files import as_path
-from bert_jax.tasks.finetuning import spec_of
+from bert_jax.tasks.parts.data import Split
+from bert_jax.tasks.task import model_of, task_named
 from bert_jax.training.schedule import learning_rate_schedule
 
 PADDED_TOKENS = 2048  # A larger batch is computed in parts of like length, which spares transformers padding.
@@ -57,41 +59,45 @@ def inputs_of(model, chunks):
     return inputs
 
 
-def labels_of(spec, chunks):
+def labels_of(dataset, chunks):
     """With the number of terms in their loss."""
-    if spec.head_kind == "token":
+    task_model = dataset.model
+    if task_model.head_kind == "token":
         labels = padded([chunk.label for chunk in chunks], -1)
         return {"labels": labels.where(labels >= 0, -100)}, int((labels >= 0).sum())
-    labels = torch.tensor(np.array([chunk.label for chunk in chunks], spec.label_format.dtype))
+    labels = torch.tensor(np.array([chunk.label for chunk in chunks], dataset.data.label_format.dtype))
     labels = labels if labels.is_floating_point() else labels.long()
-    if spec.head_kind == "span":
+    if task_model.head_kind == "span":
         return {"start_positions": labels[:, 0], "end_positions": labels[:, 1]}, len(chunks)
     return {"labels": labels}, len(chunks)
 
 
 @torch.no_grad()
-def outputs_of(model, spec, chunks):
+def outputs_of(model, task_model, chunks):
     results = {}
     for part in parts(chunks):
         outputs = model(**inputs_of(model, [chunks[index] for index in part]))
-        logits = torch.stack(list(outputs.values()), -1) if spec.head_kind == "span" else outputs.logits
+        logits = torch.stack(list(outputs.values()), -1) if task_model.head_kind == "span" else outputs.logits
         for index, row in zip(part, logits.numpy(), strict=True):
-            results[index] = row[: len(chunks[index].ids)] if spec.per_token else row
+            results[index] = row[: len(chunks[index].ids)] if task_model.per_token else row
     return [results[index] for index in range(len(chunks))]
 
 
-def predictions_of(model, spec, split):
-    outputs = by_example(lambda chunks: outputs_of(model.eval(), spec, chunks), split.chunks)
-    return list(map(spec.predict_for_scoring, split.examples, split.chunks, outputs))
+def predictions_of(model, task_model, split):
+    outputs = by_example(lambda chunks: outputs_of(model.eval(), task_model, chunks), split.chunks)
+    return list(map(task_model.predict_for_scoring, split.examples, split.chunks, outputs))
 
 
 def train(config, dataset):
     """Yields the model after each epoch."""
-    spec, chunks = dataset.spec, dataset.train.all_chunks
+    task_model, chunks = dataset.model, dataset.train.all_chunks
     torch.manual_seed(config.seed)
-    loader = getattr(transformers, f"AutoModel{spec.hf_class}")
-    model = loader.from_pretrained(config.init, num_labels=spec.outputs, problem_type=spec.problem_type)
-    if (bias := spec.new_weights(chunks).get("head.output.bias")) is not None:
+    loader = getattr(transformers, f"AutoModel{task_model.hub.architecture}")
+    model = loader.from_pretrained(
+        config.init, num_labels=task_model.outputs, problem_type=task_model.hub.problem_type
+    )
+    loss = task_named(config.task.name).loss(dataset, config, ComputeConfig(), None)
+    if (bias := loss.new_weights().get("head.output.bias")) is not None:
         list(model.parameters())[-1].data = torch.tensor(bias)
     groups = [
         {
@@ -106,9 +112,9 @@ def train(config, dataset):
         model.train()
         for members in torch.randperm(len(chunks)).split(config.train.batch_size):
             batch = [chunks[index] for index in members]
-            total = labels_of(spec, batch)[1]
+            total = labels_of(dataset, batch)[1]
             for part in ([batch[index] for index in indices] for indices in parts(batch)):
-                labels, count = labels_of(spec, part)
+                labels, count = labels_of(dataset, part)
                 (model(**inputs_of(model, part), **labels).loss * count / total).backward()
             torch.nn.utils.clip_grad_norm_(model.parameters(), config.train.clip_norm)
             groups[0]["lr"] = groups[1]["lr"] = next(rates)
@@ -117,38 +123,35 @@ def train(config, dataset):
         yield model
 
 
-def prefixed(prefix, scores, spec):
-    return {f"{prefix} {name}": scores[name] for name in spec.metrics}
+def prefixed(prefix, scores, task):
+    return {f"{prefix} {name}": scores[name] for name in task_named(task).evaluator.metrics if name in scores}
 
 
 def in_transformers(config, test_file):
     """The best epoch's scores, and the seconds that training and scoring the dev set took."""
-    start = bert_jax.load_model(config.init)
-    dataset = read_dataset(config, start, *config.data.paths, *config.data.eval_paths)
-    spec, dev, results = dataset.spec, dataset.dev, []
-    examples = list(spec.read(config, labelled=True)(test_file)) if test_file else []
-    test, started = Split(examples, spec.chunks(examples, start.tokenizer, config.data.seq_len)), time.time()
+    start, task, results = bert_jax.load_model(config.init), config.task.name, []
+    dataset = dataset_for(config, start, *config.data.paths, *config.data.eval_paths)
+    examples = dataset.data.read(config, test_file) if test_file else []
+    test, started = Split(examples, dataset.data.chunks(examples)), time.time()
     for model in train(config, dataset):
-        scores, fields = spec.tune(dev.examples, predictions_of(model, spec, dev), config.task)
-        results.append(prefixed("dev", scores, spec))
+        scores, fields = dataset.dev_scores(predictions_of(model, dataset.model, dataset.dev))
+        results.append(prefixed("dev", scores, task))
         if examples:
-            paused, tuned = (
-                time.time(),
-                spec_of(spec.head.tuned({f"eval_{k}": scores[k] for k in scores}, fields)),
-            )
-            results[-1] |= prefixed("test", tuned.score(examples, predictions_of(model, tuned, test)), spec)
+            paused = time.time()
+            head = dataset.model.head.tuned({f"eval_{name}": x for name, x in scores.items()}, fields)
+            scores = dataset.evaluator_for(head, examples)(predictions_of(model, model_of(head), test))
+            results[-1] |= prefixed("test", scores, task)
             started += time.time() - paused
-    return max(results, key=lambda scores: scores[f"dev {dataset.metric}"]) | {
-        "seconds": time.time() - started
-    }
+    best = max(results, key=lambda scores: scores[f"dev {dataset.metric}"])
+    return best | {"seconds": time.time() - started}
 
 
 def ours(folder, test_file):
     model = bert_jax.load_model(folder.path)
-    spec, dev = spec_of(model.head), {k.removeprefix("eval_"): x for k, x in model.history["scores"].items()}
-    test = prefixed("test", bert_jax.evaluate(model, test_file), spec) if test_file else {}
+    task, dev = model.head.task, {k.removeprefix("eval_"): x for k, x in model.history["scores"].items()}
+    test = prefixed("test", bert_jax.evaluate(model, test_file), task) if test_file else {}
     seconds = read_metrics(folder.path)[-1]["time"] - folder.metadata().starts[0].time  # Compiling included.
-    return prefixed("dev", dev, spec) | test | {"seconds": seconds}
+    return prefixed("dev", dev, task) | test | {"seconds": seconds}
 
 
 def main() -> None:

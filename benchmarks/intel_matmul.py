@@ -13,8 +13,9 @@ import bert_jax
 from bert_jax.commands.bench import random_batch
 from bert_jax.config.stages import stages
 from bert_jax.distributed.devices import open_devices
-from bert_jax.model import cpu_matmul
-from bert_jax.runs.build import build_train_step, layout_for
+from bert_jax.model.kernels import cpu_matmul
+from bert_jax.runs.train import build_train_step
+from bert_jax.training.layout import layout_for
 
 SECONDS = 20
 SIZES = ["model.vocab_size=4096", "model.num_layers=2", "data.seq_len=128", "train.batch_size=8"]
@@ -28,7 +29,7 @@ for preset in ("bert-mini", "bert-base"):
         jax.clear_caches()
         train_step = build_train_step(config, layout_for(config, devices), devices)
         steps[intel] = train_step.lower(stage.batch_size, stage.seq_len, 1).compile()
-    state = train_step.initial_state(train_step.task.model_def.initialize(0))
+    state = train_step.initial_state(train_step.loss_def.model_def.initialize(0))
     batch, ratios, end = random_batch(train_step, stage), [], time.time() + SECONDS
     while time.time() < end or len(ratios) < 6:
         took = {}

@@ -20,7 +20,8 @@ import bert_jax
 from bert_jax.commands.bench import random_batch
 from bert_jax.config.stages import stages
 from bert_jax.distributed.devices import open_devices
-from bert_jax.runs.build import build_train_step, layout_for
+from bert_jax.runs.train import build_train_step
+from bert_jax.training.layout import layout_for
 
 ROWS, LENGTH, LINES, NEW_TOKENS = 8, 128, 100, 32
 

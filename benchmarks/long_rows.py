@@ -12,6 +12,7 @@ Memory is the compiled step's working space.
 import argparse
 import statistics
 import time
+from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -21,7 +22,10 @@ from bert_jax.commands.bench import random_batch
 from bert_jax.config import Head
 from bert_jax.config.stages import stages
 from bert_jax.distributed.devices import open_devices
-from bert_jax.runs.build import build_train_step, layout_for
+from bert_jax.runs.train import build_train_step
+from bert_jax.tasks.task import task_named
+from bert_jax.training.layout import layout_for
+from bert_jax.training.step import TrainStep
 
 SETTINGS = {
     "model.vocab_size": 16_384,
@@ -35,7 +39,7 @@ SPARSE |= {"hidden_size": 128, "num_heads": 2, "intermediate_size": 512}
 
 
 def question_batch(train_step, stage):
-    shapes = train_step.task.batch_shapes(stage.batch_size, stage.seq_len)
+    shapes = train_step.loss_def.batch_shapes(stage.batch_size, stage.seq_len)
     batch, positions = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes), np.arange(stage.seq_len)
     for array, value in zip(batch.tokens, (positions, positions >= 22, 1, positions), strict=True):
         array[:] = value
@@ -45,13 +49,15 @@ def question_batch(train_step, stage):
 
 def timer(config, devices, head):
     """The step's working space in bytes, and a function that takes a step and gives its seconds."""
-    train_step, (stage,) = (
-        build_train_step(config, layout_for(config, devices), devices, head=head),
-        stages(config),
-    )
+    train_step, (stage,) = build_train_step(config, layout_for(config, devices), devices), stages(config)
+    if head:  # The loss reads only the model and the shape of the labels from its dataset.
+        task = task_named(head.task)
+        dataset = SimpleNamespace(model=task.model(head), data=task.data, class_weights=None)
+        loss = task.loss(dataset, config, train_step.loss_def.compute, None)
+        train_step = TrainStep(loss, config, train_step.mesh)
     step = train_step.lower(stage.batch_size, stage.seq_len, 1).compile()
     state, batch = (
-        train_step.initial_state(train_step.task.model_def.initialize(0)),
+        train_step.initial_state(train_step.loss_def.model_def.initialize(0)),
         (question_batch if head else random_batch)(train_step, stage),
     )
 

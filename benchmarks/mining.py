@@ -20,8 +20,8 @@ from bert_jax.data.labelled.examples import Example
 from bert_jax.data.labelled.matches import Matches
 from bert_jax.data.labelled.reading import Reader
 from bert_jax.data.lexical import BM25
-from bert_jax.runs.finetuning.mining import mine
 from bert_jax.storage.files import as_files
+from bert_jax.tasks.parts.mining import mine
 
 
 def measure(paths, pairs, queries):

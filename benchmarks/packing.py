@@ -21,7 +21,8 @@ from bert_jax.config.stages import stages
 from bert_jax.data.pretraining.batches import Batches
 from bert_jax.data.readers import ReadContext, find_sources, read_documents
 from bert_jax.distributed.devices import open_devices
-from bert_jax.runs.build import build_train_step, layout_for
+from bert_jax.runs.train import build_train_step
+from bert_jax.training.layout import layout_for
 
 
 def padded(batch: Batch, lengths: np.ndarray) -> Batch:
@@ -54,7 +55,7 @@ def main() -> None:
     train_step = build_train_step(config, layout_for(config, devices), devices)
     step = train_step.lower(rows, arguments.seq_len, 1).compile()
     state, runs = (
-        train_step.initial_state(train_step.task.model_def.initialize(0)),
+        train_step.initial_state(train_step.loss_def.model_def.initialize(0)),
         {"packed": [], "padded": []},
     )
     for n, batch in enumerate(batches):

@@ -11,8 +11,7 @@ import time
 from pathlib import Path
 
 import bert_jax
-from bert_jax.interop.loading import load_to_run
-from bert_jax.tasks.finetuning import spec_of
+from bert_jax.tasks.task import task_named
 
 
 def main() -> None:
@@ -24,10 +23,13 @@ def main() -> None:
     model = bert_jax.load_model(arguments.model)
     with tempfile.TemporaryDirectory() as folder:
         sides = {
-            name: load_to_run(bert_jax.export(model, Path(folder, name), format="onnx", quantize=quantize))
+            name: bert_jax.load_model(
+                bert_jax.export(model, Path(folder, name), format="onnx", quantize=quantize)
+            )
             for name, quantize in (("float32", None), ("int8", "int8"))
         }
-    metric, seconds, scores = spec_of(model.head).metrics[0], {name: [] for name in sides}, {}
+    metric = task_named(model.head.task).evaluator.metrics[0]
+    seconds, scores = {name: [] for name in sides}, {}
     for _ in range(arguments.rounds):
         for name, exported in sides.items():
             started = time.perf_counter()

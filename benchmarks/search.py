@@ -20,18 +20,17 @@ def write_vectors(model, path, rows):
     import numpy as np
 
     from bert_jax import load_model
-    from bert_jax.inference.vector_files import Origin, VectorFiles
-    from bert_jax.inference.vectorizer import Vectorizer
+    from bert_jax.inference.vector_files import VectorFiles, VectorOrigin
     from bert_jax.storage.files import as_path
 
-    vectorizer, rng = Vectorizer.of(load_model(model), (), "embed"), np.random.default_rng(0)
+    embedder, rng = load_model(model).as_embedder((), "embed"), np.random.default_rng(0)
     groups = (range(start, min(start + ROWS_AT_ONCE, rows)) for start in range(0, rows, ROWS_AT_ONCE))
     parts = (
-        ([{"id": f"row-{n}"} for n in group], rng.random((len(group), vectorizer.width), np.float32) - 0.5)
+        ([{"id": f"row-{n}"} for n in group], rng.random((len(group), embedder.width), np.float32) - 0.5)
         for group in groups
     )
-    origin = Origin.of(vectorizer, vectorizer.embedder.document_prompt, [], [])
-    VectorFiles(as_path(path)).write(parts, vectorizer.width, origin)
+    origin = VectorOrigin.of(embedder, embedder.settings.document_prompt, [], [])
+    VectorFiles(as_path(path)).write(parts, embedder.width, origin)
 
 
 def main() -> None:

@@ -38,10 +38,10 @@ def describe(preset: str, tpu: str, seq_len: int, overrides: list[str]) -> list[
         f"`{preset}`",
         tpu,
         str(seq_len),
-        train_step.task.compute.attention_backend(train_step.config.model, seq_len).name,
+        train_step.loss_def.compute.attention_backend(train_step.config.model, seq_len).name,
         f"{compiled.memory_analysis().peak_memory_in_bytes / 2**30:.2f}",
         f"{cycles / 1e6:.1f}",
-        f"{reduced / 1e6:.0f} ({reduced / train_step.task.model_def.size:.2f})",
+        f"{reduced / 1e6:.0f} ({reduced / train_step.loss_def.model_def.size:.2f})",
         "yes" if program.holds_scores(seq_len) else "no",
         ", ".join(f"{part} {n / cycles:.0%}" for part, n in cycles_by_part(program).most_common()),
     ]

@@ -1,7 +1,7 @@
 """A config, weights and a tokenizer: what passes between runs, exports and the Hub."""
 
 import hashlib
-import re
+import os
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -9,17 +9,14 @@ from typing import Any
 import numpy as np
 
 from bert_jax.config import Config, Head, ModelConfig
-from bert_jax.config.embedder import Embedder, Reranker
+from bert_jax.config.embedder import EmbedderConfig, RerankerConfig
 from bert_jax.config.generation import Generation
-from bert_jax.errors import InputError
+from bert_jax.storage.files import PathLike
 from bert_jax.tokenization import Tokenizer
 
-# In an ELECTRA run, how the names start of the generator's own weights and of those that it shares.
+# Prefixes of names in an ELECTRA run: of the generator's weights, and of those that the two models share.
 GENERATOR, SHARED = "generator.", "encoder.embeddings."
-EMBEDDER = "embedder."  # How the names start of an embedding model's dense layers.
-# The names of a reranker's two classes. Others, such as "negative" and "positive", may mean anything.
-_RELEVANT = "1", "label1", "true", "yes", "relevant", "related", "match", "similar", "duplicate"
-_IRRELEVANT = re.compile(r"0|label0|false|no|irrelevant|unrelated|mismatch|dissimilar|no[nt]?\w+")
+EMBEDDER = "embedder."  # The prefix of an embedding model's dense layers.
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,11 +29,9 @@ class Pretrained:
     history: dict[str, Any] = field(default_factory=dict, repr=False)  # Of its run, where that is known.
     head: Head | None = None  # If it is fine-tuned.
     generator: "Pretrained | None" = field(default=None, repr=False)  # If it comes from an ELECTRA run.
-    embedder: Embedder | None = None  # If it declares how its vectors are made.
-    reranker: Reranker | None = None  # If it declares how it scores a pair.
-    unsupported: str = (
-        ""  # Why its sentence-transformers modules cannot be followed. Its encoder still works.
-    )
+    embedder: EmbedderConfig | None = None  # If it declares how its vectors are made.
+    reranker: RerankerConfig | None = None  # If it declares how it scores a pair.
+    unsupported: str = ""  # Why its sentence-transformers modules cannot be used. Its encoder still works.
     onnx: bytes | None = field(default=None, repr=False)  # An ONNX export has this file, and no `params`.
     generation: Generation = Generation()  # noqa: RUF009 (it is frozen)
 
@@ -51,31 +46,21 @@ class Pretrained:
             digest.update(np.ascontiguousarray(self.params[name]).data)
         return digest.hexdigest()[:16]
 
-    @property
-    def scores_pairs(self) -> bool:
-        """Whether it has one output for a whole input, as a cross-encoder does."""
-        if self.onnx:
-            return self.reranker is not None and self.relevant_class is None
-        return (
-            self.head is not None
-            and not self.config.generates
-            and self.params["head.output.kernel"].shape[-1] == 1
-        )
+    @cached_property
+    def fingerprint(self) -> str:
+        """Of the weights, the tokenizer and all that the model declares, wherever it was loaded from."""
+        declared = self.config, self.head, self.embedder, self.reranker, self.generation
+        described = [part and part.model_dump_json(exclude_defaults=True) for part in declared]
+        digest = hashlib.sha256(ascii((self.tokenizer.fingerprint, self.trained_length, described)).encode())
+        for name in sorted(self.params):
+            digest.update(name.encode())
+            digest.update(np.ascontiguousarray(self.params[name]).data)
+        return digest.hexdigest()[:32]
 
     @property
-    def relevant_class(self) -> int | None:
-        """The index of "relevant", if its head has two labels that say whether a passage answers a query."""
-        if self.head is None or len(self.head.columns) == 1:
-            return None
-        names = [re.sub(r"[\W_]", "", label.lower()) for label in self.head.labels]
-        for index in (1, 0) if len(names) == 2 else ():
-            if names[index] in _RELEVANT and _IRRELEVANT.fullmatch(names[1 - index]):
-                return index
-        return None
-
-    @property
-    def can_rerank(self) -> bool:
-        return self.scores_pairs or self.relevant_class is not None
+    def vector_settings(self) -> EmbedderConfig:
+        """How its vectors are made: as it declares, or else by the defaults."""
+        return self.embedder or EmbedderConfig()
 
     @property
     def parameters(self) -> int:
@@ -96,7 +81,7 @@ class Pretrained:
 
     @property
     def run_params(self) -> dict[str, np.ndarray]:
-        """With the generator's, as a run names them."""
+        """Its weights and its generator's, as a run names them."""
         theirs = self.generator.params if self.generator else {}
         return self.params | {GENERATOR + n: x for n, x in theirs.items() if not n.startswith(SHARED)}
 
@@ -113,24 +98,8 @@ class Pretrained:
         """Whether it brings the weights with which that pretraining run predicts tokens."""
         if run.generator:
             return self.generator is not None
-        return run.model.generates or "mlm" in self.heads
+        return run.objective.token_head == "lm" or "mlm" in self.heads
 
-    def require_encoder(self, command: str) -> None:
-        if self.config.generates:
-            kind = f"{'a' if self.config.causal else 'an'} {self.config.shape}"
-            raise InputError(
-                f"{self.name} is {kind}, which writes text, and `{command}` takes an encoder such as BERT. "
-                "Use `bert-jax generate`, or give another model."
-            )
 
-    def mask_filler(self) -> "Pretrained":
-        """Itself, or ELECTRA's generator."""
-        self.require_encoder("fill-mask")
-        if self.onnx:
-            raise InputError(f"{self.name} is an ONNX export. Fill masks with the model that it came from.")
-        if "mlm" not in self.heads and self.generator is None:
-            raise InputError(
-                f"{self.name} has no masked-language head, so its predictions would be random. "
-                "Train one first with `bert-jax pretrain --init`."
-            )
-        return self.generator or self
+def name_of(model: Pretrained | PathLike | None) -> str | None:
+    return model.name if isinstance(model, Pretrained) else None if model is None else os.fspath(model)

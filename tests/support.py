@@ -18,13 +18,20 @@ from bert_jax.arrays.batch import Batch, Targets, Tokens
 from bert_jax.checkpoint import read_newest
 from bert_jax.config import Head, load_config
 from bert_jax.data.store import Shard, TokenStream, encode_shard, id_dtype
+from bert_jax.inference.models import load_model
 from bert_jax.interop.families import family_of
+from bert_jax.model.compute import ComputeConfig
+from bert_jax.model.definition import ModelDef
 from bert_jax.pretrained import Pretrained
 from bert_jax.run_folder.metrics import read_metrics
-from bert_jax.runs.build import build_train_step
+from bert_jax.runs.finetuning import dataset_for
+from bert_jax.runs.recipe import finetuning_config
+from bert_jax.runs.request import finetuning_request
+from bert_jax.runs.train import build_train_step
 from bert_jax.sizing.layout import choose_layout
 from bert_jax.storage.files import as_path
-from bert_jax.tasks.finetuning import spec_class
+from bert_jax.tasks.pretraining import objective_class
+from bert_jax.tasks.task import model_of, task_named
 from bert_jax.tokenization import Tokenizer
 
 BERT_TINY = "google/bert_uncased_L-2_H-128_A-2"
@@ -150,23 +157,31 @@ def untrained(tokenizer, preset="bert-tiny", settings=(), task=None, liveliness=
     if task:
         things = "boat", "cart", "other"
         labels = {"classify": things, "multilabel": things, "tag": ("B-WHO", "I-WHO", "O")}.get(task, ())
-        activation = family_of(config.model).heads[spec_class(task).head_kind].activation
+        activation = family_of(config.model).heads[task_named(task).model.head_kind].activation
         pooling = "mean" if activation == "gelu_norm" else "cls"
         units = {"mean": 3.0, "spread": 2.0} if task == "regress" else {}
         head = Head(task=task, labels=labels, activation=activation, pooling=pooling, **units)
-    train_step = build_train_step(config, choose_layout(config, devices=1), jax.devices()[:1], head=head)
-    params = lively(train_step.task.model_def.initialize(0), liveliness=liveliness)
+        model_def = ModelDef(model_of(head).module(config.model, ComputeConfig()))
+    else:
+        model_def = objective_class(config.objective)(config, ComputeConfig()).model_def
+    params = lively(model_def.initialize(0), liveliness=liveliness)
     params = {name: x for name, x in params.items() if not name.startswith("generator.")}
     tokenizer = tokenizer.with_separators(family_of(config.model).separators)
-    return Pretrained(
-        "model", config.model, params, tokenizer, () if task else config.objective.heads, head=head
-    )
+    heads = () if task else config.objective.heads
+    return load_model(Pretrained("model", config.model, params, tokenizer, heads, head=head))
 
 
-def untrained_writer(tokenizer, preset, settings=(), liveliness=0.1):
+def untrained_generative(tokenizer, preset, settings=(), liveliness=0.1):
     """A small decoder or encoder-decoder."""
     depth = {"model.decoder_layers": 2 * (load_config(preset).model.decoder_layers > 0)}
     return untrained(tokenizer, preset, depth | dict(settings), liveliness=liveliness)
+
+
+def finetuning_setup(task, start, train, dev=None, overrides=()):
+    """The config and the dataset of a new run from the model `start`."""
+    request = finetuning_request(task, "model", None, overrides)
+    dataset = dataset_for(finetuning_config(request, start), start, train, dev)
+    return finetuning_config(request, start, dataset), dataset
 
 
 def packed(rows, length=None):

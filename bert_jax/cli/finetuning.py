@@ -31,8 +31,10 @@ _LONGEST_NAME, _LONGEST_TEXT, _MATRIX_WIDTH = 40, 200, 96
 @flag("--epochs", "N", "default: 3, or more for a small set", type=int)
 @flag("--lr", "RATE", "the peak learning rate; default: by width", type=float)
 @flag("--batch-size", "N", "default: 32 or 64, or less for a small set", type=int)
-@flag("--seeds", "N", "runs to give the mean and spread of", type=int, default=1)
+@flag("--seeds", "N", "runs, for a mean and a standard deviation", type=int, default=1)
 def finetune(arguments: Arguments) -> None:
+    from bert_jax.tasks.task import task_named  # Imports JAX.
+
     with sigterm_as_interrupt():
         result = bert_jax.finetune(**arguments.options)
     steps, folder = ", ".join(f"{run['step']:,}" for run in result.runs), shlex.quote(arguments.out)
@@ -43,22 +45,12 @@ def finetune(arguments: Arguments) -> None:
         f"{_scores_table(result.metrics, result.spread)}\n\n"
         f"{result.dev_set.note}\n\nNext:\n"
         f"  bert-jax report {folder}\n"
-        f"  bert-jax {_usage(result.runs[0]['out']).format(folder)}\n"
+        f"  bert-jax {task_named(arguments.task).settings.usage.format(folder)}\n"
         f"  bert-jax export {folder} --out {shlex.quote(arguments.out.rstrip('/') + '-hf')}"
     )
     summary = {"out": result.path} | result.metrics | {"spread": result.spread, "runs": result.runs}
     summary |= {"dev_set": result.dev_set.summary() | {"note": result.dev_set.note}}
     show(arguments, summary | {"already_finished": result.already_finished}, text)
-
-
-def _usage(run: str) -> str:
-    """The command that applies a fine-tuned run to new data, with `{}` for its folder."""
-    from bert_jax.run_folder.folder import RunFolder
-
-    head = RunFolder(run).metadata().head
-    if head and head.embedder:
-        return "search {} --data YOUR_TEXT --query QUERY"
-    return "generate {} --data YOUR_FILE" if head and head.generation else "predict {} --data YOUR_FILE"
 
 
 def _scores_table(scores: Mapping[str, Any], std: Mapping[str, float]) -> str:

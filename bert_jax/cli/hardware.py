@@ -61,7 +61,7 @@ def plan(arguments: Arguments) -> None:
     parsing.examples("gs://...", required=False),
     flag("--lr", "RATE", "the peak learning rate", type=float),
     flag("--batch-size", "N", "examples in an update", type=int),
-    flag("--seeds", "N", "runs to give the mean and spread of", type=int),
+    flag("--seeds", "N", "runs, for a mean and a standard deviation", type=int),
     title="fine-tuning --init, in place of pretraining",
 )
 @together(

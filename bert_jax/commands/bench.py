@@ -20,11 +20,11 @@ from bert_jax.distributed import hosts
 from bert_jax.distributed.devices import open_devices, peak_flops, select_platform
 from bert_jax.distributed.sharding import place
 from bert_jax.errors import InputError
-from bert_jax.runs.build import build_train_step, layout_for
-from bert_jax.runs.initial_models import load_initial_models
-from bert_jax.runs.memory_check import check_memory
+from bert_jax.runs.origin import load_initial_models
 from bert_jax.runs.resolve import resolve_config
+from bert_jax.runs.train import build_train_step
 from bert_jax.storage.files import PathLike
+from bert_jax.training.layout import check_memory, layout_for
 from bert_jax.training.step import TrainStep
 
 log = logging.getLogger(__name__)
@@ -117,7 +117,10 @@ def time_steps(train_step: TrainStep, stage: Stage, microbatches: int) -> tuple[
         times.append(hosts.exchange((time.perf_counter() - started) / count)[0])
         count = math.ceil(_SECONDS / 2 / times[-1])
     seconds, devices = statistics.median(times), train_step.mesh.devices
-    peak, flops = peak_flops(devices.flat[0]), stage.batch_size * train_step.task.flops_per_row(stage.seq_len)
+    peak, flops = (
+        peak_flops(devices.flat[0]),
+        stage.batch_size * train_step.loss_def.flops_per_row(stage.seq_len),
+    )
     return seconds, {
         "tokens_per_second": stage.batch_size * stage.seq_len / seconds,
         "mfu": peak and flops / seconds / (peak * devices.size),
@@ -128,7 +131,7 @@ def time_steps(train_step: TrainStep, stage: Stage, microbatches: int) -> tuple[
 def repeated_steps(train_step: TrainStep, stage: Stage, microbatches: int) -> Iterator[tuple[Any, Any]]:
     """Trains a new model on one random batch without end, and yields each step's state and metrics."""
     step = train_step.compiled(stage.batch_size, stage.seq_len, microbatches)
-    state = train_step.initial_state(train_step.task.model_def.initialize(train_step.config.seed))
+    state = train_step.initial_state(train_step.loss_def.model_def.initialize(train_step.config.seed))
     batch = random_batch(train_step, stage)
     batch = place(batch, jax.tree.map(lambda _: train_step.batch_sharding, batch))
     requests = place(np.zeros(train_step.mesh.size, np.int32), train_step.request_sharding)
@@ -140,7 +143,7 @@ def repeated_steps(train_step: TrainStep, stage: Stage, microbatches: int) -> It
 def random_batch(train_step: TrainStep, stage: Stage) -> PretrainingBatch:
     """Rows of two segments. A step's time does not depend on what they hold."""
     rng, vocabulary = np.random.default_rng(0), train_step.config.model.vocab_size or 0
-    shapes = train_step.task.batch_shapes(stage.batch_size, stage.seq_len)
+    shapes = train_step.loss_def.batch_shapes(stage.batch_size, stage.seq_len)
     batch: PretrainingBatch = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes)
     for tokens in (part for part in batch if isinstance(part, Tokens)):
         segments, positions = np.divmod(np.arange(length := tokens.ids.shape[1]), 2 * length // 3)

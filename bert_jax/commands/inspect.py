@@ -9,7 +9,7 @@ from bert_jax.data.corpus import Corpus, is_corpus
 from bert_jax.data.preparation import measure_tokenizer
 from bert_jax.data.pretraining.statistics import corpus_statistics
 from bert_jax.data.readers import Data, data_paths
-from bert_jax.interop.loading import load_model
+from bert_jax.interop.loading import read_model
 from bert_jax.run_folder.folder import RunFolder, runs_in
 from bert_jax.run_folder.metrics import read_metrics
 from bert_jax.storage.files import PathLike
@@ -60,7 +60,7 @@ def _run(folder: RunFolder) -> dict[str, Any]:
 
 
 def _model(path: PathLike) -> dict[str, Any]:
-    model = load_model(path)
+    model = read_model(path)
     result = {
         "kind": "model",
         "parameters": model.parameters,

@@ -3,30 +3,30 @@
 import logging
 import os
 import pathlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
 
 from bert_jax.commands.probe import Probe, probe_settings
-from bert_jax.config import Config, TaskConfig
+from bert_jax.config import Config
 from bert_jax.config.loading import Overrides, default_preset, parse_overrides, pretraining_config
 from bert_jax.data.readers import Data, data_paths
 from bert_jax.distributed import hosts
 from bert_jax.distributed.devices import open_devices, select_platform
 from bert_jax.errors import InputError
 from bert_jax.interop.caveats import WORSE_ADVICE, against_init, is_worse_than_init
+from bert_jax.pretrained import Pretrained, name_of
 from bert_jax.run_folder.folder import RunFolder
 from bert_jax.run_folder.metrics import Callback, read_metrics
-from bert_jax.runs.ending import check_finished
-from bert_jax.runs.inputs import Inputs
-from bert_jax.runs.passes import with_epochs
-from bert_jax.runs.pretraining_loop import build_loop
-from bert_jax.runs.resolve import check_request
-from bert_jax.runs.setup import check_hosts_agree, lock_folder, open_run
+from bert_jax.runs.open import open_run
+from bert_jax.runs.origin import Origin
+from bert_jax.runs.pretraining import pretraining_loop
+from bert_jax.runs.request import pretraining_request
+from bert_jax.runs.train import check_finished
 from bert_jax.storage.files import PathLike
 from bert_jax.tasks.pretraining import objective_class
-from bert_jax.training.loop import Ending, Loop
+from bert_jax.training.loop import Ending
 from bert_jax.training.monitor import checked_callbacks
 
 log = logging.getLogger(__name__)
@@ -51,7 +51,7 @@ def pretrain(
     data: Data = (),
     eval_data: Data = (),
     tokenizer: PathLike | None = None,
-    init: PathLike | None = None,
+    init: Pretrained | PathLike | None = None,
     teacher: PathLike | None = None,
     out: PathLike | None = None,
     steps: int | None = None,
@@ -81,52 +81,32 @@ def pretrain(
     typed = parse_overrides(overrides) | {key: value for key, value in flags.items() if value is not None}
     with data_paths(data) as paths, data_paths(eval_data) as eval_paths:
         settings = pretraining_config(
-            config, typed, data=paths, eval_data=eval_paths, tokenizer=tokenizer, init=init, teacher=teacher
+            config,
+            typed,
+            data=paths,
+            eval_data=eval_paths,
+            tokenizer=tokenizer,
+            init=name_of(init),
+            teacher=teacher,
         )
-        check_request(settings, typed, epochs)
+        request = pretraining_request(settings, typed, epochs)
         folder = RunFolder(out or _default_out(config, settings))
-        cluster = hosts.Cluster(coordinator, num_processes, process_id)
-        platform = select_platform(platform)
-        with hosts.joined(cluster, platform, 60 * settings.mesh.join_minutes), ExitStack() as lock:
-            devices = open_devices(platform)
-            lock_folder(folder, lock, [*settings.data.paths, *settings.data.eval_paths])
-            loop = _open_loop(settings, typed, epochs, folder, devices, callbacks)
-            resolved = loop.train_step.config
-            ending = loop.run() if loop.step < resolved.train.steps else Ending.FINISHED
-    check_finished(ending, loop, folder)
-    last = (read_metrics(folder.path) or [{}])[-1]
+        cluster, platform = hosts.Cluster(coordinator, num_processes, process_id), select_platform(platform)
+        with hosts.joined(cluster, platform, 60 * settings.mesh.join_minutes), ExitStack() as locks:
+            devices, run = open_devices(platform), open_run(folder, request, locks)
+            make_probe = (
+                partial(Probe, probe_settings(settings), folder, devices) if settings.eval.probe else None
+            )
+            loop = pretraining_loop(run, Origin(settings, init), devices, callbacks, make_probe)
+            ending, step = (loop.run(), loop.step) if loop else (Ending.FINISHED, run.step)
+    check_finished(ending, step, folder)
+    resolved, last = folder.config(), (read_metrics(folder.path) or [{}])[-1]
     if warning := objective_class(resolved.objective).warning(last):
         log.warning("%s Train for longer, or try another train.learning_rate.", warning)
     compared = against_init(resolved, last, folder.metadata().init_unscored)
     if is_worse_than_init(resolved, last):
         log.warning("%s %s", compared, WORSE_ADVICE)
-    return RunResult(str(folder.path), loop.step, last, compared)
-
-
-def _open_loop(
-    settings: Config,
-    typed: Mapping[str, Any],
-    epochs: float | None,
-    folder: RunFolder,
-    devices: Sequence[Any],
-    callbacks: Sequence[Callback],
-) -> Loop:
-    check_hosts_agree(settings, folder)
-    if len({*hosts.exchange(epochs and float(epochs))}) > 1:
-        raise InputError("The hosts disagree on --epochs. Give every host the same command.")
-    of_probe, probe = None if settings.eval.probe is None else probe_settings(settings), None
-
-    def settle(config: Config, inputs: Inputs) -> Config:
-        nonlocal probe
-        config = with_epochs(config, inputs, epochs) if epochs else config
-        probe = Probe(of_probe, config, inputs, devices) if of_probe else None
-        if probe:
-            probe.record_in(folder)
-        return config
-
-    # The `task` settings describe the probe's file, and are no part of the run.
-    run = open_run(settings.model_copy(update={"task": TaskConfig()}), typed, folder, devices, settle)
-    return build_loop(run, devices, probe, callbacks)
+    return RunResult(str(folder.path), step, last, compared)
 
 
 def _default_out(config: Config | PathLike | None, settings: Config) -> str:

@@ -3,7 +3,6 @@
 import dataclasses
 import hashlib
 import logging
-import random
 from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import Any
@@ -11,10 +10,8 @@ from typing import Any
 from bert_jax.checkpoint import list_steps
 from bert_jax.commands.overlap_probe import overlap_records
 from bert_jax.config import Config, TaskConfig, load_config
-from bert_jax.config.loading import flatten
-from bert_jax.config.task import OVERLAP, TASK_NAMES
-from bert_jax.data.labelled.matches import read_matches
-from bert_jax.data.readers import Data
+from bert_jax.config.loading import given_settings
+from bert_jax.config.task import OVERLAP
 from bert_jax.distributed import hosts
 from bert_jax.errors import InputError
 from bert_jax.interop.families import family_of
@@ -22,15 +19,13 @@ from bert_jax.model.definition import Params
 from bert_jax.pretrained import Pretrained
 from bert_jax.progress import quietly
 from bert_jax.run_folder.folder import RunFolder
-from bert_jax.runs.finetuning.dataset import Split, read_dataset
-from bert_jax.runs.finetuning.lost_text import check_text
-from bert_jax.runs.finetuning.recipe import finetuning_config
-from bert_jax.runs.finetuning.trainer import Trainer
-from bert_jax.runs.inputs import Inputs
-from bert_jax.runs.resume_check import report_change
-from bert_jax.tasks.finetuning import spec_class
-from bert_jax.tasks.search_spec import SearchSpec
-from bert_jax.tasks.task_spec import Examples
+from bert_jax.runs.finetuning import dataset_for
+from bert_jax.runs.origin import report_change
+from bert_jax.runs.recipe import finetuning_config
+from bert_jax.runs.request import Request
+from bert_jax.runs.trainer import Trainer
+from bert_jax.tasks.pretraining.inputs import Inputs
+from bert_jax.tasks.task import evident_task, task_named
 from bert_jax.training.signals import Watchdog
 
 log = logging.getLogger(__name__)
@@ -49,7 +44,7 @@ def probe_settings(config: Config) -> dict[str, Any]:
             f"The probe runs at evaluations, so eval.probe_every_steps ({every:,}) should be a multiple of "
             f"eval.every_steps ({evaluated:,}). Change either."
         )
-    chosen = flatten(config.model_dump(mode="json", exclude_unset=True))
+    chosen = given_settings(config)
     settings = {k: x for k, x in chosen.items() if k.startswith(_SHARED_SETTINGS) and k not in _OF_THE_CORPUS}
     settings |= {"init": "the run", "train.steps": config.eval.probe_steps}
     file = str(config.eval.probe)
@@ -57,45 +52,17 @@ def probe_settings(config: Config) -> dict[str, Any]:
         if config.eval.probe_task or config.task != TaskConfig():
             raise InputError(f"--probe {OVERLAP} makes its own examples. Leave out --probe-task and task.*.")
         return {key: value for key, value in settings.items() if not key.startswith("text.")}
-    if task := config.eval.probe_task:
-        _read(file, task, settings)
-    return settings | {"task.name": task or _evident_task(file, settings)}
-
-
-def _read(file: Data, task: str, settings: dict[str, Any]) -> Examples:
-    spec, config = spec_class(task), load_config(Config(), settings | {"task.name": task})
-    with quietly():
-        if issubclass(spec, SearchSpec):
-            return read_matches(config, file, "--probe", "train").examples
-        return list(spec.reader(config, labelled=True)(file))
-
-
-def _evident_task(file: Data, settings: dict[str, Any]) -> str:
-    evident, errors = [], {}
-    # Nearly any file has texts to search in, so a search task has to be asked for.
-    names = [task for task in TASK_NAMES if not issubclass(spec_class(task), SearchSpec)]
-    for task in names:
-        try:
-            if (examples := _read(file, task, settings)) and spec_class(task).is_evident(examples):
-                evident.append(task)
-        except InputError as error:
-            errors[task] = error
-    # Tagged words also read as a table of short texts, but such a table does not read as sentences.
-    evident = [task for task in evident if spec_class(task).head_kind != "sequence"] or evident
-    if len(evident) == 1:
-        return evident[0]
-    if len(set(map(str, errors.values()))) == 1 and len(errors) == len(names):
-        raise errors[names[0]]
-    task = names[0]
-    example = f" As a file for {task}: {errors[task]}" if task in errors and not evident else ""
-    raise InputError(
-        f"It is not clear which task {file} is for. Give --probe-task, one of: "
-        f"{', '.join(evident or TASK_NAMES)}.{example}"
-    )
+    reading = load_config(Config(), settings | {"task.name": (task := config.eval.probe_task)})
+    if task:
+        with quietly():
+            task_named(task).data.read(reading, file)
+    return settings | {"task.name": task or evident_task(file, reading)}
 
 
 class Probe:
-    def __init__(self, settings: dict[str, Any], run: Config, inputs: Inputs, devices: Sequence[Any]) -> None:
+    def __init__(
+        self, settings: dict[str, Any], folder: RunFolder, devices: Sequence[Any], run: Config, inputs: Inputs
+    ) -> None:
         if not inputs.eval_streams():
             raise InputError("The probe runs at evaluations, but no text is held out. Give --eval-data.")
         tokenizer = inputs.tokenizer.with_separators(family_of(run.model).separators)
@@ -107,35 +74,37 @@ class Probe:
         data: tuple[Any, Any] = str(run.eval.probe), None
         if self._name:
             data = overlap_records(inputs.eval_streams(), tokenizer, (most, _MOST_DEV_EXAMPLES))
-            settings = settings | {"task.name": _evident_task(data[0][:_MOST_DEV_EXAMPLES], settings)}
-        # Unknown text must not keep a run from resuming, so `record_in` checks it for a new run only.
-        settings = settings | {"text.allow_unknown": True}
+            settings = settings | {
+                "task.name": evident_task(data[0][:_MOST_DEV_EXAMPLES], load_config(Config(), settings))
+            }
+        # Unknown text must not keep a run from resuming, so `_record_in` checks it for a new run only.
+        request = Request(load_config(Config(), settings | {"text.allow_unknown": True}), {})
         try:
             with quietly() if self._name else nullcontext():
-                dataset = read_dataset(finetuning_config(settings, self._model), self._model, *data)
+                dataset = dataset_for(finetuning_config(request, self._model), self._model, *data)
         except InputError as error:
             raise InputError(
                 f"{run.eval.probe} cannot be the probe, as `finetune` would say: {error}"
             ) from error
-        train = _some(dataset.train, most)
-        # A search task's dev examples refer to each other, and are few already.
-        dev = dataset.dev if isinstance(dataset.spec, SearchSpec) else _some(dataset.dev, _MOST_DEV_EXAMPLES)
-        dataset = dataclasses.replace(dataset, train=train, dev=dev)
-        if len({*hosts.exchange(train.metadata().fingerprint + dataset.dev.metadata().fingerprint)}) > 1:
+        dataset = dataset.sampled(most, _MOST_DEV_EXAMPLES)
+        examples = dataset.train.metadata().fingerprint + dataset.dev.metadata().fingerprint
+        if len(set(hosts.exchange(examples))) > 1:
             raise InputError(f"The hosts read different examples from {run.eval.probe}. Give all one file.")
-        config = finetuning_config(settings, self._model, dataset.epoch_size, unlabelled=dataset.unlabelled)
+        config = finetuning_config(request, self._model, dataset)
         self._trainer = Trainer(config, dataset, devices)
         log.info(
-            f"The probe is `{config.task.name}`: {config.train.steps:,} steps on {len(train.examples):,} "
-            f"examples, scored on {len(dataset.dev.examples):,} others that are held out. Those pick no step"
+            f"The probe is `{config.task.name}`: {config.train.steps:,} steps on "
+            f"{len(dataset.train.examples):,} examples, scored on {len(dataset.dev.examples):,} others that "
+            "are held out. Those pick no step"
             + (", but any thresholds are fitted to them." if dataset.dev_set.chooses else " or threshold.")
         )
         if dataset.dev_set.too_small:
             log.warning(
                 f"With only {dataset.dev_set.size} held-out examples, the probe's score means little."
             )
+        self._record_in(folder)
 
-    def record_in(self, folder: RunFolder) -> None:
+    def _record_in(self, folder: RunFolder) -> None:
         """Stores what its scores come from, after comparing that with the run's earlier probe."""
         dataset, config = self._trainer.dataset, self._trainer.config
         made_by = dataset.train.metadata().fingerprint, dataset.dev.metadata().fingerprint, config.train.steps
@@ -143,7 +112,9 @@ class Probe:
         fingerprint = hashlib.sha256(ascii((made_by, settings)).encode()).hexdigest()[:32]
         metadata, steps = folder.metadata(), list_steps(folder.checkpoints)
         if not steps and not self._name:
-            check_text(dataset.spec, self._model, self._run, dataset.train.examples, dataset.dev.examples)
+            strict = load_config(config, {"text.allow_unknown": self._run.text.allow_unknown})
+            data = type(dataset.data)(dataset.model.head, strict, self._model.tokenizer)
+            data.check_text(self._model, dataset.train.examples, dataset.dev.examples)
         if steps and metadata.probe_fingerprint not in (None, fingerprint):
             is_finished = max(steps) >= self._run.train.steps
             report_change(folder, f"--probe {self._run.eval.probe}", is_finished=is_finished)
@@ -166,8 +137,3 @@ class Probe:
         name = self._name or metric
         log.info(f"step {step:,} probe: {name} {scores[metric]:.3f} (with no model: {baseline:.3f})")
         return {f"probe_{name}": scores[metric], f"baseline_probe_{name}": baseline}
-
-
-def _some(split: Split, most: int) -> Split:
-    kept = sorted(random.Random(0).sample(range(len(split.examples)), min(most, len(split.examples))))
-    return Split([split.examples[n] for n in kept], [split.chunks[n] for n in kept])

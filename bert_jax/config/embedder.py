@@ -17,7 +17,7 @@ class DenseLayer(Section):
     activation: Activation = "tanh"
 
 
-class Embedder(Section):
+class EmbedderConfig(Section):
     """How a text becomes a vector, in the order of the fields. The defaults suit a plain encoder."""
 
     prompts: dict[str, str] = Field(default_factory=dict)  # By name. One of them goes before the text.
@@ -61,7 +61,7 @@ class Embedder(Section):
         return self
 
 
-class Reranker(Section):
+class RerankerConfig(Section):
     """How a model with one output for a pair of texts scores a query and a passage."""
 
     prompt: str = ""  # Before the query.

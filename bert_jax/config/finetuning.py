@@ -3,7 +3,7 @@
 import os
 from typing import Any
 
-from bert_jax.config.loading import Overrides, flatten, load_config, parse_overrides, preset_names
+from bert_jax.config.loading import given_settings, load_config, preset_names
 from bert_jax.config.sections import Config
 from bert_jax.errors import InputError
 from bert_jax.storage.files import PathLike
@@ -19,31 +19,20 @@ _BEAMS_FROM_SCRATCH = 4  # As in the 2017 paper.
 
 
 def finetuning_settings(
-    task: str,
-    init: str | None,
-    config: Config | PathLike | None = None,
-    overrides: Overrides = (),
-    *,
-    epochs: int | None = None,
-    lr: float | None = None,
-    batch_size: int | None = None,
+    task: str, init: str | None, config: Config | PathLike | None, typed: dict[str, Any]
 ) -> dict[str, Any]:
-    """Only what the user set, as dotted keys: the file, then `--set`, then the flags. All are checked.
+    """Only what the user set, as dotted keys: the file, then what was `typed`. All are checked.
 
     With no `init`, the file or preset also gives the architecture and the tokenizer's settings.
     """
-    flags = {"task.epochs": epochs, "train.learning_rate": lr, "train.batch_size": batch_size}
-    typed = parse_overrides(overrides) | {key: value for key, value in flags.items() if value is not None}
-    filed = {} if config is None else _from_file(config, init) if init else _from_scratch(config)
+    # Other presets, such as t5-base, are names on the Hub too.
+    if init in preset_names() and str(init).startswith("transformer-") and not os.path.exists(str(init)):
+        raise InputError(f"{init} is a preset, and --init takes a model. Give it as --config {init}.")
+    filed = {} if config is None else _from_file(config, task, init) if init else _from_scratch(config)
     if typed.keys() & _LENGTH:
         filed = {key: value for key, value in filed.items() if key not in _LENGTH}
     settings = filed | typed | {"task.name": task, "init": init}
     checked = load_config(Config(), settings)
-    if not init and not checked.model.decoder_layers:
-        raise InputError(
-            "Give the model to start from as --init. Only an encoder-decoder may start from random weights, "
-            "with a preset such as --config transformer-tiny."
-        )
     read = () if init else "tokenizer."
     if unused := [k for k in settings if k.startswith(_ONLY_FOR_PRETRAINING) and not k.startswith(read)]:
         where = "" if unused[0] in typed else " of --config"
@@ -53,22 +42,15 @@ def finetuning_settings(
     return settings
 
 
-def starting_point(
-    init: str | None, config: Config | PathLike | None
-) -> tuple[str | None, Config | PathLike | None]:
-    """`--init transformer-tiny` means that preset. Others, such as t5-base, are names on the Hub too."""
-    is_preset = (
-        init in preset_names() and str(init).startswith("transformer-") and not os.path.exists(str(init))
-    )
-    if is_preset and config is not None:
-        raise InputError(f"--init {init} is a preset. Leave it out, and write `extends: {init}` in --config.")
-    return (None, init) if is_preset else (init, config)
+def check_seeds(count: int) -> None:
+    if not 1 <= count <= MOST_SEEDS:
+        raise InputError(f"--seeds is {count}, but it should be at least 1 and at most {MOST_SEEDS:,}.")
 
 
 def _from_scratch(config: Config | PathLike) -> dict[str, Any]:
     """A preset's objective and its length in steps are for `pretrain`."""
     loaded = load_config(config)
-    settings = flatten(loaded.model_dump(mode="json", exclude_unset=True))
+    settings = given_settings(loaded)
     derived = [key for key in _ONLY_FOR_PRETRAINING if key != "tokenizer."]
     if loaded.task.epochs or config in preset_names():
         derived += ["train.steps", "eval.every_steps"]
@@ -76,9 +58,9 @@ def _from_scratch(config: Config | PathLike) -> dict[str, Any]:
     return {"task.beams": _BEAMS_FROM_SCRATCH} | kept
 
 
-def _from_file(config: Config | PathLike, init: str) -> dict[str, Any]:
+def _from_file(config: Config | PathLike, task: str, init: str) -> dict[str, Any]:
     loaded = load_config(config, {"init": init})
-    settings = flatten(loaded.model_dump(mode="json", exclude_unset=True))
+    settings = given_settings(loaded)
     if not (loaded.task.name and "data.paths" in settings and "model.vocab_size" in settings):
         return settings
     # The config.yaml of a fine-tuning run also has what followed from its model and its data.
@@ -86,6 +68,7 @@ def _from_file(config: Config | PathLike, init: str) -> dict[str, Any]:
         *_ONLY_FOR_PRETRAINING,
         "model.",
         "eval.every_steps",
+        *["task.metric"] * (loaded.task.name != task),
         *["train.steps"] * bool(loaded.task.epochs),
     )
     return {key: x for key, x in settings.items() if not key.startswith(derived) or key.endswith("dropout")}

@@ -1,4 +1,4 @@
-"""How a model writes text, as it declares and as the flags of `generate` change it."""
+"""How a model generates text, as it declares and as the flags of `generate` change it."""
 
 from typing import Annotated, Literal
 

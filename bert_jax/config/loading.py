@@ -4,14 +4,14 @@ import difflib
 import logging
 import os
 import reprlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import yaml
 from pydantic import ValidationError
 
 from bert_jax.config.objective import WITHOUT_MLM
-from bert_jax.config.sections import Config, Phase
+from bert_jax.config.sections import Config, Phase, Provenance
 from bert_jax.config.yaml_text import parse_value
 from bert_jax.config.yaml_text import parse_yaml as parse_yaml
 from bert_jax.errors import InputError
@@ -31,10 +31,12 @@ def preset_names() -> list[str]:
 def load_config(config: Config | PathLike = "demo", overrides: Overrides = ()) -> Config:
     """A preset, a YAML file or a Config, with overrides such as `["seed=1"]` or `{"seed": 1}` on top."""
     if isinstance(config, Config):
-        settings = flatten(config.model_dump(mode="json", exclude_unset=True))
+        preset, settings = config.preset, given_settings(config)
     else:
-        settings = _read(os.fspath(config), seen=())
-    return _validate(_override(settings, parse_overrides(overrides)))
+        preset, settings = _read(os.fspath(config), seen=())
+    loaded = _validate(_override(settings, parse_overrides(overrides)))
+    loaded._provenance = Provenance(preset)
+    return loaded
 
 
 def parse_overrides(overrides: Overrides) -> dict[str, Any]:
@@ -64,12 +66,14 @@ def settings_of(config: Config, without: tuple[str, ...] = ()) -> dict[str, Any]
     return {k: v for k, v in flatten(config.model_dump(mode="json")).items() if not k.startswith(without)}
 
 
-def preset_changes() -> Iterator[dict[str, tuple[Any, Any]]]:
-    """For each preset of each release, the keys that have changed since, with (old, new) values."""
-    for path in sorted(shipped("configs").glob("released/*.yaml")):
-        for name, settings in parse_yaml(path.read_bytes(), str(path)).items():
-            old, new = settings_of(_validate(flatten(settings))), settings_of(load_config(name))
-            yield {key: (old[key], new[key]) for key in old if old[key] != new[key]}
+def given_settings(config: Config) -> dict[str, Any]:
+    """Those that were set, and not left to their defaults."""
+    return flatten(config.model_dump(mode="json", exclude_unset=True))
+
+
+def refuse_others(overrides: Iterable[str], read: tuple[str, ...], command: str) -> None:
+    if ignored := [key for key in overrides if not key.startswith(read)]:
+        raise InputError(f"{ignored[0]} has no effect on `{command}`, which reads: {', '.join(read)}.")
 
 
 def to_yaml(config: Config, *, defaults: bool = True) -> str:
@@ -130,7 +134,8 @@ def _longest(phases: Any) -> int:
     return max((length for length in lengths if isinstance(length, int)), default=0)
 
 
-def _read(name: str, seen: tuple[str, ...]) -> dict[str, Any]:
+def _read(name: str, seen: tuple[str, ...]) -> tuple[str | None, dict[str, Any]]:
+    """The nearest preset that it is or extends, and its settings."""
     presets = preset_names()
     path = as_path(shipped("configs") / f"{name}.yaml" if name in presets else name)
     if not path.exists() or path.is_dir():
@@ -145,10 +150,12 @@ def _read(name: str, seen: tuple[str, ...]) -> dict[str, Any]:
     if not content or not isinstance(content, dict):
         raise InputError(f"{path} should hold sections of `key: value` lines, as the presets do.")
     parent = content.pop("extends", None)
+    preset = name if name in presets else None
     if parent is None:
-        return flatten(content)
+        return preset, flatten(content)
     parent = str(parent) if parent in presets else str(path.parent / str(parent))
-    return _override(_read(parent, (*seen, str(path))), flatten(content))
+    extended, settings = _read(parent, (*seen, str(path)))
+    return preset or extended, _override(settings, flatten(content))
 
 
 def _validate(settings: dict[str, Any]) -> Config:

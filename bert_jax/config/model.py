@@ -82,8 +82,8 @@ class ModelConfig(Section):
         return "encoder-decoder" if self.decoder_layers else "decoder" if self.causal else "encoder"
 
     @property
-    def generates(self) -> bool:
-        return self.causal or self.decoder_layers > 0
+    def shape_in_words(self) -> str:
+        return f"{'a' if self.causal else 'an'} {self.shape}"
 
     @property
     def is_sparse(self) -> bool:

@@ -1,5 +1,6 @@
 """The settings of a run. docs/configuration.md describes every key."""
 
+from dataclasses import dataclass, field
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
@@ -13,6 +14,9 @@ from bert_jax.config.text import TextConfig as TextConfig
 from bert_jax.config.text import TokenizerConfig as TokenizerConfig
 
 SeqLen = Annotated[int, Field(ge=8, le=65_536)]
+
+MOST_STEPS = 2**31 - 1  # The step counter is an int32.
+NOT_ARCHITECTURE = "dropout", "attention_dropout", "activation_dropout"  # These fields of `model`.
 
 
 class DataConfig(Section):
@@ -103,6 +107,13 @@ class SpeedConfig(Section):
     profile_at: Positive | None = None
 
 
+@dataclass(frozen=True)
+class Provenance:
+    """Where a config came from, which is no part of its value."""
+
+    preset: str | None = field(default=None, compare=False)
+
+
 class Config(Section):
     """Every setting of a run. Get one from `load_config`."""
 
@@ -119,6 +130,12 @@ class Config(Section):
     checkpoint: CheckpointConfig = CheckpointConfig()
     mesh: MeshConfig = MeshConfig()
     speed: SpeedConfig = SpeedConfig()
+    _provenance: Provenance = Provenance()
+
+    @property
+    def preset(self) -> str | None:
+        """The preset that it was loaded from, or that its file extends."""
+        return self._provenance.preset
 
     @property
     def longest_row(self) -> int:

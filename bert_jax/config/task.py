@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 from pydantic import Field, ValidationInfo, field_validator
 
 from bert_jax.config.base import Positive, PositiveFloat, Section
-from bert_jax.config.embedder import Embedder
+from bert_jax.config.embedder import EmbedderConfig
 from bert_jax.config.generation import MOST_BEAMS, Generation
 from bert_jax.config.registry import module_names
 
@@ -118,8 +118,8 @@ class Head(Section):
     thresholds: tuple[float, ...] = ()  # For each label, the probability above which it is predicted.
     seq_len: Positive | None = None
     columns: tuple[str, ...] = ()  # Where the training file had its text.
-    embedder: Embedder | None = None  # An embedding model has this, and no layers of a head.
-    generation: Generation | None = None  # So does a model that writes text.
+    embedder: EmbedderConfig | None = None  # An embedding model has this, and no layers of a head.
+    generation: Generation | None = None  # A generative model has this, and no layers either.
     prefix: str = ""
     start_token: bool = True  # That of the model, by which its texts are framed.
     word_unit: WordUnit = "word"

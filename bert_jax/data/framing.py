@@ -30,5 +30,5 @@ class Framing(NamedTuple):
         return [*self.start, *ids, self.end]
 
     def prompt(self, ids: Sequence[int]) -> list[int]:
-        """An empty one is the end of the text before, as GPT-2 was trained."""
+        """An empty prompt is the end token, which preceded each document in GPT-2's training."""
         return [*self.start, *ids] or [self.end]

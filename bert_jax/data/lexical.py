@@ -15,6 +15,7 @@ _ONE_WORD_EACH = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9
 UNSPACED = _ONE_WORD_EACH + (
     "\u0f00-\u0fff\ua000-\ua4cf\ua980-\ua9df\uff66-\uff9f\u3005-\u3007\uf900-\ufaff\U00020000-\U000323af"
 )
+UNSPACED_CHARACTER = re.compile(f"[{UNSPACED}]")
 _PUNCTUATION = re.escape(string.punctuation) + "¡«»¿،؟।\u2010-\u205e\u3001-\u303f\uff01-\uff0f\uff1a-\uff1f"
 WORD = re.compile(rf"[^\s{_ONE_WORD_EACH}{_PUNCTUATION}]+|\S")  # `\w` would cut words at their vowel signs.
 
@@ -37,7 +38,7 @@ class BM25:
     def __init__(self, documents: Iterable[str]) -> None:
         import bm25s  # It takes most of a second to import.
 
-        logging.getLogger("bm25s").setLevel(logging.WARNING)  # It sets its own to DEBUG.
+        logging.getLogger("bm25s").setLevel(logging.WARNING)  # The library sets it to DEBUG.
         vocabulary = {"": 0}
         ids = [[vocabulary.setdefault(word, len(vocabulary)) for word in words(text)] for text in documents]
         self._index = bm25s.BM25()

@@ -1,1 +1,1 @@
-"""Using a trained model: predictions, embeddings, mask filling and a look inside."""
+"""Using a trained model: predictions, vectors, search, generated text, mask filling and activations."""

@@ -1,4 +1,4 @@
-"""`activations`: every layer's hidden states and attention weights for one input."""
+"""Every layer's hidden states and attention weights for one input."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -8,21 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from bert_jax.arrays.batch import Tokens
-from bert_jax.config import Config, ModelConfig, load_config
-from bert_jax.config.loading import Overrides, parse_overrides
-from bert_jax.data.labelled.examples import Chunk, Example
+from bert_jax.config import ModelConfig
+from bert_jax.data.labelled.examples import Chunk
 from bert_jax.data.labelled.packing import Row, tokens_of
-from bert_jax.distributed.devices import open_devices
 from bert_jax.errors import InputError
-from bert_jax.inference.screening import Screen
-from bert_jax.inference.session import refuse_others
-from bert_jax.interop.loading import load_model
 from bert_jax.model.compute import ComputeConfig
 from bert_jax.model.definition import ModelDef, Params
 from bert_jax.model.encoder import EncoderAlone
 from bert_jax.pretrained import Pretrained
-from bert_jax.storage.files import PathLike
-from bert_jax.tokenization.unknown import SETTING
 
 
 @dataclass(frozen=True)
@@ -32,17 +25,8 @@ class Activations:
     attentions: np.ndarray  # [layers, heads, queries, keys]
 
 
-def activations(
-    model: Pretrained | PathLike, text: str, second: str | None = None, *, overrides: Overrides = ()
-) -> Activations:
-    """Of one text, which may hold [MASK], or of a pair."""
-    open_devices()
-    model = load_model(model)
-    model.require_encoder("activations")
+def trace(model: Pretrained, parts: tuple[str, ...]) -> Activations:
     config, tokenizer = model.config, model.tokenizer
-    parts = (text,) if second is None else (text, second)
-    refuse_others(overrides := parse_overrides(overrides), (SETTING,), "activations")
-    Screen(model, load_config(Config(), overrides), "inputs").check([Example("", parts)])
     chunk = Chunk.of(tokenizer, *map(tokenizer.encode_masked, parts))
     if (length := len(chunk.ids)) > config.max_positions:
         raise InputError(

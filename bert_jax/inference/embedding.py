@@ -7,21 +7,22 @@ from typing import get_args
 
 import numpy as np
 
-from bert_jax.config.embedder import Embedder
+from bert_jax.config.embedder import EmbedderConfig
 from bert_jax.config.loading import Overrides
 from bert_jax.config.task import Pooling
 from bert_jax.data.labelled.reading import Data, Reader
+from bert_jax.data.nearest import normalized
 from bert_jax.data.readers import find_sources
 from bert_jax.data.readers.memory import paths_in
 from bert_jax.data.readers.versions import check_unchanged
 from bert_jax.errors import InputError
-from bert_jax.inference.screening import marks
-from bert_jax.inference.vector_files import Origin, Parts, VectorFiles, id_of
-from bert_jax.inference.vectorizer import Vectorizer, normalized
-from bert_jax.interop.loading import load_to_run
+from bert_jax.inference.embedder import Embedder
+from bert_jax.inference.models import Model, load_model
+from bert_jax.inference.vector_files import Parts, VectorFiles, VectorOrigin, id_of
 from bert_jax.pretrained import Pretrained
 from bert_jax.storage.files import PathLike, as_path, explain_write_errors, is_remote
 from bert_jax.storage.privacy import as_private_as
+from bert_jax.tasks.screening import marks
 
 # As a share of the largest. A layer norm leaves one direction with no variance, which must not be scaled up.
 _LEAST_VARIANCE = 1e-8
@@ -50,18 +51,18 @@ def embed(
     if out is not None and (as_path(out).suffix != ".npy" or as_path(out).is_dir()):
         raise InputError(f"--out is {out}, but it should be a file that ends in .npy.")
     paths, data = paths_in(data, strings_are_paths=False)
-    fit_paths, whiten = (
-        ([], whiten) if isinstance(whiten, bool) else paths_in(whiten, strings_are_paths=False)
-    )
+    fit_paths: list[str] = []
+    if not isinstance(whiten, bool):
+        fit_paths, whiten = paths_in(whiten, strings_are_paths=False)
     sources = find_sources(paths, quiet=True) if paths else []
     inputs = [source.name for source in sources]
     if out is not None:
         VectorFiles(as_path(out)).check_replaceable([*inputs, *fit_paths])
-    vectorizer = _vectorizer(load_to_run(model), pooling, dimensions, overrides)
-    prompt, width = vectorizer.prompt(prompt), vectorizer.width
+    embedder = _embedder(load_model(model), pooling, dimensions, overrides)
+    prompt, width = embedder.prompt(prompt), embedder.width
 
     def parts_of(data: Data) -> Parts:
-        for examples, vectors in vectorizer(Reader(vectorizer.config, one_text=True)(data), prompt):
+        for examples, vectors in embedder(Reader(embedder.config, one_text=True)(data), prompt):
             yield [{"id": id_of(example)} | marks(example) for example in examples], vectors
         check_unchanged(sources)
 
@@ -74,25 +75,22 @@ def embed(
         parts = _changed(parts, normalized)
     if out is None:
         return np.concatenate([np.zeros((0, width), np.float32), *(vectors for _, vectors in parts)])
-    origin = Origin.of(vectorizer, prompt, paths, sources, normalized=normalize, whitened=whiten is not False)
+    is_whitened = whiten is not False
+    origin = VectorOrigin.of(embedder, prompt, paths, sources, normalized=normalize, whitened=is_whitened)
     with as_private_as(inputs, out):
         return VectorFiles(as_path(out)).write(parts, width, origin).vectors
 
 
-def _vectorizer(
-    model: Pretrained, pooling: str | None, dimensions: int | None, overrides: Overrides
-) -> Vectorizer:
-    prompts = model.embedder.prompts if model.embedder else {}
-    plain = Embedder.model_validate({"pooling": [pooling], "prompts": prompts}) if pooling else None
-    vectorizer = Vectorizer.of(model, overrides, "embed", plain)
+def _embedder(model: Model, pooling: str | None, dimensions: int | None, overrides: Overrides) -> Embedder:
+    prompts = model.vector_settings.prompts
+    plain = EmbedderConfig.model_validate({"pooling": [pooling], "prompts": prompts}) if pooling else None
+    embedder = model.as_embedder(overrides, "embed", plain)
     if dimensions is None:
-        return vectorizer
-    most = vectorizer.embedder.widths(model.config.hidden_size)[-1]
+        return embedder
+    most = embedder.settings.widths(model.config.hidden_size)[-1]
     if not 1 <= dimensions <= most:
         raise InputError(f"--dimensions is {dimensions}, and {model.name} has {most}. Give 1 to {most}.")
-    return Vectorizer(
-        model, vectorizer.embedder.model_copy(update={"dimensions": dimensions}), vectorizer.config
-    )
+    return Embedder(model, embedder.settings.model_copy(update={"dimensions": dimensions}), embedder.config)
 
 
 def _changed(parts: Parts, change: Callable[[np.ndarray], np.ndarray]) -> Parts:
@@ -100,7 +98,7 @@ def _changed(parts: Parts, change: Callable[[np.ndarray], np.ndarray]) -> Parts:
 
 
 def _whitened(parts: Parts, width: int, out: PathLike | None) -> Parts:
-    """Fitted to the parts themselves, which wait in a temporary file beside `out`."""
+    """Fits the whitening to the parts themselves, which meanwhile wait in a temporary file beside `out`."""
     folder = None if out is None or is_remote(out) else as_path(out).parent
     with explain_write_errors(out or "the vectors"), tempfile.TemporaryFile(dir=folder) as spool:
 

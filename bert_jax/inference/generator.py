@@ -1,106 +1,145 @@
-"""Lets a language model write for chunks of any lengths, in batches of a few shapes."""
+"""Generates a text for each input, with a decoder or an encoder-decoder."""
 
-import dataclasses
-from collections.abc import Callable
-from dataclasses import dataclass
+import logging
+from collections.abc import Iterator, Sequence
+from typing import Any
 
-import jax
 import numpy as np
+from pydantic import ValidationError
 
-from bert_jax.arrays.batch import Tokens
-from bert_jax.config import ModelConfig
+from bert_jax.arrays.hashing import fold
 from bert_jax.config.generation import Generation
+from bert_jax.config.loading import Overrides, parse_overrides
 from bert_jax.data.framing import Framing
-from bert_jax.data.labelled.examples import Chunk, Chunks
-from bert_jax.distributed.sharding import jit_over_batch, parts, place, sharding, spec
-from bert_jax.inference.decoding import NOTHING, Prompts, decode
-from bert_jax.model.compute import ComputeConfig
-from bert_jax.model.definition import ModelDef, Params
-from bert_jax.model.kernel_check import check_kernel
-from bert_jax.model.language_model import LanguageModel
-from bert_jax.tokenization import Tokenizer
+from bert_jax.data.labelled.examples import Chunks, Example
+from bert_jax.data.readers import Data
+from bert_jax.data.readers.context import IN_MEMORY
+from bert_jax.data.readers.memory import paths_in
+from bert_jax.data.shuffle import key_of
+from bert_jax.engines.generation import Prompt, generated_text
+from bert_jax.errors import InputError
+from bert_jax.inference.loaded import LoadedModel, Results, run_over
+from bert_jax.pretrained import Pretrained
+from bert_jax.tasks.screening import BYTE_LEVEL_DECODER, BYTE_LEVEL_SEQ2SEQ, Screen, has_no_text, marks
+from bert_jax.tasks.task import task_named, untuned_head
 
-_SHORTEST_ROW = 16
-_TOKENS_WORTH_A_PROGRAM = 8192  # Padding fewer than these costs less than compiling.
-# On one device: the most beams in a batch, tokens in its prompts, and values in its cache.
-_ON_A_CPU, _ON_AN_ACCELERATOR = (128, 8192, 2**28), (512, 32_768, 2**30)
-
-
-@dataclass(slots=True)
-class Prompt(Chunk):
-    key: int = 0  # It alone decides what is sampled.
+log = logging.getLogger(__name__)
 
 
 class Generator:
     def __init__(
-        self, config: ModelConfig, compute: ComputeConfig, tokenizer: Tokenizer, rules: Generation
+        self, model: LoadedModel, overrides: Overrides, asked: dict[str, Any], seed: int = 0
     ) -> None:
-        """Each device has all the weights, and stops as soon as its own rows are done."""
-        assert compute.mesh is not None
-        self._config, self._compute, self._mesh = config, compute, compute.mesh
-        self._framing = Framing.of(config, tokenizer)
-        self._compiled: set[tuple[int, int]] = set()
-        settled = {"max_new_tokens": min(rules.max_new_tokens, config.length_limit)}
-        settled["end_token"] = rules.end_token_or(self._framing.end)
-        self._rules = rules = rules.model_copy(update=settled)
-        model_def = ModelDef(LanguageModel(config, dataclasses.replace(compute, mesh=None, remat=False)))
-        self.shardings = {name: sharding(self._mesh, *w.axes) for name, w in model_def.weights.items()}
-        run = jax.shard_map(
-            lambda params, prompts: decode(model_def.bind(params), prompts, rules),
-            mesh=self._mesh,
-            in_specs=(spec(), spec("batch")),
-            out_specs=spec("batch"),
-            check_vma=False,
+        """`asked` has the rules that take the place of those that the model declares."""
+        overrides = parse_overrides(overrides)
+        self.model, self.config, self.seed = model, model.settings(overrides, "generate"), seed
+        if not 0 <= seed < 2**32:
+            raise InputError(f"--seed is {seed}, but it should be from 0 to {2**32 - 1}.")
+        beams = {"beams": self.config.task.beams} if self.config.task.beams else {}
+        self.rules, self.may_cut = _rules(model, beams | asked), "data.seq_len" in overrides
+        if self.may_cut and model.config.causal:
+            raise InputError(
+                "data.seq_len has no effect on a decoder, which reads its whole prompt. Leave it out."
+            )
+
+    def __call__(self, data: Data) -> Iterator[dict[str, Any]]:
+        model, data = self.model, paths_in(data, strings_are_paths=False)[1]
+        reader_class = task_named(untuned_head(model).task).data.reader
+        reader = reader_class(self.config, trained_on=model.head.columns if model.head else ())
+        wider_model = BYTE_LEVEL_DECODER if model.config.causal else BYTE_LEVEL_SEQ2SEQ
+        examples = Screen(model, self.config, "inputs", wider_model).ahead(reader, data, self._refuse_long)
+        run = model.backend.texts(self.rules, self.config.speed)
+        return _texts(model, self.rules, run_over(run, examples, self._prompts, self.config.data.seq_len, 1))
+
+    @property
+    def limit(self) -> int:
+        if self.rules.max_length:  # It counts the prompt, and must leave room for one new token.
+            return min(self.rules.max_length - 1, self.model.config.length_limit)
+        return self.config.data.seq_len if self.may_cut else self.model.config.length_limit
+
+    def _prompts(self, examples: Sequence[Example]) -> list[Chunks]:
+        """An example that is blank or too long has no prompt."""
+        keys = fold(key_of(self.seed), np.array([x.row for x in examples], np.uint32))
+        return [
+            []
+            if _is_left_blank(self.model, example) or (is_cut and not self.may_cut)
+            else [Prompt(np.array(ids, np.int32), len(ids), truncated=is_cut, key=int(key))]
+            for example, (ids, is_cut), key in zip(examples, self._framed(examples), keys, strict=True)
+        ]
+
+    def _refuse_long(self, examples: Sequence[Example]) -> None:
+        for example, (_, is_cut) in zip(examples, self._framed(examples), strict=True):
+            if is_cut and not self.may_cut:
+                raise InputError(
+                    f"{example.location} is longer than the {self.limit:,} tokens that {self.model.name} "
+                    f"takes. Shorten it{self._other_way()}."
+                )
+
+    def _other_way(self) -> str:
+        if longest := self.rules.max_length:
+            return f", or give --max-new-tokens in place of the model's max_length of {longest:,}"
+        usual = self.model.config.max_positions
+        return "" if self.model.config.causal else f", or cut every input with --set data.seq_len={usual}"
+
+    def _framed(self, examples: Sequence[Example]) -> Iterator[tuple[list[int], bool]]:
+        """Each example's ids with their special tokens, and whether they were cut to the limit."""
+        model, head, tokenizer = self.model, self.model.head, self.model.tokenizer.for_prompts
+        framing = Framing.of(model.config, tokenizer)
+        frame = framing.prompt if model.config.causal else framing.whole
+        prefix = self.config.task.prefix
+        prefix = prefix if prefix is not None else head.prefix if head else ""
+        texts = [prefix + (x.parts[0].strip() if head else x.parts[0]) for x in examples]
+        mask = tokenizer.roles.get("mask")
+        fills = model.config.decoder_layers and not head and mask and mask < (model.config.vocab_size or 0)
+        room = self.limit + 1 - len(frame([0]))
+        for text, ids in zip(texts, tokenizer.encode_inputs(texts, room + 1), strict=True):
+            if fills and len(ids) <= room and tokenizer.token(tokenizer.mask_id) in text:
+                ids = tokenizer.encode_masked(text)
+            yield frame(ids[:room]), len(ids) > room
+
+
+def _rules(model: Pretrained, asked: dict[str, Any]) -> Generation:
+    """Asking for beams turns off any sampling that the model declares, and the other way round."""
+    other = {"beams": 1} if asked.get("temperature") else {"temperature": 0} if "beams" in asked else {}
+    length = {"max_length": None} if "max_new_tokens" in asked else {}
+    try:
+        rules = Generation.model_validate(model.generation.model_dump() | other | length | asked)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        flag, wanted = str(problem["loc"][0]).replace("_", "-"), problem["msg"].removeprefix("Input ")
+        raise InputError(f"--{flag} is {problem['input']}, but it {wanted}.") from error
+    if rules.temperature and rules.beams > 1:
+        raise InputError("Beam search does not sample. Give --beams 1, or --temperature 0.")
+    if not rules.temperature and asked.keys() & {"top_k", "top_p"}:
+        raise InputError("--top-k and --top-p are for sampling. Give a --temperature above 0 too.")
+    if asked.get("max_new_tokens", 0) > (limit := model.config.length_limit):
+        raise InputError(f"{model.name} generates {limit:,} tokens at most. Lower --max-new-tokens.")
+    return rules
+
+
+def _is_left_blank(model: Pretrained, example: Example) -> bool:
+    """In Python, an empty string asks a decoder for a text from nothing. In a file it is a blank line."""
+    is_request = model.config.causal and example.parts == ("",) and example.file in IN_MEMORY
+    return has_no_text(example) and not is_request
+
+
+def _texts(model: Pretrained, rules: Generation, results: Results) -> Iterator[dict[str, Any]]:
+    crowded, is_decoder = 0, model.config.causal
+    for example, prompts, outputs in results:
+        place = {"row": example.row} | ({} if example.id is None else {"id": example.id})
+        if prompts:
+            (prompt,), (ids,) = prompts, outputs
+            generated = generated_text(model.tokenizer, rules, ids, prompt.ids if is_decoder else ())
+            is_short = len(ids) < min(rules.max_new_tokens, model.config.length_limit)
+            crowded += is_decoder and is_short and not (generated.finished or rules.max_length)
+            yield place | generated._asdict() | marks(example)
+        elif has_no_text(example):
+            yield place | {"text": "", "finished": True} | marks(example)
+        else:  # Only an iterator's later inputs get here, since they cannot be checked before the work.
+            log.warning(f"{example.location} is longer than {model.name} takes, so it has no text.")
+            yield place | {"text": "", "finished": False, "too_long": True}
+    if crowded:
+        limit = model.config.length_limit
+        log.warning(
+            f"{crowded:,} text(s) stopped early, where they and their prompts filled {limit:,} positions."
         )
-        self._run = jit_over_batch(run, self.shardings, self._mesh, compute.platform)
-
-    def __call__(
-        self, params: Params, chunks: Chunks, after_batch: Callable[[], None] = lambda: None
-    ) -> list[np.ndarray]:
-        """The ids written for each chunk. Every host gives the same chunks, and gets all the results."""
-        waiting = sorted(range(len(chunks)), key=lambda index: -len(chunks[index].ids))
-        results: dict[int, np.ndarray] = {}
-        while waiting:
-            rows, length = self._shape(len(chunks[waiting[0]].ids), len(waiting))
-            some, waiting = waiting[:rows], waiting[rows:]
-            prompts = self._prompts([chunks[index] for index in some], rows, length)
-            placed = place(prompts, jax.tree.map(lambda _: sharding(self._mesh, "batch"), prompts))
-            written = np.asarray(self._run(params, placed))
-            results |= {index: ids[ids != NOTHING] for index, ids in zip(some, written, strict=False)}
-            after_batch()
-        return [results[index] for index in range(len(chunks))]
-
-    def _shape(self, longest: int, waiting: int) -> tuple[int, int]:
-        """Rows and their length. The chunks go into equal batches, unless a compiled shape will do."""
-        unit = max(1 << (longest - 1).bit_length() >> 2, _SHORTEST_ROW)
-        length = -(-longest // unit) * unit
-        beams, tokens, values = _ON_A_CPU if self._compute.platform == "cpu" else _ON_AN_ACCELERATOR
-        decoder, rules, shards = self._config.decoder, self._rules, parts(self._mesh, "batch")
-        cached = (
-            2 * decoder.num_layers * decoder.attention_width * (length + rules.max_new_tokens * rules.beams)
-        )
-        most = shards * max(min(beams // rules.beams, tokens // length, values // cached), 1)
-        rows = shards * -(-waiting // (shards * -(-waiting // most)))
-        for own_length, own_rows in sorted(self._compiled):
-            is_cheap = own_length == length or waiting * own_length <= _TOKENS_WORTH_A_PROGRAM
-            if own_length >= length and is_cheap and rows <= 2 * own_rows <= 16 * rows:
-                return own_rows, own_length
-        check_kernel(self._config, length, self._compute)
-        self._compiled.add((length, rows))
-        return rows, length
-
-    def _prompts(self, chunks: Chunks, rows: int, length: int) -> Prompts:
-        ids = np.full((rows, length), NOTHING, np.int32)
-        limits, keys = np.zeros(rows, np.int32), np.zeros(rows, np.uint32)
-        for row, chunk in enumerate(chunks):
-            ids[row, -len(chunk.ids) :], limits[row] = chunk.ids, self._rules.max_new_tokens
-            keys[row] = chunk.key if isinstance(chunk, Prompt) else 0
-        if self._config.causal:  # The first step reads the last token, and what is written takes positions.
-            longest = min(self._config.length_limit + 1, self._rules.max_length or np.inf)
-            limits = np.clip(longest - (ids != NOTHING).sum(1), 0, limits).astype(np.int32)
-            given, ids = ids, np.pad(ids[:, :-1], ((0, 0), (1, 0)), constant_values=NOTHING)
-        else:
-            given = np.full((rows, 1), self._framing.decoder_start, np.int32)
-        is_text = (ids != NOTHING).astype(np.int32)
-        positions = np.maximum(is_text.cumsum(1, dtype=np.int32) - 1, 0)
-        return Prompts(Tokens(ids * is_text, np.zeros_like(ids), is_text, positions), given, limits, keys)

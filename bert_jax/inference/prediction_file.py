@@ -1,4 +1,4 @@
-"""`predict --out`: each input's own columns beside its prediction.
+"""`predict --out`: each input's columns beside its prediction.
 
 Rows wait in a temporary file, since the last of them may bring a new column, or a new type for one.
 """
@@ -11,6 +11,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import IO, Any
 
+from bert_jax.data.labelled.examples import Prediction
 from bert_jax.errors import InputError
 from bert_jax.progress import progress_bar
 from bert_jax.storage.files import Path, PathLike, as_path, explain_write_errors, is_remote, replacing
@@ -19,7 +20,6 @@ from bert_jax.storage.ownership import check_output
 from bert_jax.storage.privacy import as_private_as
 from bert_jax.storage.table_files import TABLE_FORMATS, Row, storable
 from bert_jax.storage.written import check_unedited, note_written
-from bert_jax.tasks.task_spec import Prediction
 
 log = logging.getLogger(__name__)
 
@@ -46,20 +46,20 @@ class PredictionFile:
 
     def write(self, results: Iterable[tuple[Mapping[str, Any], Prediction]]) -> Iterator[Prediction]:
         """Takes each input's record and prediction. Gives the predictions back, once the file is whole."""
-        own: dict[str, None] = {}
+        given: dict[str, None] = {}
         added: dict[str, None] = {"row": None}
         with progress_bar("predicting", None, iterable=results, unit=" inputs") as bar:
             for record, prediction in bar:
-                own |= dict.fromkeys(record := storable(record))
+                given |= dict.fromkeys(record := storable(record))
                 added |= dict.fromkeys(self._cells(prediction := self._narrowed(prediction)))
                 if not self._spool.tell():
-                    self._check_earlier(own, added)
+                    self._check_earlier(given, added)
                 with explain_write_errors(self.path):
                     pickle.dump((record, prediction), self._spool)
-        self._check_earlier(own, added)
+        self._check_earlier(given, added)
         check_unedited(self.path)
-        names = _free_names(added, own)
-        columns = list(dict.fromkeys([names["row"], *own, *names.values()]))
+        names = _free_names(added, given)
+        columns = list(dict.fromkeys([names["row"], *given, *names.values()]))
 
         def joined(record: Row, prediction: Prediction) -> Row:
             cells = {names[key]: value for key, value in self._cells(prediction).items()}
@@ -72,13 +72,13 @@ class PredictionFile:
         note_written(self.path)
         return (prediction for batch in self._batches() for _, prediction in batch)
 
-    def _check_earlier(self, own: Collection[str], added: Collection[str]) -> None:
+    def _check_earlier(self, given: Collection[str], added: Collection[str]) -> None:
         """A table of plain columns, such as `text`, is ours if they are the ones about to be written."""
 
         def is_ours(path: Path) -> bool:
             columns = first_row_of_results(path).keys()
-            expected = {*own, *added} - OPTIONAL_KEYS
-            return (bool(own) and columns - OPTIONAL_KEYS == expected) or is_predictions(path)
+            expected = {*given, *added} - OPTIONAL_KEYS
+            return (bool(given) and columns - OPTIONAL_KEYS == expected) or is_predictions(path)
 
         check_output(self.path, is_ours)
 
@@ -111,9 +111,9 @@ class PredictionFile:
             yield batch
 
 
-def _free_names(added: Collection[str], own: Collection[str]) -> dict[str, str]:
+def _free_names(added: Collection[str], given: Collection[str]) -> dict[str, str]:
     """The input's columns keep their names. Databases and Excel's tables ignore case, so this does too."""
-    taken, names = {name.casefold() for name in own}, {}
+    taken, names = {name.casefold() for name in given}, {}
     for key in added:
         name = key
         while name.casefold() in taken:

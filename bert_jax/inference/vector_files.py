@@ -15,13 +15,13 @@ import numpy as np
 from pydantic import Field, ValidationError
 
 from bert_jax.config.base import Section
-from bert_jax.config.embedder import Embedder
+from bert_jax.config.embedder import EmbedderConfig
 from bert_jax.config.loading import settings_of
 from bert_jax.data.labelled.examples import Example
 from bert_jax.data.readers import Source, tfds
 from bert_jax.data.readers.versions import by_content
 from bert_jax.errors import InputError
-from bert_jax.inference.vectorizer import Vectorizer
+from bert_jax.inference.embedder import Embedder
 from bert_jax.storage.files import Path, as_path, check_format, explain_write_errors, is_remote, replacing
 from bert_jax.storage.lock import renaming_lock
 from bert_jax.storage.own_files import is_vector_file, listed_checksums, vector_paths
@@ -34,30 +34,30 @@ Entry = dict[str, Any]  # What is kept of a row's input: its `id`, and perhaps m
 Parts = Iterable[tuple[list[Entry], np.ndarray]]
 
 
-class Origin(Section):
+class VectorOrigin(Section):
     """What made some vectors, and from what."""
 
     model: str
     model_fingerprint: str
-    embedder: Embedder
+    embedder: EmbedderConfig
     prompt: str
     normalized: bool = False
     whitened: bool = False
-    data: tuple[str, ...] = ()  # Its paths. Empty for inputs in memory.
-    files: tuple[tuple[str, int, str], ...] = ()  # The name, size and digest of each.
+    data: tuple[str, ...] = ()  # The paths that were given. Empty for inputs in memory.
+    files: tuple[tuple[str, int, str], ...] = ()  # The name, size and digest of each file.
     left_out: dict[str, str] = Field(default_factory=dict)  # Why some of the files could not be read.
     reading: dict[str, Any]  # The settings that chose the text in them.
     data_version: int = 1  # Release 0.2.0, which stored none, read some files by other rules.
 
     @classmethod
     def of(
-        cls, vectorizer: Vectorizer, prompt: str, data: Iterable[str], sources: Sequence[Source], **rest: bool
+        cls, embedder: Embedder, prompt: str, data: Iterable[str], sources: Sequence[Source], **rest: bool
     ) -> Self:
-        settings = settings_of(vectorizer.config).items()
+        settings = settings_of(embedder.config).items()
         return cls(
-            model=vectorizer.model.name,
-            model_fingerprint=vectorizer.model.encoder_fingerprint,
-            embedder=vectorizer.embedder,
+            model=embedder.model.name,
+            model_fingerprint=embedder.model.encoder_fingerprint,
+            embedder=embedder.settings,
             prompt=prompt,
             data_version=2,
             data=tuple(path if path.startswith(tfds.PREFIX) else str(as_path(path)) for path in data),
@@ -119,7 +119,7 @@ class StoredVectors:
 
     vectors: np.ndarray  # Mapped, so that only the rows in use take memory.
     entries: EntryLines | None = None  # These two are None for a .npy file with nothing beside it.
-    origin: Origin | None = None
+    origin: VectorOrigin | None = None
 
 
 class VectorFiles:
@@ -130,7 +130,7 @@ class VectorFiles:
         for path in (self.ids, self.metadata, self.path):
             check_output(path, is_vector_file, inputs=inputs)
 
-    def write(self, parts: Parts, width: int, origin: Origin) -> StoredVectors:
+    def write(self, parts: Parts, width: int, origin: VectorOrigin) -> StoredVectors:
         """All three files are written before any replaces an older one.
 
         The metadata goes first and names the older files too, so that after a kill all are known as ours.
@@ -181,13 +181,13 @@ class VectorFiles:
         checksums = vectors.flags.c_contiguous and [zlib.crc32(vectors.data), zlib.crc32(entries.content)]
         return StoredVectors(vectors, entries, self._origin(metadata, checksums))
 
-    def _origin(self, metadata: bytes, checksums: object) -> Origin:
+    def _origin(self, metadata: bytes, checksums: object) -> VectorOrigin:
         with suppress(json.JSONDecodeError, UnicodeDecodeError, ValidationError):
             if isinstance(stored := json.loads(metadata), dict) and "checksums" in stored:
                 check_format(self.metadata, stored.pop("format_version", None), FORMAT_VERSION)
                 stored.pop("replaces", None)
                 if stored.pop("checksums") == checksums:
-                    return Origin.model_validate(stored)
+                    return VectorOrigin.model_validate(stored)
         raise self._mismatch()
 
     def _mismatch(self) -> InputError:
@@ -210,7 +210,7 @@ def _local(path: Path) -> Iterator[IO[bytes]]:
 
 
 def _mapped(file: IO[bytes]) -> np.ndarray:
-    """From the open file, since its path may lead to another by now."""
+    """Maps the open file, since its path may lead to another file by now."""
     file.seek(0)
     is_short = np.lib.format.read_magic(file) == (1, 0)
     read_header = np.lib.format.read_array_header_1_0 if is_short else np.lib.format.read_array_header_2_0
@@ -221,12 +221,12 @@ def _mapped(file: IO[bytes]) -> np.ndarray:
 
 
 def _write_header(file: IO[bytes], rows: int, width: int) -> None:
-    """NumPy pads it so that its length is the same for any number of rows."""
+    """NumPy pads the header so that its length is the same for any number of rows."""
     file.seek(0)
     header = {"descr": "<f4", "fortran_order": False, "shape": (rows, width)}
     np.lib.format.write_array_header_1_0(file, header)
 
 
 def _json(value: Any) -> bytes:
-    """A file's name may hold bytes that are not UTF-8, which become JSON's own escapes."""
+    """A file's name may hold bytes that are not UTF-8, which become JSON escapes."""
     return json.dumps(value, ensure_ascii=False).encode(errors="backslashreplace") + b"\n"

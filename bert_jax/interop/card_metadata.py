@@ -11,15 +11,15 @@ import yaml
 
 from bert_jax.errors import BertJaxError, InputError
 from bert_jax.interop.caveats import dev_role
+from bert_jax.interop.kinds import export_kind
 from bert_jax.interop.model_card import is_fine_tuned, split_card
 from bert_jax.interop.privacy import is_hub_name, public_history
 from bert_jax.pretrained import Pretrained
 from bert_jax.run_folder.folder import runs_in
-from bert_jax.run_folder.metrics import repeated_scores
 from bert_jax.storage.files import Path, PathLike, as_path, read_json
 from bert_jax.storage.hub_download import cached_snapshot, split_revision
 from bert_jax.storage.locate import CARD_FILE, METADATA_FILE
-from bert_jax.tasks.finetuning import spec_of
+from bert_jax.tasks.task import task_named
 
 log = logging.getLogger(__name__)
 
@@ -57,26 +57,29 @@ def origin_fields(source: Pretrained | PathLike, given: Fields) -> Fields:
     return inherited | given
 
 
-def score_fields(model: Pretrained, pipeline_tag: str, name: str) -> Fields:
+def score_fields(model: Pretrained, name: str) -> Fields:
     """`model-index`, if these very weights were scored. Baselines and thresholds are no results."""
     history = public_history(model.history)
     if not (scores := history.get("scores")) or scores["step"] != history["step"]:
         return {}
-    names = spec_of(model.head).metrics if model.head else [key[5:] for key in scores if key != "step"]
-    repeated = repeated_scores(scores, "eval_")
+    names = (
+        task_named(model.head.task).evaluator.metrics
+        if model.head
+        else [key[5:] for key in scores if key != "step"]
+    )
     is_tuned = is_fine_tuned(history)
     origin = f"dev set, which {dev_role(history)}" if is_tuned else "held-out text, which chose nothing"
     metrics = [
         {"type": metric, "name": f"{metric} ({origin})", "value": round(scores[key], 4)}
         for metric in names
         if scores.get(key := f"eval_{metric}") is not None and math.isfinite(scores[key])
-        if key not in repeated and not metric.startswith(("baseline_", "unigram_", "init_"))
+        if not metric.startswith(("baseline_", "unigram_", "init_"))
     ]
     data = history["config"]["data"]
     held_out = f"Held out from training on {', '.join(data['paths'])}" if data["paths"] else "Held-out data"
     dataset = {"name": ", ".join(data["eval_paths"]) or held_out, "type": "custom", "split": "validation"}
-    # Pretraining scores masked tokens, even if the model is for making vectors.
-    task = "fill-mask" if model.embedder and not is_tuned else pipeline_tag
+    kind = export_kind(model)
+    task = kind.pipeline_tag if is_tuned else kind.pretraining_tag
     result = {"task": {"type": task}, "dataset": dataset, "metrics": metrics}
     return {"model-index": [{"name": name, "results": [result]}]} if metrics else {}
 

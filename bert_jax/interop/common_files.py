@@ -1,49 +1,49 @@
 """The files that an export has in every format: its tokenizer, its model card and its metadata."""
 
+from typing import Any
+
+from pydantic import BaseModel
+
 from bert_jax.errors import BertJaxError
+from bert_jax.interop.kinds import export_kind
 from bert_jax.interop.model_card import model_card
 from bert_jax.interop.privacy import public_history
+from bert_jax.interop.usage import Usage
 from bert_jax.pretrained import Pretrained
 from bert_jax.storage.files import Path, write_json, write_text
 from bert_jax.storage.locate import CARD_FILE, METADATA_FILE
-from bert_jax.tasks.finetuning import spec_of
 from bert_jax.tokenization import Tokenizer, load_tokenizer
 
 FORMAT_VERSION = 1
 
 
 def write_common_files(
-    model: Pretrained, folder: Path, library: str, architecture: str, usage: str, example: str = ""
+    model: Pretrained, folder: Path, architecture: str, usage: Usage, more_metadata: dict[str, Any]
 ) -> None:
     history = public_history(model.history)
-    tokenizer = _write_tokenizer(model, folder)
     metadata = {
         "format_version": FORMAT_VERSION,
-        "tokenizer_fingerprint": tokenizer.fingerprint,
+        "tokenizer_fingerprint": _write_tokenizer(model, folder).fingerprint,
         "heads": model.heads,
         "pairs": model.pairs,
-        "head": model.head and model.head.model_dump(mode="json"),
-        "embedder": model.embedder and model.embedder.model_dump(mode="json"),
+        "head": model.head,
+        "embedder": model.embedder,
         "history": history,
     }
-    write_json(folder / METADATA_FILE, metadata)
-    write_text(folder / CARD_FILE, model_card(model, history, library, architecture, usage, example))
+    as_json = {
+        key: x.model_dump(mode="json") if isinstance(x, BaseModel) else x
+        for key, x in (metadata | more_metadata).items()
+    }
+    write_json(folder / METADATA_FILE, as_json)
+    write_text(folder / CARD_FILE, model_card(model, history, architecture, usage))
 
 
 def _write_tokenizer(model: Pretrained, folder: Path) -> Tokenizer:
     """Returns the tokenizer as it was written, once that has read back the same."""
-    config, tokenizer = model.config, model.tokenizer
-    kind = spec_of(model.head).head_kind if model.head and not config.generates else None
-    if kind == "token":  # A tagger is trained on each word as it is after a space.
-        tokenizer = tokenizer.with_prefix_space()
-    template = " ".join([*["cls"] * config.start_token, "$A", *["sep"] * (not config.causal)])
-    is_like_roberta = tokenizer.separators == 2 or bool(config.decoder_layers)
+    config, kind = model.config, export_kind(model)
+    tokenizer = kind.tokenizer
     tokenizer.save(
-        folder,
-        max_length=config.max_positions,
-        type_ids=config.type_vocab_size > 1,
-        template=template if config.generates else None,
-        trim_offsets=kind in ("token", "span") or is_like_roberta,
+        folder, max_length=config.max_positions, type_ids=config.type_vocab_size > 1, **kind.tokenizer_options
     )
     written = load_tokenizer(folder).with_separators(tokenizer.separators)
     if (written.fingerprint, written.conventions) != (tokenizer.fingerprint, tokenizer.conventions):

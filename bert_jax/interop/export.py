@@ -1,17 +1,14 @@
 """`export`: writes a model into a folder that another library loads."""
 
-import dataclasses
 import logging
-import os
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from bert_jax.errors import InputError
-from bert_jax.interop.card_edits import is_as_released, is_sealed, sealed
 from bert_jax.interop.card_metadata import given_fields, origin_fields, score_fields
 from bert_jax.interop.formats import FORMATS
-from bert_jax.interop.loading import load_model
-from bert_jax.interop.model_card import completed, pipeline_tag
+from bert_jax.interop.kinds import export_kind
+from bert_jax.interop.loading import read_model
+from bert_jax.interop.model_card import completed, is_unedited, sealed
 from bert_jax.pretrained import Pretrained
 from bert_jax.storage.files import Path, PathLike, as_path, read_json, write_json, write_text
 from bert_jax.storage.hub_upload import card_checksum, check_repository_name, upload
@@ -47,7 +44,7 @@ def export(
     check_not_input(folder, [] if isinstance(model, Pretrained) else [model])
     if push_to_hub is not None:
         check_repository_name(push_to_hub)
-    loaded = load_model(model, step=step)
+    loaded = read_model(model, step=step)
     if (chosen := loaded.generator if generator else loaded) is None:
         raise InputError(
             f"{loaded.name} is not an ELECTRA run, so it has no generator. Leave --generator out."
@@ -55,15 +52,15 @@ def export(
     if chosen.unsupported:
         log.warning("%s The export leaves out its sentence-transformers files.", chosen.unsupported)
     with staging_for(folder) as staging:
-        write(_with_scaling_folded_in(load_model(chosen)), staging)
+        write(export_kind(read_model(chosen)).unscaled(), staging)
         if (card := staging / CARD_FILE).exists():
             name = (push_to_hub or folder.name).rpartition("/")[2]
-            scores = {} if quantize else score_fields(chosen, pipeline_tag(chosen), name)
+            scores = {} if quantize else score_fields(chosen, name)
             fields = origin_fields(model, given) | scores
             write_text(card, sealed(completed(card.read_text("utf-8"), fields, push_to_hub)))
-        files = _replace_export(staging, folder, chosen.name)
+        files = _replace_export(staging, folder)
     if push_to_hub is not None:
-        log.info("Uploaded to %s.", upload(folder, files, push_to_hub, _is_unedited))
+        log.info("Uploaded to %s.", upload(folder, files, push_to_hub, is_unedited))
     return folder
 
 
@@ -71,7 +68,7 @@ def _writer(format: str, quantize: str | None) -> Callable[[Pretrained, Path], N
     if quantize is None:
         return FORMATS[format].write
     if quantize not in FORMATS[format].QUANTIZED:
-        able = [f"--format {name} --quantize {x}" for name, own in FORMATS.items() for x in own.QUANTIZED]
+        able = [f"--format {name} --quantize {x}" for name in FORMATS for x in FORMATS[name].QUANTIZED]
         raise InputError(f"--format {format} has no --quantize {quantize}. Use {' or '.join(able)}.")
     return FORMATS[format].QUANTIZED[quantize]
 
@@ -94,61 +91,30 @@ def _is_export(folder: Path) -> bool:
     )
 
 
-def _replace_export(staging: Path, folder: Path, name: str) -> list[str]:
+def _replace_export(staging: Path, folder: Path) -> list[str]:
     """Returns the export's files. Until the last is in place, nothing loads the folder."""
     files = files_in(staging)
     earlier = read_json(folder / METADATA_FILE) if (folder / METADATA_FILE).exists() else None
     markers = sorted({format.FILES[0] for format in FORMATS.values()} & {*files})
     # Release 0.1.0 listed no files. Only this one of its files is not in every export.
     stale = [] if earlier is None else [*earlier.get("files", ["vocab.txt"])]
-    stale += [NEW_CARD_FILE] * _is_unedited(folder / NEW_CARD_FILE)
+    stale += [NEW_CARD_FILE] * is_unedited(folder / NEW_CARD_FILE)
     for file in files if earlier and "files" in earlier else ():
         if file not in (*stale, CARD_FILE):
             check_output(folder / file)
     card = staging / CARD_FILE
-    if earlier is not None and CARD_FILE in files and _has_edited_card(folder, earlier, name, markers):
-        check_output(folder / NEW_CARD_FILE, _is_unedited)
+    if CARD_FILE in files and (folder / CARD_FILE).exists() and not is_unedited(folder / CARD_FILE):
+        check_output(folder / NEW_CARD_FILE, is_unedited)
         card.rename(staging / NEW_CARD_FILE)
         card = folder / CARD_FILE
         log.warning(
-            f"{card} has been edited, so it is kept, and may describe the earlier model. "
+            f"{card} has been edited or has no checksum, so it is kept, and may describe the earlier model. "
             f"This export's card is beside it, as {NEW_CARD_FILE}."
         )
     if METADATA_FILE in files:
         listed = {"files": files, "card": card_checksum(card)}
         write_json(staging / METADATA_FILE, read_json(staging / METADATA_FILE) | listed)
-    # The old card goes before its metadata, without which a released one would pass for edited.
-    old_card = [CARD_FILE] if (staging / CARD_FILE).exists() else []
-    remove(folder, [*markers, *old_card, *(file for file in stale if file not in files)])
+    remove(folder, [*markers, *(file for file in stale if file not in files)])
     # The metadata comes first, so that a rerun knows the folder for an export.
     move_in(staging, folder, sorted(files_in(staging), key=lambda x: (x != METADATA_FILE, x in markers)))
     return files
-
-
-def _has_edited_card(folder: Path, metadata: dict[str, Any], name: str, markers: list[str]) -> bool:
-    if not (path := folder / CARD_FILE).exists():
-        return False
-    if "files" in metadata:
-        return not _is_unedited(path)
-    # A card that is no newer than the weights has kept its title, whichever model it is of.
-    written = [os.path.getmtime(folder / x) for x in markers if os.path.exists(folder / x)]
-    is_untouched = bool(written) and os.path.getmtime(path) <= max(written)
-    return not is_as_released(_card_text(path), metadata, None if is_untouched else name)
-
-
-def _is_unedited(card: Path) -> bool:
-    return card.exists() and is_sealed(_card_text(card))
-
-
-def _card_text(card: Path) -> str:
-    return card.read_bytes().decode(errors="replace").replace("\r\n", "\n")  # Git may change line ends.
-
-
-def _with_scaling_folded_in(model: Pretrained) -> Pretrained:
-    """Other libraries do not rescale a head's outputs, so its mean and spread go into its output layer."""
-    if (head := model.head) is None or model.config.generates:
-        return model
-    kernel, bias = (model.params[f"head.output.{name}"] * head.spread for name in ("kernel", "bias"))
-    output = {"head.output.kernel": kernel, "head.output.bias": bias + head.mean}
-    plain = head.model_copy(update={"mean": 0.0, "spread": 1.0})
-    return dataclasses.replace(model, params=model.params | output, head=plain)

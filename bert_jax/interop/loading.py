@@ -11,13 +11,14 @@ from bert_jax.errors import InputError
 from bert_jax.interop.caveats import caveats
 from bert_jax.interop.families import check_supported, family_of
 from bert_jax.interop.formats import FORMATS
+from bert_jax.interop.kinds import with_inherited
 from bert_jax.interop.privacy import last_part
 from bert_jax.pretrained import GENERATOR, SHARED, Pretrained
 from bert_jax.run_folder.folder import RunFolder, runs_in, seed_runs
 from bert_jax.run_folder.metrics import read_metrics
 from bert_jax.storage.files import Path, PathLike
 from bert_jax.storage.locate import locate
-from bert_jax.tasks.finetuning import spec_of
+from bert_jax.tasks.task import model_of
 from bert_jax.tokenization import load_tokenizer
 
 log = logging.getLogger(__name__)
@@ -26,9 +27,9 @@ _FINISH_IT = "Run its training command again to finish it."
 _ONLY_FOR_TRAINING = GENERATOR, "teacher.", "to_teacher."
 
 
-def load_model(model: Pretrained | PathLike, *, step: int | None = None) -> Pretrained:
-    """A run folder (its newest whole checkpoint, best epoch, or `step`), an exported folder or a Hub name."""
-    if (loaded := load_to_run(model, step=step)).onnx:
+def read_model(model: Pretrained | PathLike, *, step: int | None = None) -> Pretrained:
+    """The weights of anything that `load_model` takes, for training or exporting."""
+    if (loaded := read_model_or_onnx(model, step=step)).onnx:
         raise InputError(
             f"{loaded.name} is an ONNX export, which only `predict`, `embed`, `search` and `evaluate` take. "
             "Give the model that it came from."
@@ -36,8 +37,8 @@ def load_model(model: Pretrained | PathLike, *, step: int | None = None) -> Pret
     return loaded
 
 
-def load_to_run(model: Pretrained | PathLike, *, step: int | None = None) -> Pretrained:
-    """As `load_model`, but it may be an ONNX export, which has no weights to read."""
+def read_model_or_onnx(model: Pretrained | PathLike, *, step: int | None = None) -> Pretrained:
+    """As `read_model`, but it may be an ONNX export, which has no weights to read."""
     if isinstance(model, Pretrained):
         _refuse_step(step)
         return _with_separators(model)
@@ -84,11 +85,11 @@ def read_run(folder: RunFolder, step: int | None = None) -> Pretrained:
     name, stored, generator = last_part(str(folder.path)), checkpoint.groups["params"], None
     params = {n: x for n, x in stored.items() if not n.startswith(_ONLY_FOR_TRAINING)}
     if config.generator:
-        own = {n.removeprefix(GENERATOR): x for n, x in stored.items() if n.startswith((GENERATOR, SHARED))}
-        generator = Pretrained(f"{name}-generator", config.generator, own, tokenizer, ("mlm",), history)
+        theirs = {n.removeprefix(GENERATOR): stored[n] for n in stored if n.startswith((GENERATOR, SHARED))}
+        generator = Pretrained(f"{name}-generator", config.generator, theirs, tokenizer, ("mlm",), history)
     heads = () if head else metadata.heads or config.objective.heads  # A run.json may have none.
     model = Pretrained(name, config.model, params, tokenizer, heads, history, head, generator)
-    return _with_separators(spec_of(head).as_model(model) if head else _with_declared(model, folder))
+    return _with_separators(model_of(head).declare(model) if head else with_inherited(model, folder))
 
 
 def _refuse_step(step: int | None) -> None:
@@ -99,19 +100,6 @@ def _refuse_step(step: int | None) -> None:
 def _with_separators(model: Pretrained) -> Pretrained:
     tokenizer = model.tokenizer.with_separators(family_of(model.config).separators)
     return model if tokenizer is model.tokenizer else dataclasses.replace(model, tokenizer=tokenizer)
-
-
-def _with_declared(model: Pretrained, folder: RunFolder) -> Pretrained:
-    """With the pooling, dense layers or generation rules of the model that a pretraining run began from."""
-    metadata = folder.metadata()
-    dense = folder.embedder_weights() if metadata.embedder and metadata.embedder.dense else {}
-    return dataclasses.replace(
-        model,
-        params=model.params | dense,
-        embedder=metadata.embedder,
-        unsupported=metadata.unsupported_modules,
-        generation=metadata.generation or model.generation,
-    )
 
 
 def _unfinished_at(folder: RunFolder, reached: int | None = None) -> int | None:
@@ -160,7 +148,7 @@ def _read_export(folder: Path, name: str) -> Pretrained:
 
 
 def _scores(folder: RunFolder, checkpoint: Checkpoint) -> dict[str, Any]:
-    """The last held-out scores. The best epoch keeps its own, since a resumed run may drop their line."""
+    """The last held-out scores. The best epoch stores them, since a resume may drop their line."""
     if scores := checkpoint.groups.get("scores"):
         return {"step": checkpoint.step} | {f"eval_{key}": float(x) for key, x in scores.items()}
     lines = [x for x in read_metrics(folder.path) if x["step"] <= checkpoint.step and "eval_loss" in x]
@@ -168,7 +156,7 @@ def _scores(folder: RunFolder, checkpoint: Checkpoint) -> dict[str, Any]:
 
 
 def _choose_checkpoint(folder: RunFolder, step: int | None) -> tuple[Checkpoint, bool]:
-    """With whether the best epoch was passed over as damaged."""
+    """The checkpoint, and whether the best epoch was passed over as damaged."""
     best, steps = list_steps(folder.best), list_steps(folder.checkpoints)
     if step in best:
         return read_checkpoint(folder.best, step), False

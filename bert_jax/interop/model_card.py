@@ -1,23 +1,26 @@
 """The README of an export, from the history of its run."""
 
+import hashlib
 import json
 import re
-from collections.abc import Collection
 from typing import Any
 
 import yaml
 
-from bert_jax.config import Config, Head
+from bert_jax.config import Config
 from bert_jax.config.stages import stages
 from bert_jax.interop.caveats import HELD_OUT_NOTE, against_init, caveats, dev_note, dev_role
+from bert_jax.interop.kinds import export_kind
 from bert_jax.interop.privacy import is_hub_name, last_part
+from bert_jax.interop.usage import Usage
 from bert_jax.pretrained import Pretrained
-from bert_jax.run_folder.metrics import repeated_scores
+from bert_jax.storage.files import Path
 from bert_jax.storage.hub_download import split_revision
-from bert_jax.tasks.finetuning import spec_of
+from bert_jax.tasks.task import model_of
 from bert_jax.version import __version__
 
 _HERE = 'MODEL = "."  # This folder: its path, or its name on the Hub.'
+_SEAL = "\n<!-- bert-jax replaces this card only while it is unedited: {} -->\n"
 _FRONT_MATTER = re.compile(r"\s*---[\r\n]+(.*?)[\r\n]+---(?:\r?\n|$)", re.DOTALL)
 _OBJECTIVES = {
     "nsp": " and next-sentence prediction",
@@ -37,11 +40,8 @@ _SCORES = {
 }
 
 
-def model_card(
-    model: Pretrained, history: dict[str, Any], library: str, architecture: str, usage: str, example: str = ""
-) -> str:
-    """`example` is Python code that finds the model at `MODEL`."""
-    config = model.config
+def model_card(model: Pretrained, history: dict[str, Any], architecture: str, usage: Usage) -> str:
+    config, name = model.config, split_revision(model.name)[0] if is_hub_name(model.name) else model.name
     layers = " + ".join(str(stack.num_layers) for stack in config.stacks)
     rows = {
         "Architecture": f"`{architecture}`",
@@ -50,28 +50,30 @@ def model_card(
         "Vocabulary": f"{model.tokenizer.vocab_size:,}",
         "Length limit": f"{config.length_limit:,} tokens",
     }
+    for label, value in model_of(model.head).card().items() if model.head else ():
+        rows[label] = value if isinstance(value, str) else ", ".join(map(_as_text, value))
     lines = [
         "---",
-        f"library_name: {library}",
-        f"pipeline_tag: {pipeline_tag(model)}",
+        f"library_name: {usage.library}",
+        f"pipeline_tag: {export_kind(model).pipeline_tag}",
         "tags: [bert-jax]",
         "---",
         "",
-        title(model.name),
+        f"# {_as_text(last_part(name))}",
         "",
-        f"{'A' if config.causal else 'An'} {config.shape} exported by bert-jax {__version__}. {usage}",
+        f"{config.shape_in_words.capitalize()} exported by bert-jax {__version__}. {usage.advice}",
         "",
         *(f"> {caveat}\n" for caveat in caveats(history).values()),
-        *table(rows | head_rows(model.head)),
-        *(["", "## Usage", "", "```python", _with_model(example.strip()), "```"] if example else []),
-        *training_section(history),
+        *_table(rows),
+        *(["", "## Usage", "", "```python", _with_model(usage.example), "```"] if usage.example else []),
+        *_training_section(history),
         *_scores_section(history),
     ]
     return "\n".join(lines) + "\n"
 
 
 def completed(card: str, fields: dict[str, Any], hub_name: str | None) -> str:
-    """With more `fields` in its front matter, and with an example that loads `hub_name`."""
+    """Adds `fields` to the front matter, and makes the example load `hub_name`."""
     front_matter, body = split_card(card)
     stated = yaml.safe_dump(yaml.safe_load(front_matter) | fields, sort_keys=False, allow_unicode=True)
     return f"---\n{stated}---\n" + (
@@ -85,23 +87,17 @@ def split_card(card: str) -> tuple[str, str]:
     return (match[1], card[match.end() :]) if match else ("", card)
 
 
-def pipeline_tag(model: Pretrained) -> str:
-    if model.head:
-        return spec_of(model.head).pipeline_tag
-    if model.config.generates:
-        return "text-generation" if model.config.causal else "text2text-generation"
-    if model.embedder:
-        return "sentence-similarity"
-    return "fill-mask" if "mlm" in model.heads else "feature-extraction"
+def sealed(card: str) -> str:
+    """Adds a checksum to the card itself, so that the two cannot part."""
+    return card + _SEAL.format(hashlib.sha256(card.encode()).hexdigest()[:16])
 
 
-def title(name: str) -> str:
-    return f"# {_as_text(last_part(split_revision(name)[0] if is_hub_name(name) else name))}"
-
-
-def head_rows(head: Head | None) -> dict[str, str]:
-    rows = spec_of(head).card() if head else {}
-    return {label: x if isinstance(x, str) else ", ".join(map(_as_text, x)) for label, x in rows.items()}
+def is_unedited(file: Path) -> bool:
+    """Whether the card is as an export wrote it. One with no checksum counts as edited."""
+    if not file.exists():
+        return False
+    card = file.read_bytes().decode(errors="replace").replace("\r\n", "\n")  # Git may change line ends.
+    return sealed(card[: -len(_SEAL.format("0" * 16))]) == card
 
 
 def is_fine_tuned(history: dict[str, Any]) -> bool:
@@ -109,20 +105,11 @@ def is_fine_tuned(history: dict[str, Any]) -> bool:
     return bool(history["config"].get("task", {}).get("name"))
 
 
-def training_section(history: dict[str, Any]) -> list[str]:
-    """`card_edits` knows a released card by these lines, so a change of wording must keep that one's."""
+def _training_section(history: dict[str, Any]) -> list[str]:
     if not history:
         return []
-    return ["", "## Training", "", *table((_fine_tuning if is_fine_tuned(history) else _training)(history))]
-
-
-def score_rows(history: dict[str, Any], without: Collection[str] = ()) -> dict[str, str]:
-    """`card_edits` knows a released card by these too."""
-    scores = history["scores"]
-    own = {key: key.removeprefix("eval_").replace("_", " ") for key in scores if key != "step"}
-    labels = own if is_fine_tuned(history) else _SCORES
-    shown = [key for key in labels if scores.get(key) is not None and key not in without]
-    return {labels[key]: f"{scores[key]:.3f}" for key in shown}
+    rows = _fine_tuning_rows(history) if is_fine_tuned(history) else _pretraining_rows(history)
+    return ["", "## Training", "", *_table(rows)]
 
 
 def _scores_section(history: dict[str, Any]) -> list[str]:
@@ -132,13 +119,14 @@ def _scores_section(history: dict[str, Any]) -> list[str]:
     files = ", ".join(map(_as_text, config.data.eval_paths))
     if is_fine_tuned(history):
         heading, note = f"Dev scores at step {step:,} (this set {dev_role(history)})", dev_note(history)
-        origin = {"Dev set": files} if files else {}
+        rows = {"Dev set": files} if files else {}
+        labels = {key: key.removeprefix("eval_").replace("_", " ") for key in scores if key != "step"}
     else:
         compared = against_init(config, scores, history.get("init_unscored", ""))
         heading, note = f"Held-out scores at step {step:,}", " ".join(filter(None, [HELD_OUT_NOTE, compared]))
-        origin = {"Held-out text": files} if files else {}
-    rows = origin | score_rows(history, repeated_scores(scores, "eval_"))
-    return ["", f"## {heading}", "", note, "", *table(rows)]
+        rows, labels = {"Held-out text": files} if files else {}, _SCORES
+    rows |= {label: f"{scores[key]:.3f}" for key, label in labels.items() if scores.get(key) is not None}
+    return ["", f"## {heading}", "", note, "", *_table(rows)]
 
 
 def _with_model(example: str) -> str:
@@ -148,7 +136,7 @@ def _with_model(example: str) -> str:
     return f"{example[:end]}{_HERE}\n{example[end:]}"
 
 
-def _training(history: dict[str, Any]) -> dict[str, str]:
+def _pretraining_rows(history: dict[str, Any]) -> dict[str, str]:
     config, step = Config.model_validate(history["config"]), history["step"]
     taken = [(min(stage.stop, step) - stage.start, stage) for stage in stages(config) if stage.start < step]
     documents, tokens = (sum(corpus[key] for corpus in history["corpora"]) for key in ("documents", "tokens"))
@@ -162,7 +150,7 @@ def _training(history: dict[str, Any]) -> dict[str, str]:
         "Text": ", ".join(map(_as_text, config.data.paths)) or "the Python language reference",
         "Corpus": f"{documents:,} documents, {tokens:,} tokens",
         "Objective": "next-token prediction"
-        if config.model.causal
+        if objective.kind == "causal"
         else f"{objective.mask_rate:.0%} {hiding}",
         "Steps": f"{step:,} of {train.steps:,}",
         "Batches": ", then ".join(f"{steps:,} of {s.batch_size:,} x {s.seq_len:,}" for steps, s in taken),
@@ -172,7 +160,7 @@ def _training(history: dict[str, Any]) -> dict[str, str]:
     }
 
 
-def _fine_tuning(history: dict[str, Any]) -> dict[str, str]:
+def _fine_tuning_rows(history: dict[str, Any]) -> dict[str, str]:
     config = Config.model_validate(history["config"])
     return {
         "Started from": _as_text(config.init) if config.init else "random weights",
@@ -186,7 +174,7 @@ def _fine_tuning(history: dict[str, Any]) -> dict[str, str]:
     }
 
 
-def table(rows: dict[str, str]) -> list[str]:
+def _table(rows: dict[str, str]) -> list[str]:
     return ["| | |", "|---|---|", *(f"| {label} | {value} |" for label, value in rows.items())]
 
 

@@ -1,22 +1,20 @@
 """`change_vocabulary`: a trained model with more words, or with another tokenizer."""
 
-import dataclasses
 import os
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from bert_jax.data.readers import read_lines
 from bert_jax.errors import InputError
 from bert_jax.interop.export import export
-from bert_jax.interop.loading import load_model
-from bert_jax.model.definition import TOKENS
+from bert_jax.interop.loading import read_model
 from bert_jax.pretrained import Pretrained
 from bert_jax.storage.files import PathLike, as_path
 from bert_jax.storage.ownership import check_not_input
+from bert_jax.tasks.kinds import require_encoder
 from bert_jax.tokenization import load_tokenizer
 from bert_jax.tokenization.pieces import spell_in, with_words
+from bert_jax.transforms.vocabulary import with_tokenizer
 
 
 def change_vocabulary(
@@ -34,22 +32,12 @@ def change_vocabulary(
     if (add is None) == (tokenizer is None):
         raise InputError("Give either --add, with words for the model's tokenizer, or a new --tokenizer.")
     check_not_input(as_path(out), [x for x in (model, tokenizer) if isinstance(x, str | os.PathLike)])
-    model = load_model(model)
-    model.require_encoder("vocabulary")
+    model = read_model(model)
+    require_encoder(model, "vocabulary")
     old = model.tokenizer
     new = load_tokenizer(tokenizer) if tokenizer is not None else with_words(old, _words(add or ()))
     spellings = spell_in(old, new)
-    tables = {
-        name: np.stack([model.params[name][ids].mean(0) for ids in spellings])
-        for name in (TOKENS, "mlm.bias")
-        if name in model.params
-    }
-    config = model.config.model_copy(update={"vocab_size": new.vocab_size})
-    # The run's scores were those of the old vocabulary.
-    history = model.history and model.history | {"scores": {}}
-    changed = dataclasses.replace(
-        model, config=config, params=model.params | tables, tokenizer=new, history=history
-    )
+    changed = with_tokenizer(model, new, spellings)
     known = [ids for id_, ids in enumerate(spellings) if old.unk_id not in ids or id_ == new.unk_id]
     kept = sum(len(ids) == 1 for ids in known)
     counts = {"kept": kept, "averaged": len(known) - kept, "unknown": new.vocab_size - len(known)}

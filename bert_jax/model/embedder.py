@@ -10,7 +10,7 @@ from jaxtyping import Array, Float, Int
 
 from bert_jax.arrays.batch import Tokens
 from bert_jax.config import ModelConfig
-from bert_jax.config.embedder import Embedder, PoolingMode
+from bert_jax.config.embedder import EmbedderConfig, PoolingMode
 from bert_jax.model.compute import ComputeConfig
 from bert_jax.model.dropout import NO_DROPOUT, DropoutKeys
 from bert_jax.model.encoder import Encoder
@@ -30,7 +30,7 @@ PromptLengths = int | Int[Array, "batch slots"]  # In tokens, with [CLS]; 0 for 
 
 
 class EmbeddingHead(nnx.Module):
-    def __init__(self, config: ModelConfig, embedder: Embedder, compute: ComputeConfig) -> None:
+    def __init__(self, config: ModelConfig, embedder: EmbedderConfig, compute: ComputeConfig) -> None:
         exact = dataclasses.replace(compute, dtype=jnp.float32)
         layers = [
             Dense({"in": inputs}, {"out": x.outputs}, config.model_copy(update={"bias": x.bias}), exact)
@@ -50,7 +50,7 @@ class EmbeddingHead(nnx.Module):
 
 
 class EmbeddingModel(nnx.Module):
-    def __init__(self, config: ModelConfig, embedder: Embedder, compute: ComputeConfig) -> None:
+    def __init__(self, config: ModelConfig, embedder: EmbedderConfig, compute: ComputeConfig) -> None:
         self.encoder = Encoder(config, compute)
         self.embedder = EmbeddingHead(config, embedder, compute)
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,15 +15,13 @@ _MOST_DOTS = 40
 _PRETRAINING_SCORES = ("mlm_accuracy", "lm_accuracy", "nsp_accuracy")
 
 
-@dataclass(frozen=True)
-class Line:
+class Line(NamedTuple):
     run: int
     style: str  # "trained", "held-out", "baseline" or "init".
     series: Series
 
 
-@dataclass(frozen=True)
-class Chart:
+class Chart(NamedTuple):
     title: str
     paths: list[tuple[Line, list[tuple[float, float, str]]]]  # A point is x, y and, for a dot, a tooltip.
     x_ticks: list[tuple[float, str]]
@@ -45,18 +43,15 @@ def charts(runs: Sequence[History]) -> list[Chart]:
         line for line in lines({"loss": "trained", "eval_loss": "held-out"}) if runs[line.run].metadata.head
     ]
     panels = {"Loss": losses}
-    keys = []
-    for run in runs:
-        repeated = run.repeated
-        keys += [key for line in run.lines for key in line if key not in repeated]
+    keys = [key for run in runs for line in run.lines for key in line]
     scored = [key.removeprefix("eval_baseline_") for key in keys if key.startswith("eval_baseline_")]
     for name in dict.fromkeys([*_PRETRAINING_SCORES, *scored]):
         title = f"Held-out {name.replace('_', ' ')}"
         panels[title] = lines({f"eval_{name}": "held-out", f"eval_baseline_{name}": "baseline"})
     for key in ("learning_rate", "gradient_norm", "tokens_per_second", "input_wait"):
         panels[key.replace("_", " ").capitalize()] = lines({key: "trained"})
-    drawn = {title: [line for line in own if line.series] for title, own in panels.items()}
-    return [_lay_out(title, own, runs) for title, own in drawn.items() if own]
+    drawn = {title: [line for line in panel if line.series] for title, panel in panels.items()}
+    return [_lay_out(title, panel, runs) for title, panel in drawn.items() if panel]
 
 
 def _lay_out(title: str, lines: list[Line], runs: Sequence[History]) -> Chart:

@@ -6,11 +6,12 @@ from typing import Any
 
 from bert_jax.config.task import LEAST_DEV_EXAMPLES, OVERLAP
 from bert_jax.errors import InputError
+from bert_jax.evaluation.evaluator import WORD_MATCHING
 from bert_jax.interop.caveats import WORSE_ADVICE, against_init, caveats, is_worse_than_init
 from bert_jax.interop.loading import read_run
 from bert_jax.reporting.history import History
-from bert_jax.tasks.finetuning import spec_of
 from bert_jax.tasks.pretraining import objective_class
+from bert_jax.tasks.task import task_named
 
 _NATS_BELOW_BASELINE = 0.1
 _SHARE_ABOVE_BASELINE = 0.01
@@ -42,7 +43,7 @@ _UNSCORED = "Unscored: no text is held out, so nothing shows whether the model l
 
 
 def findings(run: History) -> Iterator[tuple[str, str]]:
-    """Each with its kind."""
+    """The kind and the message of each finding."""
     yield from _caveats(run).items()
     if run.dev_set and run.dev_set.too_small:
         yield "small-dev", _SMALL_DEV.format(run.dev_set.name, LEAST_DEV_EXAMPLES)
@@ -91,12 +92,12 @@ def _score_name(run: History) -> str:
 def _stuck(run: History) -> str | None:
     if run.score is None or run.baseline is None or not _is_settled(run, run.metric):
         return None
-    spec = run.metadata.head and spec_of(run.metadata.head)
-    if spec and spec.lexical_baseline:
-        return None  # That baseline is the bag of words, which has a finding of its own.
-    if spec and run.score < run.baseline + _SHARE_ABOVE_BASELINE:
+    baseline = run.metadata.head and task_named(run.metadata.head.task).evaluator.baseline
+    if baseline == WORD_MATCHING:
+        return None  # That baseline is the bag of words, which has a separate finding.
+    if baseline and run.score < run.baseline + _SHARE_ABOVE_BASELINE:
         return (
-            f"Stuck at the baseline: {_score_name(run)} is {run.score:.3f}, and {spec.baseline_method} "
+            f"Stuck at the baseline: {_score_name(run)} is {run.score:.3f}, and {baseline.method} "
             f"gives {run.baseline:.3f}. Check the columns, or try more epochs or another train.learning_rate."
         )
     latest = {key: value for line in run.lines for key, value in line.items() if value is not None}

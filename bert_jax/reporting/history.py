@@ -6,9 +6,9 @@ from bert_jax.checkpoint import list_steps
 from bert_jax.interop.caveats import HELD_OUT_NOTE, against_init
 from bert_jax.interop.privacy import public_settings
 from bert_jax.run_folder.folder import RunFolder
-from bert_jax.run_folder.metrics import first_scored, read_metrics, repeated_scores
+from bert_jax.run_folder.metrics import read_metrics
 from bert_jax.storage.files import read_json
-from bert_jax.tasks.finetuning import spec_of
+from bert_jax.tasks.task import task_named
 
 Series = list[tuple[int, float]]
 
@@ -23,9 +23,7 @@ class History:
         self.restarts = [start.step for start in self.metadata.starts[1:]]
         self.metric = f"{self.config.objective.token_head}_loss"  # The held-out score that matters most.
         if self.metadata.head:
-            self.metric = self.config.task.metric or first_scored(
-                spec_of(self.metadata.head).metrics, self.lines
-            )
+            self.metric = folder.metric(task_named(self.metadata.head.task).evaluator.metrics)
 
     @property
     def is_finished(self) -> bool:
@@ -58,17 +56,11 @@ class History:
         return " ".join(filter(None, [HELD_OUT_NOTE, compared]))
 
     def series(self, key: str) -> Series:
-        """Without the values that were not finite."""
+        """Each step and value, apart from values that were not finite."""
         return [(line["step"], line[key]) for line in self.lines if line.get(key) is not None]
 
     def values(self, key: str) -> list[float]:
         return [value for _, value in self.series(key)]
-
-    @property
-    def repeated(self) -> set[str]:
-        """The keys of scores that have another name in every line."""
-        scored = [repeated_scores(line, "eval_", self.metric) for line in self.lines if "eval_loss" in line]
-        return set.intersection(*scored) if scored else set()
 
     def breakdown(self) -> dict[str, Any]:
         """The best epoch's `step`, `errors` and scores by class. Empty where the run has stored none."""
@@ -76,16 +68,14 @@ class History:
         return stored if [stored.get("step")] == list_steps(self.folder.best)[-1:] else {}
 
     def scores_at(self, step: int) -> dict[str, tuple[float, float]]:
-        """Each held-out score that has a baseline, with it."""
-        line, hidden = next((x for x in self.lines if x["step"] == step), {}), self.repeated
+        """Each held-out score that has a baseline, paired with that baseline."""
+        line = next((x for x in self.lines if x["step"] == step), {})
         names = [key.removeprefix("eval_baseline_") for key in line if key.startswith("eval_baseline_")]
-        return {
-            n: (line[f"eval_{n}"], line[f"eval_baseline_{n}"]) for n in names if f"eval_{n}" not in hidden
-        }
+        return {n: (line[f"eval_{n}"], line[f"eval_baseline_{n}"]) for n in names}
 
     @property
     def score(self) -> float | None:
-        """That of the run's model: the best epoch's if the dev set picks one, and otherwise the last."""
+        """The score of the run's model: the best epoch's if the dev set picks one, or else the last."""
         scores = self.values(f"eval_{self.metric}")
         return (max(scores) if self.picks_best else scores[-1]) if scores else None
 

@@ -69,7 +69,7 @@ def _histories(paths: list[str]) -> list[History]:
         if not all(folder.metadata().started for folder in found):
             raise InputError(f"The run in {path} has not started training. Run its command again first.")
         for folder in found:
-            # A run is named by the last part of the path that was given, and a seed also by its own folder.
+            # A run is named by the last part of the path that was given, and a seed also by its folder.
             parts = [as_path(path), folder.path] if len(paths) > 1 else [folder.path]
             name = "/".join(last_part(str(part)) for part in dict.fromkeys(parts))
             folders.setdefault(str(folder.path), (name, folder))
@@ -83,23 +83,23 @@ def _histories(paths: list[str]) -> list[History]:
 
 
 def _runs_to_show(path: Path) -> list[RunFolder]:
-    """With the seeds that seeds.json does not list yet."""
+    """The runs in a folder, with the seeds that seeds.json does not list yet."""
     listed = [run for run in runs_in(path) if run.exists()]
     if [run.path for run in listed] == [path]:
         return listed
-    others = [run for run in seed_runs(path) if all(run.path != own.path for own in listed)]
+    others = [run for run in seed_runs(path) if run.path not in [x.path for x in listed]]
     return listed + [run for run in others if run.metadata().started]
 
 
 def _differences(runs: Sequence[History]) -> dict[str, list[Any]]:
     """Two paths may differ only in the folders that the page leaves out."""
     settings, shown = [settings_of(run.config) for run in runs], [flatten(run.settings) for run in runs]
-    keys = [key for key, value in settings[0].items() if any(own[key] != value for own in settings)]
-    return {key: [own[key] for own in shown] for key in keys}
+    keys = [key for key, value in settings[0].items() if any(other[key] != value for other in settings)]
+    return {key: [public[key] for public in shown] for key in keys}
 
 
 def _samples(run: History) -> Samples | str:
-    """Or else why there are none."""
+    """The samples, or the reason why there are none."""
     if not run.folder.samples_file.exists():
         return "This run holds out no inputs to show."
     if not run.has_checkpoint:

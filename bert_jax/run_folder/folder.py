@@ -1,5 +1,7 @@
 """What a run keeps on disk. docs/formats.md describes it."""
 
+import re
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -7,11 +9,12 @@ import safetensors.numpy
 from pydantic import BaseModel, ValidationError
 
 from bert_jax.config import Config, Head, Teacher, load_config
-from bert_jax.config.embedder import Embedder
+from bert_jax.config.embedder import EmbedderConfig
 from bert_jax.config.generation import Generation
 from bert_jax.config.loading import to_yaml
 from bert_jax.config.task import DevSet
 from bert_jax.errors import InputError
+from bert_jax.run_folder.metrics import read_metrics
 from bert_jax.storage.files import (
     Path,
     PathLike,
@@ -22,7 +25,7 @@ from bert_jax.storage.files import (
     write_json,
     write_text,
 )
-from bert_jax.storage.own_files import RUN_FILE, SEEDS_FILE
+from bert_jax.storage.own_files import IN_A_PRETRAINING_RUN, RUN_FILE, SEEDS_FILE
 from bert_jax.version import __version__
 
 FORMAT_VERSION = 1
@@ -52,20 +55,19 @@ class RunMetadata(BaseModel):
     head: Head | None = None  # Of a fine-tuning run, whose corpora count examples as documents.
     teacher: Teacher | None = None  # Its weights are in each checkpoint.
     starts: list[Start] = []
-    model_fingerprints: dict[str, str] = {}  # Of the folders of `init` and `objective.teacher`, as they were.
+    model_fingerprints: dict[str, str] = {}  # Of the files of those models, to know a copy without JAX.
     bag_of_words: dict[str, float] = {}  # The dev scores that word counts alone get.
     stopped_at: int | None = None  # The step at which early stopping finished the run.
     data_version: int = 1  # Of the rules by which a fine-tuning run read and split its examples.
     dev_set: DevSet | None = None  # Of a fine-tuning run. Releases up to 0.2.0 stored none.
     file_roles: dict[str, str] = {}  # By their digests, the files that it trains on or that pick its epoch.
-    model_defaults: dict[str, Any] = {}  # The default settings that followed from a fine-tuning run's `init`.
-    loaded_fingerprints: dict[str, str] = {}  # Of its `init` and `task.miner`, with all that they declare.
+    loaded_fingerprints: dict[str, str] = {}  # Of the models that it began from, with all that they declare.
     probe_fingerprint: str | None = None  # Of the examples and settings behind the probe's latest scores.
     hub_names: list[str] = []  # The settings' values that named a Hub repository, and not a local path.
     # The rest is about the `init` of a pretraining run.
-    embedder: Embedder | None = None  # How it made vectors. Its dense layers are in `embedder_file`.
+    embedder: EmbedderConfig | None = None  # How it made vectors. Its dense layers are in `embedder_file`.
     unsupported_modules: str = ""  # Why its sentence-transformers modules could not be followed.
-    generation: Generation | None = None  # The rules by which it wrote text.
+    generation: Generation | None = None  # The rules by which it generated text.
     init_unscored: str = ""  # Why the held-out loss at step 0 is not the loss of that model.
 
     @property
@@ -73,10 +75,20 @@ class RunMetadata(BaseModel):
         return self.tokenizer_fingerprint is not None
 
 
+class StoredRequest(BaseModel):
+    """What the command that began a run asked for. The settings that may change are the latest start's."""
+
+    preset: str | None
+    preset_keys: list[str] = []  # The settings whose values it took from the preset.
+    settings: dict[str, Any]  # Beyond the preset's, by dotted keys.
+    epochs: float | None = None
+
+
 class RunFolder:
     def __init__(self, path: PathLike) -> None:
         self.path = as_path(path)
         self.config_file = self.path / "config.yaml"
+        self.request_file = self.path / "request.json"
         self.metadata_file = self.path / RUN_FILE
         self.tokenizer = self.path / "tokenizer"
         self.data = self.path / "data"
@@ -91,6 +103,10 @@ class RunFolder:
     def exists(self) -> bool:
         return self.metadata_file.exists()
 
+    def has_begun(self) -> bool:
+        """Whether a run has passed every check here, and stored its config."""
+        return self.exists() and self.metadata().started
+
     def metadata(self) -> RunMetadata:
         stored = read_json(self.metadata_file)
         try:
@@ -101,6 +117,27 @@ class RunFolder:
 
     def config(self) -> Config:
         return load_config(self.config_file)
+
+    def request(self) -> StoredRequest | None:
+        """Releases up to 0.2.0 stored none."""
+        if not self.request_file.exists():
+            return None
+        try:
+            return StoredRequest.model_validate(read_json(self.request_file))
+        except ValidationError as error:
+            raise InputError(f"{self.request_file} is damaged. Restore it from a good copy.") from error
+
+    def metric(self, metrics: Sequence[str]) -> str:
+        """The one of a task's `metrics` that picks the epoch. Releases up to 0.2.0 stored no default."""
+        if stored := self.config().task.metric:
+            return "macro_f1" if stored == "f1" and stored not in metrics else stored
+        first = next((line for line in read_metrics(self.path) if line.get("eval_loss") is not None), {})
+        return next((name for name in (*metrics, "spearman") if f"eval_{name}" in first), metrics[0])
+
+    def corpora(self) -> list[Path]:
+        """Those that the run prepared. Users may keep files of their own in data/ too."""
+        found = self.data.iterdir() if self.data.is_dir() else ()
+        return [x for x in found if re.fullmatch(IN_A_PRETRAINING_RUN, f"data/{x.name}") and x.is_dir()]
 
     def dev_set(self) -> DevSet | None:
         """That of a fine-tuning run. In a run that stored none, it picked the epoch."""
@@ -141,8 +178,18 @@ class RunFolder:
     def update_metadata(self, **fields: Any) -> None:
         self.write_metadata(self.metadata().model_copy(update=fields))
 
+    def write_request(self, request: StoredRequest) -> None:
+        write_json(self.request_file, request.model_dump())
+
     def write_config(self, config: Config) -> None:
         write_text(self.config_file, to_yaml(config))
+
+
+def different_run(folder: RunFolder, what: str) -> InputError:
+    return InputError(
+        f"{folder.path} holds a different run: {what}. Give the same settings to resume it, or choose "
+        "another --out (with --init to start from its weights)."
+    )
 
 
 def read_seeds(path: Path) -> dict[str, Any] | None:

@@ -5,7 +5,7 @@ import json
 import math
 import time
 import uuid
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
@@ -13,7 +13,6 @@ from bert_jax.storage.files import Path, explain_write_errors, is_remote, write_
 
 METRICS_FILE = "metrics.jsonl"
 _SECONDS_BETWEEN_UPLOADS = 30
-_SAME_FIGURE = ("accuracy", "micro_f1"), ("f1", "micro_f1"), ("macro_f1", "f1")  # For some tasks.
 
 Callback = Callable[[dict[str, Any]], object]  # Gets each line of metrics.jsonl.
 
@@ -23,24 +22,6 @@ def read_metrics(folder: Path) -> list[dict[str, Any]]:
     path = folder / METRICS_FILE
     lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []
     return [json.loads(line) for line in lines if line.startswith(b"{") and line.endswith(b"}")]
-
-
-def first_scored(names: Sequence[str], lines: Sequence[Mapping[str, Any]]) -> str:
-    """The first of these scores that a run has had all along. Its task may have gained others since."""
-    scored = [line for line in lines if line.get("eval_loss") is not None]
-    return next((name for name in names if all(f"eval_{name}" in line for line in scored)), names[0])
-
-
-def repeated_scores(scores: Mapping[str, Any], prefix: str = "", keep: str | None = None) -> set[str]:
-    """The keys that a page leaves out, as the same score and baseline are there under another name."""
-
-    def figures(name: str) -> list[Any]:
-        return [scores.get(f"{prefix}{kind}{name}") for kind in ("", "baseline_")]
-
-    pairs = [(a, b) for a, b in _SAME_FIGURE if None not in figures(a) and figures(a) == figures(b)]
-    repeated = {f"{prefix}{kind}{a if b == keep else b}" for a, b in pairs for kind in ("", "baseline_")}
-    is_named_twice = any(f"{prefix}baseline_{term}_loss" in scores for term in ("mlm", "lm"))
-    return repeated | ({f"{prefix}unigram_loss"} if is_named_twice else set())
 
 
 class _GrowingFile:

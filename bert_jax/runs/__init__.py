@@ -1,1 +1,1 @@
-"""What each command does: from a config to a task, its data and a mesh."""
+"""A run: its request, the config that this resolves to, opening its folder, and training in it."""

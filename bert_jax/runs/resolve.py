@@ -1,17 +1,15 @@
-"""The last layers of a run's config: the facts of its models and its tokenizer. Imports no JAX."""
+"""From a request to a new run's config, by the facts of its models and its tokenizer. Imports no JAX."""
 
-import math
-import numbers
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from bert_jax.config import Config, ModelConfig, ObjectiveConfig, TaskConfig, Teacher, load_config
+from bert_jax.config import Config, ModelConfig, Teacher, load_config
+from bert_jax.config.sections import NOT_ARCHITECTURE
 from bert_jax.errors import InputError
 from bert_jax.interop.families import family_of
+from bert_jax.tasks.pretraining.architecture import check_objective, made_sparse, under_objective
 
-MOST_STEPS = 2**31 - 1  # The step counter is an int32.
-NOT_ARCHITECTURE = ("dropout", "attention_dropout", "activation_dropout")
 _BLOCK_TYPE = {"family", "positions", "norm", "feed_forward", "shared_layers"}
 
 
@@ -24,31 +22,12 @@ class ModelFacts:
     teacher: Teacher | None = None
 
 
-def check_request(settings: Config, typed: Mapping[str, Any], epochs: float | None) -> None:
-    """Refuses flags of `pretrain` that do not go together. `typed` are the keys that the command sets."""
-    if epochs is not None and "train.steps" in typed:
-        raise InputError("Both --epochs and --steps give the length of the run. Leave one out.")
-    if epochs is not None and not (isinstance(epochs, numbers.Real) and 0 < epochs < math.inf):
-        raise InputError(f"--epochs is {epochs!r}, but it should be a number above 0.")
-    if settings.train.steps > MOST_STEPS:
-        raise InputError(f"--steps is {settings.train.steps:,}, but a run takes {MOST_STEPS:,} at most.")
-    if settings.eval.probe is None:
-        if settings.task != TaskConfig():
-            raise InputError("The `task` settings are for `bert-jax finetune`. Leave them out, or run that.")
-        if given := [key for key, x in typed.items() if key.startswith("eval.probe_") and x is not None]:
-            raise InputError(f"{given[0]} is set, but there is no probe. Give its file as --probe.")
-    elif settings.task.name or settings.task.epochs:
-        raise InputError(
-            "A probe takes --probe-task and eval.probe_steps. Leave out task.name and task.epochs."
-        )
-
-
 def resolve_config(
     config: Config, overrides: Mapping[str, Any], facts: ModelFacts, vocab_size: int | None = None
 ) -> Config:
     """The final config. Without the tokenizer's `vocab_size`, it assumes that of a new tokenizer."""
     if facts.start:
-        start = _under_objective(facts.start, config.objective)
+        start = under_objective(facts.start, config.objective)
         config = with_architecture(config, start, facts.head_settings, overrides)
     if facts.teacher:
         teacher = facts.teacher.model
@@ -59,7 +38,7 @@ def resolve_config(
                 f"{config.objective.teacher} and its student take. "
                 "Lower data.seq_len, or the seq_len in train.phases."
             )
-    _check_objective(config)
+    check_objective(config)
     return with_vocab_size(config, vocab_size)
 
 
@@ -78,18 +57,13 @@ def with_vocab_size(config: Config, vocab_size: int | None) -> Config:
     return load_config(config, {"model.vocab_size": size})
 
 
-def with_whitespace(config: Config, is_kept: bool) -> Config:
-    """A decoder's run records whether its corpora have line breaks, so that `evaluate` reads text alike."""
-    return load_config(config, {"text.keep_whitespace": is_kept}) if config.model.causal else config
-
-
 def with_architecture(
     config: Config, model: ModelConfig, head_settings: Mapping[str, Any], overrides: Mapping[str, Any]
 ) -> Config:
     """Takes the architecture of `model`, and also its dropout and heads unless the config sets them."""
     chosen = config.model.model_dump(exclude_unset=True)
     fields = model.model_dump() | {name: chosen[name] for name in NOT_ARCHITECTURE if name in chosen}
-    fields |= _made_sparse(config, model)
+    fields |= made_sparse(config, model)
     # A preset's larger max_positions applies only if its rows need it.
     if "model.max_positions" in overrides or config.longest_row > model.max_positions:
         fields["max_positions"] = max(model.max_positions, chosen.get("max_positions", 0))
@@ -110,50 +84,6 @@ def with_architecture(
     if fields["type_vocab_size"] == 1 and "pairs" in unset:
         unset["pairs"] = "none"
     return load_config(config, {"model": fields, "objective": unset})
-
-
-def _under_objective(model: ModelConfig, objective: ObjectiveConfig) -> ModelConfig:
-    """One stack is a decoder or an encoder by its mask alone, so a run may go on as the other."""
-    is_other = objective.kind == ("mlm" if model.causal else "causal")
-    if not is_other or model.decoder_layers or "kind" not in objective.model_fields_set:
-        return model
-    changes = {"causal": not model.causal, "lm_head": "dense", "start_token": True, "family": None}
-    return model.model_copy(update=changes)
-
-
-def _made_sparse(config: Config, model: ModelConfig) -> dict[str, Any]:
-    """What changes in a model with full attention, if the config asks for a sparse pattern."""
-    asked = config.model
-    if not asked.is_sparse or model.is_sparse:
-        return {}
-    if model.local_window or model.generates:
-        raise InputError(
-            f"Only an encoder with full attention can be made sparse, and {config.init} is none. "
-            "Leave out model.global_tokens and model.block_size."
-        )
-    pattern = asked.model_dump(include={"local_window", "global_tokens", "block_size", "random_blocks"})
-    # In transformers, Longformer has one segment type and BigBird two.
-    types = model.type_vocab_size and (1 if asked.global_tokens else 2)
-    return pattern | {"type_vocab_size": types, "family": None}
-
-
-def _check_objective(config: Config) -> None:
-    model, objective = config.model, config.objective
-    if (model.causal, model.decoder_layers > 0) != (objective.kind == "causal", objective.denoises):
-        kinds = "span_corruption or infilling" if model.decoder_layers else model.usual_objective
-        raise InputError(
-            f"objective.kind={objective.kind} does not suit a model with model.causal={model.causal} and "
-            f"model.decoder_layers={model.decoder_layers}. Set objective.kind to {kinds}, or change those."
-        )
-    if objective.kind == "mlm" and (model.lm_head != "dense" or config.train.label_smoothing):
-        key = "train.label_smoothing" if config.train.label_smoothing else "model.lm_head"
-        raise InputError(
-            f"{key} is for models that write text, and not for objective.kind=mlm. Leave it out."
-        )
-    if objective.softmax_samples and model.lm_head in ("tied", "untied"):
-        raise InputError(
-            "objective.softmax_samples draws by an output bias, and this model has none. Set it to null."
-        )
 
 
 def _as_student(config: Config, teacher: ModelConfig) -> Config:

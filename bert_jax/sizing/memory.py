@@ -1,6 +1,6 @@
 """An estimate of a training step's peak memory on one accelerator. It sizes microbatches and serves `plan`.
 
-docs/scaling.md gives the compiler figures that it was fitted to.
+docs/performance.md gives the compiler figures that it was fitted to.
 """
 
 from dataclasses import dataclass

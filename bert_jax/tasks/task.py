@@ -1,79 +1,121 @@
-"""The interface through which the training step and the loop know a task."""
+"""A fine-tuning task is a record of parts. Each module of `tasks/finetuning` has one, as `TASK`."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Mapping
+import importlib
+from dataclasses import dataclass
 from typing import Any
 
-import jax
-
-from bert_jax.arrays.batch import Seq2SeqBatch, Tokens
-from bert_jax.model.compute import ComputeConfig
-from bert_jax.model.definition import ModelDef, Params
-from bert_jax.model.dropout import NO_DROPOUT, DropoutKeys
-from bert_jax.run_folder.metrics import repeated_scores
-
-Sums = dict[str, jax.Array]
-Scores = dict[str, tuple[jax.Array, jax.Array]]
-
-
-class Task(ABC):
-    """Each loss term is a sum over rows and a count, divided only once the whole batch is in."""
-
-    model_def: ModelDef[Any]
-    compute: ComputeConfig
-    loss_weights: Mapping[str, float] = {}  # A term that is not listed has weight 1.
-    frozen: tuple[str, ...] = ()  # Weights with these prefixes are never updated.
-
-    @abstractmethod
-    def batch_shapes(self, rows: int, seq_len: int) -> Any:
-        """A batch with a `jax.ShapeDtypeStruct` for each array."""
-
-    @abstractmethod
-    def counts(self, batch: Any) -> Sums:
-        """For each loss term, the number that its sum is divided by."""
-
-    @abstractmethod
-    def losses(self, params: Params, batch: Any, rng: DropoutKeys) -> Sums:
-        """The sum of each loss term."""
-
-    @abstractmethod
-    def flops_per_row(self, seq_len: int) -> float:
-        """The matmul work of the forward and backward passes."""
-
-    def scores(self, params: Params, batch: Any) -> Scores:
-        """Each held-out score as (sum, count)."""
-        counts, losses = self.counts(batch), self.losses(params, batch, NO_DROPOUT)
-        return {f"{name}_loss": (total, counts[name]) for name, total in losses.items()}
-
-    def derived_scores(self, scores: Mapping[str, float]) -> dict[str, float]:
-        """Those that follow from the means of `scores`, such as a baseline or a perplexity."""
-        return {}
-
-    def trainable(self, weights: Params) -> Params:
-        return {name: weight for name, weight in weights.items() if not name.startswith(self.frozen)}
-
-    def describe_scores(self, scores: Mapping[str, float]) -> str:
-        """Held-out scores as one line of the log."""
-        hidden = repeated_scores(scores) | {name for name in scores if name.startswith("baseline_")}
-        return ", ".join(f"{name} {x:.4g}" for name, x in scores.items() if name not in hidden)
+from bert_jax.config import Config, Head, load_config
+from bert_jax.config.loading import settings_of
+from bert_jax.config.task import TASK_NAMES
+from bert_jax.data.readers import Data
+from bert_jax.errors import InputError
+from bert_jax.evaluation.evaluator import Evaluator
+from bert_jax.pretrained import Pretrained
+from bert_jax.progress import quietly
+from bert_jax.tasks.parts.data import TaskData
+from bert_jax.tasks.parts.loss import TaskLoss
+from bert_jax.tasks.parts.model import TaskModel
 
 
-class WholeBatchTask(Task):
-    """A task whose loss compares rows with each other, as in-batch negatives do."""
-
-    @abstractmethod
-    def encode(self, params: Params, batch: Any, rng: DropoutKeys) -> Any:
-        """Float arrays with a leading axis of rows. The step calls this on parts of the batch."""
-
-    @abstractmethod
-    def batch_losses(self, encoded: Any, batch: Any) -> Sums:
-        """The sum of each loss term, given the rows of all devices and microbatches in their order."""
-
-    def losses(self, params: Params, batch: Any, rng: DropoutKeys) -> Sums:
-        return self.batch_losses(self.encode(params, batch, rng), batch)
+@dataclass(frozen=True)
+class TaskSettings:
+    keys: tuple[str, ...] = ()  # The config keys that it reads, and that other tasks refuse.
+    seq_len: int = 512  # The default, if the model was trained on rows that long.
+    batch_size: int = 32  # The default, if the dataset is large enough.
+    usage: str = "predict {} --data YOUR_FILE"  # The command that uses its model.
 
 
-def seq2seq_shapes(rows: int, source_length: int, target_length: int) -> Seq2SeqBatch:
-    source, target = (jax.ShapeDtypeStruct((rows, n), "int32") for n in (source_length, target_length))
-    weights = jax.ShapeDtypeStruct(target.shape, "float32")
-    return Seq2SeqBatch(Tokens(*[source] * 4), Tokens(*[target] * 4), target, weights)
+@dataclass(frozen=True, kw_only=True)
+class Task:
+    settings: TaskSettings = TaskSettings()
+    data: type[TaskData]
+    model: type[TaskModel]
+    loss: type[TaskLoss]
+    evaluator: type[Evaluator]
+
+
+def task_named(name: str | None) -> Task:
+    task: Task = importlib.import_module(f"bert_jax.tasks.finetuning.{name}").TASK
+    return task
+
+
+def model_of(head: Head) -> TaskModel:
+    return task_named(head.task).model(head)
+
+
+def default_length(model: Pretrained, task: str | None) -> int:
+    """Positions past those of a model's training may be untrained, so they are used only when asked for."""
+    if model.head and model.head.task == task and model.head.seq_len:
+        return model.head.seq_len
+    if task and (declared := task_named(task).model.declared_length(model)):
+        return declared
+    usual = (task_named(task).settings if task else TaskSettings()).seq_len
+    return model.trained_length if model.config.is_sparse else min(model.trained_length, usual)
+
+
+def refuse_unused(config: Config, name: str) -> None:
+    """Refuses the settings that only other tasks read."""
+    refuse_unlabelled(config, name)
+    usual, given, read = settings_of(Config()), settings_of(config), task_named(name).settings.keys
+    for key in (key for other in TASK_NAMES for key in task_named(other).settings.keys):
+        if key not in read and given[key] not in (usual[key], []):
+            raise InputError(f"{key} has no effect on `finetune --task {name}`. Leave it out.")
+
+
+def refuse_unlabelled(config: Config, name: str) -> None:
+    if config.task.unlabelled and "task.unlabelled" not in task_named(name).settings.keys:
+        raise InputError(f"task.unlabelled has no effect on {name}. Remove those rows instead.")
+
+
+def untuned_head(model: Pretrained) -> Head:
+    """The head under which an encoder-decoder is scored as it stands, since it needs no further layers."""
+    return Head(task="seq2seq", generation=model.generation, start_token=model.config.start_token)
+
+
+def head_from_hf(stored: dict[str, Any], name: str, exported_as: str | None = None) -> Head | None:
+    """The head that a config.json describes. None if it is not fine-tuned, or is for no task of ours.
+
+    `exported_as` is the task that an export from here recorded. It counts while config.json agrees with it.
+    """
+    architecture, problem_type = str((stored.get("architectures") or [""])[0]), stored.get("problem_type")
+    named = stored.get("id2label") or {str(n): f"LABEL_{n}" for n in range(stored.get("num_labels", 2))}
+    for task in sorted(TASK_NAMES, key=lambda task: task != exported_as):
+        model = task_named(task).model
+        outputs = len(named) if model.fixed_outputs is None else model.fixed_outputs
+        agrees = task == exported_as and (problem_type, len(named)) == (model.hub.problem_type, outputs)
+        is_for_task = agrees or model.accepts(problem_type, len(named))
+        if is_for_task and architecture.endswith(model.hub.architecture):
+            labels = tuple(named.get(str(n)) for n in range(outputs if model.fixed_outputs is None else 0))
+            if None in labels or len(set(labels)) < len(labels):
+                raise InputError(
+                    f"id2label in the config.json of {name} does not name each class once. Correct it."
+                )
+            return Head(task=task, labels=labels)
+    return None
+
+
+def evident_task(file: Data, config: Config) -> str:
+    """The one task that a labelled file is plainly for. Nearly any file suits search, so that is never it."""
+    evident, errors = [], {}
+    tests = {name: task_named(name).data.is_evident for name in TASK_NAMES}
+    tests = {name: test for name, test in tests.items() if test is not TaskData.is_evident}
+    for name, is_evident in tests.items():
+        try:
+            with quietly():
+                examples = task_named(name).data.read(load_config(config, {"task.name": name}), file)
+            if examples and is_evident(examples):
+                evident.append(name)
+        except InputError as error:
+            errors[name] = error
+    # Tagged words also read as a table of short texts, but such a table does not read as sentences.
+    evident = [name for name in evident if task_named(name).model.head_kind != "sequence"] or evident
+    if len(evident) == 1:
+        return evident[0]
+    first = next(iter(tests))
+    if len(set(map(str, errors.values()))) == 1 and len(errors) == len(tests):
+        raise errors[first]
+    example = f" As a file for {first}: {errors[first]}" if first in errors and not evident else ""
+    raise InputError(
+        f"It is not clear which task {file} is for. Give --probe-task, one of: "
+        f"{', '.join(evident or TASK_NAMES)}.{example}"
+    )

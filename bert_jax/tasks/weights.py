@@ -7,23 +7,23 @@ import numpy as np
 
 from bert_jax.model.definition import POSITIONS, TYPES, ModelDef, Params
 from bert_jax.pretrained import Pretrained
-from bert_jax.tasks.task import Task
+from bert_jax.training.loss import Loss
 
 log = logging.getLogger(__name__)
 
 
-def inherited_weights(start: Pretrained, task: Task) -> Params:
+def inherited_weights(start: Pretrained, loss: Loss) -> Params:
     """The weights that carry over by name. Warns of those that are new, and of those left behind."""
-    params, wanted = start.run_params, task.trainable(task.model_def.weights)
+    params, wanted = start.run_params, loss.trainable(loss.model_def.weights)
     if new := [name for name in wanted if name not in params]:
         log.warning("%s lacks these weights, so they start at random: %s.", start.name, _listed(new))
     if unused := [name for name in params if name not in wanted]:
         log.warning("This objective leaves out these weights of %s: %s.", start.name, _listed(unused))
-    return extend_positions({name: params[name] for name in wanted if name in params}, task.model_def)
+    return extend_positions({name: params[name] for name in wanted if name in params}, loss.model_def)
 
 
 def extend_positions(params: Params, model_def: ModelDef[Any]) -> Params:
-    """Repeats learned positions to fill a longer table, as Longformer does. So too with segment types."""
+    """Repeats learned positions to fill a longer table, as Longformer does, and segment types too."""
     for name in (TYPES, POSITIONS, "decoder.embeddings.positions"):
         if name in params and (table := params[name]).shape != (shape := model_def.weights[name].shape):
             if shape[0] > len(table) and name == POSITIONS:
@@ -39,3 +39,8 @@ def _listed(names: list[str]) -> str:
     models = {name.partition(".")[0] for name in names if ".encoder." in name}
     shortened = (f"the {top}" if (top := name.partition(".")[0]) in models else name for name in names)
     return ", ".join(dict.fromkeys("the global projections" if ".global_qkv." in x else x for x in shortened))
+
+
+def contrastive_rate(start: Pretrained, rate: float) -> float:
+    """Training on plain text takes pretraining's rates, unless the model gives good vectors already."""
+    return rate if start.embedder else min(7 * rate, 2e-3)

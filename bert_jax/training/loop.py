@@ -35,7 +35,7 @@ class Score(Protocol):
         """Held-out scores, `loss` among them."""
 
 
-class Request(enum.IntEnum):
+class Interrupt(enum.IntEnum):
     NONE = 0
     SAVE = 1
     STOP = 2
@@ -58,6 +58,7 @@ class Loop:
     state: State
     step: int
     profiler: Profiler | None = None
+    scores_first: bool = True  # Whether step 0 is scored.
     stops_early: Callable[[int], bool] = lambda _: False  # Asked after each score. All hosts must agree.
 
     def run(self) -> Ending:
@@ -75,7 +76,7 @@ class Loop:
         self._skipped_in_a_row = 0
         with stop_requests() as self._stop, Watchdog(60 * self._config.train.stall_minutes) as self._watchdog:
             try:
-                if self.step == 0 and self.score and not self._config.task.name:  # A new head only guesses.
+                if self.step == 0 and self.score and self.scores_first:
                     self._evaluate()
                 endings = (
                     self._run_stage(stage) for stage in self.layout.microbatches if self.step < stage.stop
@@ -92,18 +93,18 @@ class Loop:
         self._watchdog.allow_compiling()
         compiled = self._compile(stage)
         release_freed_memory()
-        self._flops = stage.batch_size * self.train_step.task.flops_per_row(stage.seq_len)
+        self._flops = stage.batch_size * self.train_step.loss_def.flops_per_row(stage.seq_len)
         requests = {
             request: place(
                 np.full(self.train_step.mesh.size, request, np.int32), self.train_step.request_sharding
             )
-            for request in Request
+            for request in Interrupt
         }
         in_flight: list[tuple[int, Any]] = []
         with closing(self._batches(stage)) as batches:
             for batch in batches:
                 with jax.transfer_guard("disallow"):
-                    self.state, metrics = compiled(self.state, batch, requests[self._own_request()])
+                    self.state, metrics = compiled(self.state, batch, requests[self._host_request()])
                 self.step += 1
                 if self.profiler:
                     self.profiler.reached(self.step)
@@ -127,10 +128,10 @@ class Loop:
             ) from error
 
     def _batches(self, stage: Stage) -> Generator[Any, None, None]:
-        """Global batches on the devices, of which this host has read only its own rows."""
+        """Global batches on the devices, of which this host has read only the rows that its devices hold."""
         sharding, every_row = self.train_step.batch_sharding, np.arange(stage.batch_size)
-        own = sharding.addressable_devices_indices_map(every_row.shape).values()
-        rows = np.unique(np.concatenate([every_row[index] for index in own]))
+        local_rows = sharding.addressable_devices_indices_map(every_row.shape).values()
+        rows = np.unique(np.concatenate([every_row[index] for index in local_rows]))
 
         def to_devices(local: np.ndarray) -> jax.Array:
             return jax.make_array_from_process_local_data(
@@ -149,17 +150,17 @@ class Loop:
     def _wants_to_stop(self) -> bool:
         return self._stop.is_set() or self.monitor.failure is not None
 
-    def _own_request(self) -> Request:
+    def _host_request(self) -> Interrupt:
         if self._wants_to_stop():
-            return Request.STOP
+            return Interrupt.STOP
         overdue = time.monotonic() - self._saved_at > 60 * self._config.checkpoint.every_minutes
-        return Request.SAVE if overdue and is_leader() else Request.NONE
+        return Interrupt.SAVE if overdue and is_leader() else Interrupt.NONE
 
-    def _wait_for_steps(self, in_flight: list[tuple[int, Any]], stage: Stage) -> Request | None:
+    def _wait_for_steps(self, in_flight: list[tuple[int, Any]], stage: Stage) -> Interrupt | None:
         """Logs all steps but the newest. If a pause is due, waits for that too and returns what hosts ask."""
         # On CPU, a step that waits for its turn already holds all its memory.
-        ahead = 0 if self.train_step.task.compute.platform == "cpu" else 1
-        request, pause = Request.NONE, self.step == stage.stop or self._is_pause_due()
+        ahead = 0 if self.train_step.loss_def.compute.platform == "cpu" else 1
+        request, pause = Interrupt.NONE, self.step == stage.stop or self._is_pause_due()
         while len(in_flight) > (0 if pause else ahead):
             step, metrics = in_flight.pop(0)
             values = {name: value.item() for name, value in jax.device_get(metrics).items()}
@@ -167,9 +168,9 @@ class Loop:
             if not self._is_diverged():
                 self._skipped_in_a_row = values["skipped_in_a_row"]
             self.monitor.finished_step(step, values, self._flops)
-            request = max(request, Request(values["request"]))
+            request = max(request, Interrupt(values["request"]))
             if jax.process_count() == 1 and self._wants_to_stop():  # There is no other host to agree with.
-                request = Request.STOP
+                request = Interrupt.STOP
             pause = pause or bool(request) or self._is_diverged()
             # A pause writes the newest step's line itself, with the held-out scores.
             if step % self._config.train.log_every == 0 and (in_flight or not pause):
@@ -186,7 +187,7 @@ class Loop:
             self.step % self._config.eval.every_steps and self.step % self._config.checkpoint.every_steps
         )
 
-    def _pause(self, request: Request) -> Ending | None:
+    def _pause(self, request: Interrupt) -> Ending | None:
         """With no step in flight: evaluates, logs and saves, as each is due."""
         config, last = self._config, self.step == self._config.train.steps
         # Weights that give no finite update may be past saving, and must not push out good checkpoints.
@@ -209,7 +210,7 @@ class Loop:
             self.checkpoints.save(self.step, self.state)
             self._watchdog.beat()
             self._saved_at = time.monotonic()
-        return Ending.FINISHED if last else Ending.STOPPED if request == Request.STOP else None
+        return Ending.FINISHED if last else Ending.STOPPED if request == Interrupt.STOP else None
 
     def _evaluate(self) -> bool:
         """Logs the held-out scores, and says whether they are finite."""

@@ -8,7 +8,7 @@ from typing import Any
 from bert_jax.errors import InputError
 from bert_jax.progress import progress_bar
 from bert_jax.run_folder.metrics import Callback, MetricsLog
-from bert_jax.tasks.task import Task
+from bert_jax.training.loss import Loss
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +27,7 @@ class Monitor:
 
     def __init__(
         self,
-        task: Task,
+        loss_def: Loss,
         metrics: MetricsLog | None,
         start: int,
         steps: int,
@@ -35,7 +35,7 @@ class Monitor:
         callbacks: Iterable[Callback] = (),
     ) -> None:
         """`metrics` is None except in process 0."""
-        self._task, self._metrics, self._peak_flops = task, metrics, peak_flops
+        self._loss_def, self._metrics, self._peak_flops = loss_def, metrics, peak_flops
         self._bar = progress_bar("training", steps, initial=start, bar_format=_BAR, disable=metrics is None)
         self._clock = time.perf_counter()
         self._seconds = self._waited = self._tokens = self._flops = 0.0
@@ -76,7 +76,7 @@ class Monitor:
         if self._metrics:
             written = self._metrics.write(step, line)
             if scores:
-                log.info("step %s held out: %s", f"{step:,}", self._task.describe_scores(scores))
+                log.info("step %s held out: %s", f"{step:,}", self._loss_def.describe_scores(scores))
             self._call_back(written)
 
     def _call_back(self, line: dict[str, Any]) -> None:

@@ -10,17 +10,17 @@ from jax.sharding import Mesh
 
 from bert_jax.distributed.sharding import parts, place, sharding
 from bert_jax.model.definition import Params
-from bert_jax.tasks.task import Task
+from bert_jax.training.loss import Loss
 from bert_jax.training.step import scoring_step
 
 
 class Scorer:
-    def __init__(self, task: Task, mesh: Mesh, rows: Any, batch_size: int) -> None:
+    def __init__(self, loss_def: Loss, mesh: Mesh, rows: Any, batch_size: int) -> None:
         """`rows` is one batch of any size, the same on every host."""
         shards = parts(mesh, "batch")
         self._rows, self._count = rows, len(rows.tokens.ids)
         self._batch_size = -(-min(batch_size, self._count) // shards) * shards
-        self._task, self._step = task, scoring_step(task, mesh)
+        self._loss_def, self._step = loss_def, scoring_step(loss_def, mesh)
         self._shardings = jax.tree.map(lambda _: sharding(mesh, "batch"), rows)
 
     def __call__(self, params: Params, after_batch: Callable[[], None] = lambda: None) -> dict[str, float]:
@@ -33,8 +33,8 @@ class Scorer:
             after_batch()
         scores = {name: float(total / count) for name, (total, count) in totals.items() if count}
         terms = {name.removesuffix("_loss"): x for name, x in scores.items() if name.endswith("_loss")}
-        loss = sum(self._task.loss_weights.get(name, 1.0) * term for name, term in terms.items())
-        return {"loss": loss} | scores | self._task.derived_scores(scores)
+        loss = sum(self._loss_def.loss_weights.get(name, 1.0) * term for name, term in terms.items())
+        return {"loss": loss} | scores | self._loss_def.derived_scores(scores)
 
     def _batch_at(self, start: int) -> Any:
         """The last batch is filled up with padding, which has no weight."""

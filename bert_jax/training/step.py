@@ -15,7 +15,7 @@ from bert_jax.distributed.devices import compiler_options
 from bert_jax.distributed.sharding import constrain, for_each_replica, jit_over_batch, parts, place, sharding
 from bert_jax.model.definition import Params
 from bert_jax.model.dropout import DropoutKeys
-from bert_jax.tasks.task import Scores, Sums, Task, WholeBatchTask
+from bert_jax.training.loss import Loss, Scores, Sums, WholeBatchLoss
 from bert_jax.training.optimizer import Optimizer
 from bert_jax.training.schedule import learning_rate_schedule
 
@@ -29,15 +29,15 @@ class State(TypedDict):
 
 
 class TrainStep:
-    def __init__(self, task: Task, config: Config, mesh: Mesh) -> None:
-        self.task, self.config, self.mesh = task, config, mesh
-        self._optimizer = Optimizer(config.train, task.trainable(task.model_def.weights))
+    def __init__(self, loss_def: Loss, config: Config, mesh: Mesh) -> None:
+        self.loss_def, self.config, self.mesh = loss_def, config, mesh
+        self._optimizer = Optimizer(config.train, loss_def.trainable(loss_def.model_def.weights))
         self._schedule = learning_rate_schedule(config)
         self._compiled: dict[tuple[int, int, int], Any] = {}
         self.replicated = sharding(mesh)
         self.batch_sharding = sharding(mesh, "batch")
         self.request_sharding = sharding(mesh, "device")
-        params = param_shardings(task, mesh)
+        params = param_shardings(loss_def, mesh)
         mirrors = self._optimizer.mirrors
         self.shardings = State(
             params=params,
@@ -51,7 +51,9 @@ class TrainStep:
     @property
     def parameters(self) -> int:
         """The number of trainable parameters."""
-        return sum(math.prod(w.shape) for w in self.task.trainable(self.task.model_def.weights).values())
+        return sum(
+            math.prod(w.shape) for w in self.loss_def.trainable(self.loss_def.model_def.weights).values()
+        )
 
     def initial_state(self, params: Params) -> State:
         """`params` may be on the host, or on these devices under any mesh. They are left as they are."""
@@ -62,7 +64,7 @@ class TrainStep:
         return self._compiled_start(jax.tree.map(own_copy, params, self.shardings["params"]))
 
     def state_shapes(self) -> State:
-        weights = self.task.model_def.weights
+        weights = self.loss_def.model_def.weights
         return jax.eval_shape(
             self._start, {n: jax.ShapeDtypeStruct(w.shape, "float32") for n, w in weights.items()}
         )
@@ -80,10 +82,10 @@ class TrainStep:
             in_shardings=(self.shardings, self.batch_sharding, self.request_sharding),
             out_shardings=(self.shardings, self.replicated),
             donate_argnums=0,
-            compiler_options=compiler_options(self.task.compute.platform),
+            compiler_options=compiler_options(self.loss_def.compute.platform),
         )
         requests = jax.ShapeDtypeStruct((self.mesh.size,), "int32")
-        return step.lower(self.state_shapes(), self.task.batch_shapes(rows, seq_len), requests)
+        return step.lower(self.state_shapes(), self.loss_def.batch_shapes(rows, seq_len), requests)
 
     def compiled(self, rows: int, seq_len: int, microbatches: int) -> Any:
         """The last one is kept for a loop that runs again. Earlier ones would only hold device memory."""
@@ -96,22 +98,22 @@ class TrainStep:
         self, params: Params, batch: Any, rng: DropoutKeys, microbatches: int
     ) -> tuple[Params, Sums]:
         """The gradient of the whole batch's loss, and each term's mean."""
-        task, trainable = self.task, self.task.trainable(params)
-        counts = {name: jnp.maximum(count, 1) for name, count in task.counts(batch).items()}
+        loss_def, trainable = self.loss_def, self.loss_def.trainable(params)
+        counts = {name: jnp.maximum(count, 1) for name, count in loss_def.counts(batch).items()}
 
         def mean_loss(sums: Sums) -> tuple[jax.Array, Sums]:
             terms = {name: total / counts[name] for name, total in sums.items()}
             return self._total(terms), terms
 
-        if not isinstance(task, WholeBatchTask):
-            grad = jax.grad(lambda p, rows: mean_loss(task.losses(params | p, *rows)), has_aux=True)
+        if not isinstance(loss_def, WholeBatchLoss):
+            grad = jax.grad(lambda p, rows: mean_loss(loss_def.losses(params | p, *rows)), has_aux=True)
             return self._accumulate(partial(grad, trainable), (batch, rng), microbatches, (trainable, counts))
 
         def loss_of(encoded: Any) -> tuple[jax.Array, Sums]:
-            return mean_loss(task.batch_losses(encoded, batch))
+            return mean_loss(loss_def.batch_losses(encoded, batch))
 
         def encode_all(trainable: Params) -> Any:
-            encode = for_each_replica(lambda rows: task.encode(params | trainable, *rows), self.mesh)
+            encode = for_each_replica(lambda rows: loss_def.encode(params | trainable, *rows), self.mesh)
             return jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), encode((batch, rng)))
 
         if microbatches == 1:  # The activations fit, so nothing is encoded twice.
@@ -121,9 +123,9 @@ class TrainStep:
         # loss by the encodings, then encode each microbatch again to backpropagate its share of that.
         def backpropagate(rows: Any) -> tuple[Params, Sums]:
             inputs, cotangent = rows
-            return jax.vjp(lambda p: task.encode(params | p, *inputs), trainable)[1](cotangent)[0], {}
+            return jax.vjp(lambda p: loss_def.encode(params | p, *inputs), trainable)[1](cotangent)[0], {}
 
-        encode = for_each_replica(lambda rows: task.encode(params, *rows), self.mesh)
+        encode = for_each_replica(lambda rows: loss_def.encode(params, *rows), self.mesh)
         encoded = jax.tree.map(_join, jax.lax.map(encode, _split((batch, rng), microbatches)))
         cotangents, terms = jax.grad(loss_of, has_aux=True)(encoded)
         rows = (batch, rng), cotangents
@@ -131,7 +133,7 @@ class TrainStep:
 
     def _accumulate(self, grad: Callable[[Any], Any], rows: Any, microbatches: int, like: Any) -> Any:
         """The sum of `grad`, whose result has the shapes of `like`, over microbatches and replicas."""
-        mesh, weights = self.mesh, self.task.model_def.weights
+        mesh, weights = self.mesh, self.loss_def.model_def.weights
 
         def replica_gradients(rows: Any) -> tuple[Params, Sums]:
             gradients, terms = for_each_replica(grad, mesh)(rows)
@@ -151,11 +153,11 @@ class TrainStep:
     def _start(self, params: Params) -> State:
         counters = {name: jnp.zeros((), "int32") for name in self.shardings["counters"]}
         counters["seed"] = jnp.uint32(self.config.seed)
-        optimizer = self._optimizer.initialize(self.task.trainable(params))
+        optimizer = self._optimizer.initialize(self.loss_def.trainable(params))
         return State(params=params, optimizer=optimizer, counters=counters)
 
     def _step(self, state: State, batch: Any, microbatches: int) -> tuple[State, Sums]:
-        params, counters = self.task.trainable(state["params"]), state["counters"]
+        params, counters = self.loss_def.trainable(state["params"]), state["counters"]
         rng = DropoutKeys.for_step(counters["seed"], counters["step"], len(batch.tokens.ids))
         gradients, terms = self.gradients(state["params"], batch, rng, microbatches)
         loss, norm = self._total(terms), optax.tree.norm(gradients)
@@ -181,7 +183,9 @@ class TrainStep:
         return State(params=state["params"] | params, optimizer=optimizer, counters=counters), metrics | skips
 
     def _total(self, terms: Sums) -> jax.Array:
-        return jnp.stack([self.task.loss_weights.get(name, 1.0) * term for name, term in terms.items()]).sum()
+        return jnp.stack(
+            [self.loss_def.loss_weights.get(name, 1.0) * term for name, term in terms.items()]
+        ).sum()
 
 
 def _split(rows: Any, microbatches: int) -> Any:
@@ -194,13 +198,13 @@ def _join(x: jax.Array) -> jax.Array:
     return jnp.moveaxis(x, 0, 2).reshape(-1, *x.shape[3:])
 
 
-def scoring_step(task: Task, mesh: Mesh) -> Callable[[Params, Any], Scores]:
+def scoring_step(loss_def: Loss, mesh: Mesh) -> Callable[[Params, Any], Scores]:
     def score(params: Params, batch: Any) -> Scores:
-        scores = for_each_replica(lambda rows: task.scores(params, rows), mesh)(batch)
+        scores = for_each_replica(lambda rows: loss_def.scores(params, rows), mesh)(batch)
         return jax.tree.map(lambda x: x.sum(0), scores)
 
-    return jit_over_batch(score, param_shardings(task, mesh), mesh, task.compute.platform)
+    return jit_over_batch(score, param_shardings(loss_def, mesh), mesh, loss_def.compute.platform)
 
 
-def param_shardings(task: Task, mesh: Mesh) -> Params:
-    return {name: sharding(mesh, *weight.axes) for name, weight in task.model_def.weights.items()}
+def param_shardings(loss_def: Loss, mesh: Mesh) -> Params:
+    return {name: sharding(mesh, *weight.axes) for name, weight in loss_def.model_def.weights.items()}

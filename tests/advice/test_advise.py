@@ -16,7 +16,7 @@ from bert_jax.advice.scratch import from_scratch
 from bert_jax.cli.main import build_parser, main
 from bert_jax.config import TextConfig
 from bert_jax.sizing.layout import choose_layout
-from tests.support import untrained_writer
+from tests.support import untrained_generative
 
 
 def parsed(advice):
@@ -130,7 +130,7 @@ def test_a_small_corpus_continues_a_released_model_that_knows_its_language(real_
 
 
 def test_the_advice_for_a_decoder_names_only_what_takes_one(story_corpus, stories, tmp_path):
-    decoder = bert_jax.export(untrained_writer(story_corpus.tokenizer, "gpt2-tiny"), tmp_path / "decoder")
+    decoder = bert_jax.export(untrained_generative(story_corpus.tokenizer, "gpt2-tiny"), tmp_path / "decoder")
     advice = bert_jax.advise(stories, init=decoder)
     assert advice["init"] == str(decoder)
     assert "generate" in advice["reasons"][-1]

@@ -9,7 +9,7 @@ import pytest
 import bert_jax
 from bert_jax.config import load_config
 from bert_jax.run_folder.folder import RunFolder
-from bert_jax.runs import setup
+from bert_jax.runs import pretraining
 from bert_jax.training.loop import Loop
 from tests.support import SMALL_RUN
 
@@ -17,20 +17,23 @@ PACKAGE = Path(bert_jax.__file__).parent
 MAY_DERIVE = {
     "config/loading.py",  # Preset, file, --set and flags.
     "config/finetuning.py",  # The same for `finetune`.
-    "commands/pretrain.py",  # A probe's `task` settings are not the run's.
-    "runs/passes.py",  # The steps that --epochs stands for.
-    "runs/resume_check.py",  # What a stored run has settled.
+    "runs/request.py",  # The files and the seed of `finetune`.
     "runs/resolve.py",  # The facts of the models and the tokenizer.
-    "runs/finetuning/recipe.py",  # Fine-tuning's defaults, which follow from its data.
+    "runs/resume.py",  # The changes that a stored run allows.
+    "commands/finetune.py",  # Each seed.
+    "tasks/pretraining/passes.py",  # The steps that --epochs stands for.
+    "tasks/pretraining/inputs.py",  # Whether the corpora have line breaks.
     # These try out or check settings, and start no run with them.
     "advice/recipe.py",
     "commands/bench.py",
-    "inference/scoring.py",
-    "inference/search/index.py",
-    "tpu/planner/sizing.py",
-    "tpu/launcher/workload.py",
-    "tpu/launcher/preview.py",
+    "commands/probe.py",
     "commands/selftest/speed.py",
+    "inference/search/index.py",
+    "runs/trainer.py",
+    "tasks/parts/data.py",
+    "tasks/task.py",
+    "tpu/launcher/preview.py",
+    "tpu/planner/planner.py",
 }
 
 
@@ -54,7 +57,7 @@ def test_only_the_resolving_modules_derive_one_config_from_another():
         for path in PACKAGE.rglob("*.py")
         if any(map(derives_a_config, calls(path.read_text())))
     }
-    assert deriving - MAY_DERIVE == set()
+    assert deriving == MAY_DERIVE
     for planted in ("load_config(config, {'seed': 1})", "run.config.model_copy(update={'train': other})"):
         assert derives_a_config(calls(planted)[0])
 
@@ -68,14 +71,16 @@ def test_a_config_cannot_be_written_to():
 
 @pytest.mark.slow
 def test_the_resolved_config_is_the_one_that_trains_and_is_stored(small_bert, stories, tmp_path, monkeypatch):
-    resolved, trained, resolve, run = [], [], setup.resolve_config, Loop.run
-    monkeypatch.setattr(setup, "resolve_config", lambda *a: resolved.append(resolve(*a)) or resolved[-1])
+    resolved, trained, resolve, run = [], [], pretraining.resolve_config, Loop.run
+    monkeypatch.setattr(
+        pretraining, "resolve_config", lambda *a: resolved.append(resolve(*a)) or resolved[-1]
+    )
     monkeypatch.setattr(Loop, "run", lambda loop: trained.append(loop.train_step) or run(loop))
     (tmp_path / "mine.yaml").write_text("extends: bert-base\nseed: 5\nmodel: {dropout: 0.3}")
     overrides = {key: x for key, x in SMALL_RUN.items() if not key.startswith("model.")} | {"seed": 6}
     options = {"init": small_bert, "data": stories, "out": tmp_path / "run", "steps": 1}
     bert_jax.pretrain(tmp_path / "mine.yaml", overrides=overrides, **options)
     config = resolved[-1]
-    assert trained[0].config is trained[0].task.config is config
+    assert trained[0].config is trained[0].loss_def.config is config
     assert RunFolder(tmp_path / "run").config().model_dump() == config.model_dump()
     assert (config.seed, config.model.dropout, config.model.hidden_size) == (6, 0.3, 32)

@@ -10,7 +10,7 @@ from bert_jax.config import load_config, preset_names
 from bert_jax.model.compute import ComputeConfig
 from bert_jax.model.dropout import NO_DROPOUT
 from bert_jax.run_folder.folder import RunFolder
-from bert_jax.runs.build import build_train_step
+from bert_jax.runs.train import build_train_step
 from bert_jax.sizing.layout import choose_layout
 from tests.support import (
     SMALL_RUN,
@@ -24,8 +24,10 @@ from tests.support import (
 )
 
 IN_CI = ["albert-base", "bert-base", "distilbert", "modern-tiny", "roberta-base"]
-# tests/runs/test_other_objectives.py has the rest.
-DENSE = {name for name in preset_names() if not ((x := load_config(name).model).generates or x.is_sparse)}
+# tests/tasks/pretraining/test_other_objectives.py has the rest.
+DENSE = {
+    name for name in preset_names() if (x := load_config(name).model).shape == "encoder" and not x.is_sparse
+}
 OTHERS = sorted(DENSE - {*IN_CI})
 
 
@@ -68,7 +70,7 @@ def test_training_resuming_packing_export_and_lowering_for_a_tpu(
     on_cpu, examples = train_step(), random_examples([20, 31, 9, 40, 17], config.model.vocab_size)
     gradients = jax.jit(lambda params, batch: on_cpu.gradients(params, batch, NO_DROPOUT, 1))
     packed, unpacked = (
-        jax.device_get(gradients(lively(weights), batch_of(rows, on_cpu.task, 64)))
+        jax.device_get(gradients(lively(weights), batch_of(rows, on_cpu.loss_def, 64)))
         for rows in ([examples[:3], examples[3:], [], [], []], [[example] for example in examples])
     )
     assert_close(packed[0] | packed[1], unpacked[0] | unpacked[1], 2e-4)
@@ -76,5 +78,5 @@ def test_training_resuming_packing_export_and_lowering_for_a_tpu(
     monkeypatch.setattr(ComputeConfig, "platform", "tpu")
     on_tpu = train_step()
     step = jax.jit(lambda state, batch: on_tpu._step(state, batch, 1))
-    traced = step.trace(on_tpu.state_shapes(), on_tpu.task.batch_shapes(2, 256))
+    traced = step.trace(on_tpu.state_shapes(), on_tpu.loss_def.batch_shapes(2, 256))
     assert "tpu_custom_call" in traced.lower(lowering_platforms=("tpu",)).as_text()

@@ -12,8 +12,8 @@ import jax
 import jax.extend
 from jaxlib import _jax
 
-from bert_jax.runs.build import build_train_step
-from bert_jax.runs.finetuning.trainer import Trainer
+from bert_jax.runs.train import build_train_step
+from bert_jax.runs.trainer import Trainer
 from bert_jax.sizing.layout import choose_layout
 from bert_jax.tpu.planner.hlo import Program
 

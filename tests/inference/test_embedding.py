@@ -55,8 +55,8 @@ def test_ids_are_written_beside_the_vectors_and_a_title_joins_its_text(embedder,
 
 
 def test_a_failure_leaves_the_earlier_files_whole(embedder, tmp_path, monkeypatch):
-    monkeypatch.setattr("bert_jax.inference.session.INPUTS_AT_ONCE", 2)
-    monkeypatch.setattr("bert_jax.inference.vectorizer._ROWS_IN_A_PART", 2)
+    monkeypatch.setattr("bert_jax.data.labelled.examples.INPUTS_AT_ONCE", 2)
+    monkeypatch.setattr("bert_jax.inference.embedder._ROWS_IN_A_PART", 2)
     bert_jax.embed(embedder, TEXTS, out=tmp_path / "v.npy")
     before = {path.name: path.read_bytes() for path in tmp_path.iterdir()}
     with pytest.raises(InputError, match="item 5"):

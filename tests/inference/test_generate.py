@@ -15,19 +15,19 @@ from bert_jax.config.generation import Generation
 from bert_jax.model.compute import ComputeConfig
 from bert_jax.model.definition import ModelDef
 from bert_jax.model.language_model import LanguageModel
-from tests.support import numbered_tokenizer, packed, untrained, untrained_writer
+from tests.support import numbered_tokenizer, packed, untrained, untrained_generative
 
 TOKENIZER = numbered_tokenizer(40)
 
 
 @pytest.fixture(scope="module")
 def gpt2():
-    return untrained_writer(TOKENIZER, "gpt2-tiny", liveliness=0.3)
+    return untrained_generative(TOKENIZER, "gpt2-tiny", liveliness=0.3)
 
 
 @pytest.fixture(scope="module")
 def t5():
-    return untrained_writer(TOKENIZER, "t5-tiny")
+    return untrained_generative(TOKENIZER, "t5-tiny")
 
 
 def texts(*arguments, **options):
@@ -106,7 +106,7 @@ def test_a_long_source_is_refused_unless_it_may_be_cut(t5, caplog):
         ("w7", {"temperature": float("nan")}, "--temperature is nan"),
         ("w7", {"temperature": 1, "beams": 2}, "does not sample"),
         ("w7", {"top_k": 5}, "are for sampling"),
-        ("w7", {"max_new_tokens": 65}, "writes 64 tokens at most"),
+        ("w7", {"max_new_tokens": 65}, "generates 64 tokens at most"),
     ],
 )
 def test_bad_requests(gpt2, text, options, message):
@@ -115,7 +115,7 @@ def test_bad_requests(gpt2, text, options, message):
 
 
 def test_a_command_that_does_not_suit_the_model_says_so(gpt2, t5, tmp_path):
-    with pytest.raises(InputError, match="is an encoder, and cannot write"):
+    with pytest.raises(InputError, match="is an encoder, and cannot generate"):
         texts(untrained(TOKENIZER), ["w7"])
     rows = [{"text": "w7", "label": "a"}, {"text": "w8", "label": "b"}]
     for model in (gpt2, t5):

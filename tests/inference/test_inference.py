@@ -49,7 +49,7 @@ def test_hidden_states_and_attention_weights_are_those_of_transformers(torch):
 
 
 def test_a_vector_does_not_depend_on_what_it_is_batched_with(model, tmp_path, monkeypatch):
-    monkeypatch.setattr("bert_jax.inference.session.INPUTS_AT_ONCE", 16)
+    monkeypatch.setattr("bert_jax.data.labelled.examples.INPUTS_AT_ONCE", 16)
     texts = sentences(50)
     (tmp_path / "texts.txt").write_text("\n".join(texts))
     streamed = bert_jax.embed(model, tmp_path / "texts.txt", out=tmp_path / "vectors.npy")

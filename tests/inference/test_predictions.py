@@ -15,8 +15,8 @@ from hypothesis import strategies as st
 import bert_jax
 from bert_jax import InputError
 from bert_jax.cli.main import main
-from bert_jax.data.labelled.examples import Example, truncated_chunks
-from bert_jax.inference import session
+from bert_jax.data.labelled.examples import Example
+from bert_jax.inference.jax_backend import JaxBackend
 from bert_jax.inference.prediction_file import PredictionFile
 from tests.support import untrained
 
@@ -95,7 +95,7 @@ def test_predictions_name_their_file_where_there_are_several(classifier, tmp_pat
 def test_the_command_reports_its_file_and_never_overwrites_its_data(
     classifier, tmp_path, capsys, monkeypatch
 ):
-    monkeypatch.setattr("bert_jax.inference.predictions.load_to_run", lambda name: classifier)
+    monkeypatch.setattr("bert_jax.inference.api.load_model", lambda name: classifier)
     monkeypatch.chdir(tmp_path)
     (tmp_path / "new.csv").write_text(content := "text\nA red boat\nA cart\n")
     (tmp_path / "link.csv").symlink_to("new.csv")
@@ -173,11 +173,17 @@ def test_a_failed_write_gives_one_message_and_leaves_the_earlier_file(tmp_path, 
 
 def test_few_inputs_are_held_at_once_where_classes_are_many_or_texts_are_long(classifier, monkeypatch):
     sizes = []
-    monkeypatch.setattr(session, "runner", lambda *_: lambda chunks: sizes.append(len(chunks)) or chunks)
-    head = classifier.head.model_copy(update={"labels": tuple(f"c{n}" for n in range(50_000))})
-    wide = type(classifier)("wide", classifier.config, {}, classifier.tokenizer, head=head)
-    config = session.settings_for(classifier, (), "predict")
+
+    def head(_, model, speed):
+        return lambda chunks: sizes.append(len(chunks)) or [np.zeros(model.outputs)] * len(chunks)
+
+    monkeypatch.setattr(JaxBackend, "head", head)
+    many = classifier.head.model_copy(update={"labels": tuple(f"c{n}" for n in range(50_000))})
+    wide = type(classifier)("wide", classifier.config, {}, classifier.tokenizer, head=many)
     for model, text, count in [(wide, "boat", 700), (classifier, "boat " * 200_000, 5)]:
-        examples = [Example("", (text,))] * count
-        assert len(list(session.run_over(model, "head", config, examples, truncated_chunks))) == count
+        predictor, examples = model.as_predictor(()), [Example("", (text,))] * count
+        assert (
+            len(list(predictor._run(*predictor._configured(model.settings((), "predict")), examples)))
+            == count
+        )
     assert sizes == [320, 320, 60, 2, 2, 1]

@@ -12,8 +12,8 @@ import bert_jax
 from bert_jax import InputError
 from bert_jax.cli.main import main
 from bert_jax.config.embedder import Similarity
+from bert_jax.data import nearest
 from bert_jax.data.labelled.passages import passages
-from bert_jax.inference.search import nearest
 from tests.support import untrained
 
 DOCUMENTS = {
@@ -215,7 +215,7 @@ def test_bad_requests_are_refused_before_the_data_is_embedded(embedder, corpus, 
 
 
 def test_the_command_prints_a_line_for_each_query(embedder, corpus, tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr("bert_jax.inference.search.api.load_to_run", lambda name: embedder)
+    monkeypatch.setattr("bert_jax.inference.search.api.load_model", lambda name: embedder)
     (tmp_path / "queries.txt").write_text("\n\n".join(QUERIES))
     command = ["search", "model", "--data", str(corpus), "--top", "2"]
     assert main([*command, "--queries", str(tmp_path / "queries.txt")]) == 0

@@ -13,8 +13,7 @@ from bert_jax import InputError
 from bert_jax.data.labelled.passages import PassageReader
 from bert_jax.errors import ResumableError
 from bert_jax.inference.search import cache as cache_module
-from bert_jax.inference.vector_files import Origin, VectorFiles
-from bert_jax.inference.vectorizer import Vectorizer
+from bert_jax.inference.vector_files import VectorFiles, VectorOrigin
 from bert_jax.storage.files import as_path
 from tests.support import untrained
 
@@ -65,7 +64,7 @@ def test_so_does_one_of_embeds_vectors_with_their_texts(embedder, scorer, tmp_pa
 
 def test_readers_see_one_version_while_several_writers_replace_it(embedder, tmp_path):
     files = VectorFiles(as_path(tmp_path / "v.npy"))
-    origin = Origin.of(Vectorizer.of(embedder, (), "embed"), "", [], [])
+    origin = VectorOrigin.of(embedder.as_embedder((), "embed"), "", [], [])
 
     def store(version, times):
         for _ in range(times):

@@ -5,8 +5,7 @@ import dataclasses
 import pytest
 
 from bert_jax import InputError, export, search
-from bert_jax.inference.search.reranking import CrossEncoder
-from bert_jax.interop.loading import load_to_run
+from bert_jax.inference.models import load_model
 from tests.support import exhaustive, untrained
 
 QUERY = "Who sold the boat?"
@@ -36,7 +35,7 @@ def test_scores_are_the_probabilities_of_sentence_transformers(
     model, pairs = classifier(*labels), [(QUERY, passage) for passage in PASSAGES]
     theirs = sentence_transformers.CrossEncoder(str(export(model, tmp_path / "theirs")))
     expected = theirs.predict(pairs, apply_softmax=True)[:, relevant]
-    ours = CrossEncoder(load_to_run(export(model, tmp_path / "ours", format=format)), {})(pairs)
+    ours = load_model(export(model, tmp_path / "ours", format=format)).as_reranker({})(pairs)
     assert [score for score, _ in ours] == pytest.approx(expected, abs=1e-5)
 
 

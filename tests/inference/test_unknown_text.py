@@ -11,11 +11,10 @@ import bert_jax
 from bert_jax import InputError
 from bert_jax.config import Head
 from bert_jax.config.generation import Generation
-from bert_jax.inference import session
-from bert_jax.inference.search.reranking import CrossEncoder
+from bert_jax.inference.jax_backend import JaxBackend
 from tests.embedders import embedding_model
 from tests.letters import KHMER, TAMIL, wordpiece_letters
-from tests.support import untrained, untrained_writer
+from tests.support import untrained, untrained_generative
 
 TOKENIZER, ONE_LAYER = wordpiece_letters(), {"model.num_layers": 1}
 ALLOWED = {"text.allow_unknown": True}
@@ -31,7 +30,7 @@ def models():
         for task in ("classify", "regress", "tag", "qa")
     }
     others = {"mlm": untrained(TOKENIZER, settings=ONE_LAYER), "embed": embedding_model(TOKENIZER)}
-    return tasks | others | {"t5": untrained_writer(TOKENIZER, "t5-tiny", ONE_LAYER)}
+    return tasks | others | {"t5": untrained_generative(TOKENIZER, "t5-tiny", ONE_LAYER)}
 
 
 def labelled(texts):
@@ -107,7 +106,7 @@ def test_vectors_and_hits_are_marked_and_an_unreadable_query_finds_nothing(model
 
 @pytest.mark.slow
 def test_a_reranker_refuses_what_it_cannot_read_but_not_one_passage_among_others(models):
-    reranker = CrossEncoder(models["regress"], {})
+    reranker = models["regress"].as_reranker({})
     with pytest.raises(InputError, match=r"pairs to rerank.*cross-encoder/mmarco"):
         reranker([(KHMER, text) for text in ENGLISH])
     assert len(reranker([(f"boat {n}", x) for n in range(5) for x in ("A boat.", "A cart.", TAMIL)])) == 15
@@ -146,7 +145,7 @@ def test_blank_texts_are_left_out_of_scores_or_refused(models):
 
 
 def test_data_of_many_groups_is_judged_whole_before_any_result(models, tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr(session, "INPUTS_AT_ONCE", 4)
+    monkeypatch.setattr("bert_jax.data.labelled.examples.INPUTS_AT_ONCE", 4)
     path, model = tmp_path / "texts.jsonl", models["classify"]
 
     def results(texts, last=""):
@@ -163,8 +162,8 @@ def test_data_of_many_groups_is_judged_whole_before_any_result(models, tmp_path,
 
 
 def test_a_late_prompt_that_is_too_long_is_found_first_or_marked(models, monkeypatch):
-    monkeypatch.setattr(session, "INPUTS_AT_ONCE", 2)
-    gpt2 = untrained_writer(TOKENIZER, "gpt2-tiny", ONE_LAYER)
+    monkeypatch.setattr("bert_jax.data.labelled.examples.INPUTS_AT_ONCE", 2)
+    gpt2 = untrained_generative(TOKENIZER, "gpt2-tiny", ONE_LAYER)
     prompts = ["boat", "cart", "a " * 70, "kettle"]
     with pytest.raises(InputError, match="item 3 is longer"):
         next(bert_jax.generate(gpt2, prompts))
@@ -175,10 +174,10 @@ def test_a_late_prompt_that_is_too_long_is_found_first_or_marked(models, monkeyp
 
 @pytest.mark.parametrize("preset", ["t5-tiny", "gpt2-tiny"])
 def test_a_blank_line_gets_no_text_and_what_the_model_wrote_stays_visible(preset, tmp_path, monkeypatch):
-    model, prompts = untrained_writer(TOKENIZER, preset, ONE_LAYER), []
+    model, prompts = untrained_generative(TOKENIZER, preset, ONE_LAYER), []
     written = np.array([*TOKENIZER.encode("a"), TOKENIZER.unk_id, TOKENIZER.pad_id, TOKENIZER.sep_id])
     monkeypatch.setattr(
-        session, "runner", lambda *_: lambda chunks: prompts.extend(chunks) or [written] * len(chunks)
+        JaxBackend, "texts", lambda *_: lambda chunks: prompts.extend(chunks) or [written] * len(chunks)
     )
     (tmp_path / "lines.txt").write_text("A boat [SEP] b\n\n \t\nA cart\n")
     results = list(bert_jax.generate(model, tmp_path / "lines.txt"))

@@ -11,12 +11,13 @@ from sklearn.metrics.pairwise import cosine_similarity
 
 import bert_jax
 from bert_jax import InputError
-from bert_jax.commands.evaluate import _scored_pairs
 from bert_jax.config import Config
 from bert_jax.data.labelled.beir import find_collection
 from bert_jax.data.lexical import BM25, word_overlap, words
-from bert_jax.inference.search.nearest import nearest
-from bert_jax.tasks.ranking import ranking_scores, tie_order
+from bert_jax.data.nearest import nearest
+from bert_jax.evaluation.ranking import Ranked, ranking_scores
+from bert_jax.evaluation.retrieval import RetrievalEvaluator
+from bert_jax.inference.models import Model
 
 MINI_LM = "sentence-transformers/all-MiniLM-L6-v2"
 THINGS = ["boat", "cart", "lantern", "kettle", "ladder"]
@@ -60,7 +61,7 @@ def beir(tmp_path):
 
 @given(st.integers(0, 10**6), st.integers(1, 150), st.integers(1, 20))
 def test_metrics_are_trec_evals_with_grades_and_ties(seed, count, levels):
-    rng, ids = np.random.default_rng(seed), tie_order(map(str, range(count)))
+    rng, ids = np.random.default_rng(seed), sorted(map(str, range(count)), reverse=True)
     scores = rng.integers(levels, size=(5, count)).astype(np.float32)
     qrels = {
         str(query): {
@@ -69,7 +70,10 @@ def test_metrics_are_trec_evals_with_grades_and_ties(seed, count, levels):
         for query in range(5)
     }
     found = nearest(np.eye(5, dtype=np.float32), scores.T, 100, "dot").rows
-    ours = ranking_scores({str(query): [ids[n] for n in rows] for query, rows in enumerate(found)}, qrels)
+    ours = ranking_scores(
+        Ranked([grades.get(ids[n], 0) for n in rows], grades.values())
+        for grades, rows in zip(qrels.values(), found, strict=True)
+    )
     run = {str(query): dict(zip(ids, row.tolist(), strict=True)) for query, row in enumerate(scores)}
     assert ours == pytest.approx(trec_eval(qrels, run))
 
@@ -137,12 +141,15 @@ def test_scored_pairs_get_the_spearman_of_cosines_from_files_and_from_memory(emb
         assert (scores["spearman"], scores["baseline_spearman"]) == pytest.approx(expected)
 
 
-def test_a_model_that_fills_masks_takes_only_clear_pairs_for_pairs(small_bert, embedder, stories):
+def test_a_model_that_fills_masks_takes_only_clear_pairs_for_pairs(
+    small_bert, embedder, stories, monkeypatch
+):
     model = bert_jax.load_model(small_bert)
+    monkeypatch.setattr(Model, "_score_text", lambda *_: {"as_text": True})
     posts = [{"title": x, "body": y * 9, "score": z} for x, y, z in PAIRS]
-    assert [_scored_pairs(model, data, {}) for data in (stories, posts)] == [None, None]
-    assert _scored_pairs(model, PAIRS, {"text.field": "1"}) is None
-    assert len(_scored_pairs(model, PAIRS, {})) == 4
+    for data, overrides in ((stories, {}), (posts, {}), (PAIRS, {"text.field": "1"})):
+        assert bert_jax.evaluate(model, data, overrides=overrides) == {"as_text": True}
+    assert bert_jax.evaluate(model, PAIRS)["examples"] == 4
     with pytest.raises(InputError, match="no number"):
         bert_jax.evaluate(model, [*PAIRS, ("A red boat sank.", "A blue cart broke.", "high")])
     with pytest.raises(InputError, match=r"no masked-language head.*one text in each record"):
@@ -152,10 +159,7 @@ def test_a_model_that_fills_masks_takes_only_clear_pairs_for_pairs(small_bert, e
 @pytest.mark.slow
 def test_bm25_gets_its_usual_score_on_scifact(real_data):
     split = find_collection([str(real_data / "scifact")]).read(Config(), "test")
-    ids = tie_order(split.documents)
-    bm25 = BM25(split.documents[id_].parts[0] for id_ in ids)
-    rankings = {id_: [ids[n] for n in bm25.top(query.parts[0], 100)] for id_, query in split.queries.items()}
-    assert ranking_scores(rankings, split.qrels)["ndcg_at_10"] == pytest.approx(0.662, abs=0.005)
+    assert RetrievalEvaluator.of(split).baseline_scores["ndcg_at_10"] == pytest.approx(0.662, abs=0.005)
 
 
 @pytest.mark.slow

@@ -10,7 +10,6 @@ import pytest
 from bert_jax import InputError, export, load_model
 from bert_jax.config import ModelConfig, load_config
 from bert_jax.interop.families import FAMILIES, config_from_hf, exact_family
-from bert_jax.interop.loading import load_to_run
 from bert_jax.model.compute import ComputeConfig
 from bert_jax.model.definition import ModelDef
 from bert_jax.model.heads import PretrainingModel
@@ -185,4 +184,4 @@ def test_an_export_reads_back_equal_and_transformers_agrees(torch, tokenizers, t
 def test_an_onnx_export_reads_back_equal(tokenizers, tmp_path, family, seed):
     pytest.importorskip("onnxruntime")
     model, folder = next(exports(family, seed, tokenizers[family], tmp_path, "onnx"))
-    assert load_to_run(folder).config == model.config
+    assert load_model(folder).config == model.config

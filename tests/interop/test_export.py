@@ -9,6 +9,7 @@ from safetensors.numpy import load_file, save_file
 import bert_jax
 from bert_jax import InputError
 from bert_jax.interop.model_card import model_card
+from bert_jax.interop.usage import Usage
 from bert_jax.pretrained import Pretrained
 from tests.support import SMALL_RUN, assert_close, untrained
 
@@ -158,5 +159,5 @@ def test_names_in_the_model_card_stay_text(model):
     named = Pretrained(
         "<img src=x> [a](b)|`c`\n# d", model.config, model.params, model.tokenizer, model.heads
     )
-    title = model_card(named, {}, "transformers", "BertForPreTraining", "").split("\n\n")[1]
+    title = model_card(named, {}, "BertForPreTraining", Usage("transformers", "")).split("\n\n")[1]
     assert not set(title) & set("<>[]()|`\n")

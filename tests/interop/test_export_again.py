@@ -33,14 +33,34 @@ def tuned():
     return bert_jax.load_model(STORED / "tuned")
 
 
-@pytest.fixture(params=["released", "new"])
-def earlier(request, pretrained, tmp_path):
-    if request.param == "new":
-        return Path(bert_jax.export(pretrained, tmp_path / "out"))
-    folder = shutil.copytree(STORED / "export", tmp_path / "out")
-    os.utime(folder / "config.json", (2, 2))  # The release wrote it after the card.
-    os.utime(folder / "README.md", (1, 1))
-    return folder
+@pytest.fixture
+def earlier(pretrained, tmp_path):
+    return Path(bert_jax.export(pretrained, tmp_path / "out"))
+
+
+@pytest.fixture
+def released(tmp_path):
+    """An export of release 0.1.0, whose card has no checksum."""
+    return shutil.copytree(STORED / "export", tmp_path / "out")
+
+
+@pytest.fixture(params=["released", "earlier"])
+def any_earlier(request):
+    return request.getfixturevalue(request.param)
+
+
+def test_a_card_with_no_checksum_is_kept_and_all_else_is_replaced(released, tuned, tmp_path, caplog):
+    card, fresh = (
+        (released / "README.md").read_bytes(),
+        contents(bert_jax.export(tuned, tmp_path / "fresh/out")),
+    )
+    found = contents(bert_jax.export(tuned, released))
+    assert "has no checksum" in caplog.text
+    assert found.keys() == {*fresh, "README.new.md"}
+    assert (found["README.md"], found["README.new.md"]) == (card, fresh["README.md"])
+    assert all(found[name] == x for name, x in fresh.items() if name not in ("README.md", "bert_jax.json"))
+    (released / "README.md").unlink()
+    assert contents(bert_jax.export(tuned, released)) == fresh
 
 
 def test_an_unedited_card_is_refreshed(earlier, tuned, tmp_path):
@@ -62,7 +82,8 @@ def test_line_ends_changed_by_git_are_no_edit(earlier, pretrained):
         ("", ""),
     ],
 )
-def test_an_edited_card_is_kept_until_it_is_removed(earlier, tuned, caplog, old, new):
+def test_an_edited_card_is_kept_until_it_is_removed(any_earlier, tuned, caplog, old, new):
+    earlier = any_earlier
     card = earlier / "README.md"
     card.write_text(edited := card.read_text().replace(old, new) + "Thanks to all.\n" * (not old))
     (earlier / "notes.txt").write_text("Mine.")
@@ -77,7 +98,8 @@ def test_an_edited_card_is_kept_until_it_is_removed(earlier, tuned, caplog, old,
     assert not (earlier / "README.new.md").exists()
 
 
-def test_files_of_the_earlier_model_go(earlier, tuned, stories, tmp_path):
+def test_files_of_the_earlier_model_go(any_earlier, tuned, stories, tmp_path):
+    earlier = any_earlier
     tokenizer = bert_jax.train_tokenizer(stories, tmp_path / "pieces", kind="sentencepiece", vocab_size=400)
     bert_jax.change_vocabulary(tuned, earlier, tokenizer=tmp_path / "pieces")
     assert not (earlier / "vocab.txt").exists()
@@ -104,15 +126,13 @@ def test_a_full_disk_leaves_the_earlier_export_whole(tuned, tmp_path, monkeypatc
     assert contents(folder) == before
 
 
-@pytest.mark.parametrize("is_first", [True, False])
+@pytest.mark.parametrize("before", ["nothing", "released", "earlier"])
 def test_after_a_kill_at_any_moment_nothing_mixed_loads_and_a_rerun_tidies_up(
-    tuned, tmp_path, monkeypatch, is_first
+    tuned, tmp_path, monkeypatch, request, before
 ):
     """A copy made before each rename is what `kill -9` would leave then."""
     folder, real, copies = tmp_path / "out", os.replace, []
-    if not is_first:
-        shutil.copytree(STORED / "export", folder)
-        os.utime(folder / "README.md", (1, 1))
+    old = {} if before == "nothing" else contents(request.getfixturevalue(before))
     (folder / f".model.safetensors.{'0' * 32}.partial").parent.mkdir(exist_ok=True)
     (folder / f".model.safetensors.{'0' * 32}.partial").write_text("The release left these.")
 
@@ -123,11 +143,14 @@ def test_after_a_kill_at_any_moment_nothing_mixed_loads_and_a_rerun_tidies_up(
     with monkeypatch.context() as patch:
         patch.setattr(os, "replace", copying)
         whole = contents(bert_jax.export(tuned, folder))
-    assert len(copies) > 2 * len(whole)
+    kept = {"README.md": old["README.md"]} if before == "released" else {}  # It has no checksum.
+    assert len(copies) > 2 * (len(whole) - len(kept))
+    assert all(kept.items() <= contents(copy).items() for copy in [*copies, folder])
     assert not any(name.startswith(".") for name in whole)
     for copy in [copies[0], *copies[-len(whole) - 1 :]]:
         if (copy / "config.json").exists():
-            assert contents(STORED / "export").items() <= contents(copy).items()
+            assert old
+            assert old.items() <= contents(copy).items()
         assert contents(bert_jax.export(tuned, copy)) == whole
 
 

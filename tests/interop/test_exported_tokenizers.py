@@ -9,9 +9,9 @@ from bert_jax import export, finetune, generate, load_model, load_tokenizer, pre
 from bert_jax.config import TokenizerConfig
 from bert_jax.data.labelled.examples import Example
 from bert_jax.errors import BertJaxError
-from bert_jax.tasks.finetuning import spec_of
+from bert_jax.tasks.task import task_named
 from bert_jax.tokenization import Tokenizer, train_tokenizer
-from tests.support import untrained, untrained_writer
+from tests.support import untrained, untrained_generative
 from tests.tokenization.test_foreign import LINES, PROSE, write_marian
 
 WORDS = ["Objects", "of", "a", "U.S.", "class", "don't", "raise", "."]
@@ -92,7 +92,7 @@ def test_marian_is_fine_tuned_exported_and_run_as_in_transformers(torch, tmp_pat
     from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
     tokenizer = load_tokenizer(write_marian(tmp_path))
-    model = untrained_writer(tokenizer, "transformer-tiny", liveliness=0.2)
+    model = untrained_generative(tokenizer, "transformer-tiny", liveliness=0.2)
     start = export(model, tmp_path / "start")
     pairs = [{"source": f">>fi<< {n} of the class", "target": f"ssalc {n} eht"} for n in range(12)]
     (data := tmp_path / "pairs.jsonl").write_text("".join(json.dumps(pair) + "\n" for pair in pairs))
@@ -102,7 +102,10 @@ def test_marian_is_fine_tuned_exported_and_run_as_in_transformers(torch, tmp_pat
     reference, tuned = AutoTokenizer.from_pretrained(str(folder)), load_model(folder)
     assert type(reference).__name__ == "MarianTokenizer"
     example = Example("", (pairs[0]["source"],), pairs[0]["target"])
-    ((chunk,),) = spec_of(tuned.head).chunks([example], tuned.tokenizer, 64)
+    task_data = task_named("seq2seq").data(
+        tuned.head, tuned.settings({"data.seq_len": 64}, "test"), tuned.tokenizer
+    )
+    ((chunk,),) = task_data.chunks([example])
     expected = reference(pairs[0]["source"], text_target=pairs[0]["target"])
     assert (chunk.ids.tolist(), chunk.label[1:].tolist()) == (expected["input_ids"], expected["labels"])
     text = f">>fi<< {LINES[0]}"

@@ -6,13 +6,13 @@ import json
 import pytest
 
 from bert_jax import InputError, embed, export, generate, load_model
-from bert_jax.config.embedder import DenseLayer, Embedder
+from bert_jax.config.embedder import DenseLayer, EmbedderConfig
 from bert_jax.config.generation import Generation
 from bert_jax.interop import foreign_keys
 from bert_jax.interop.families import FAMILIES, config_from_hf
-from bert_jax.interop.formats.hf.generation import read_generation
+from bert_jax.interop.generation_config import read_generation
 from tests.interop.test_language_models import SMALL, TEXTS, largest_error, their_texts
-from tests.support import untrained, untrained_writer
+from tests.support import untrained, untrained_generative
 
 BERT = {"vocab_size": 99, "hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2}
 BERT |= {"intermediate_size": 8, "max_position_embeddings": 16}
@@ -45,7 +45,7 @@ def test_all_that_transformers_writes_by_default_is_accepted(torch, family):
 def test_every_generation_key_of_transformers_is_classified_or_refused(torch, story_corpus, tmp_path):
     from transformers import GenerationConfig
 
-    model = untrained_writer(story_corpus.tokenizer, "t5-tiny")
+    model = untrained_generative(story_corpus.tokenizer, "t5-tiny")
     assert read_generation(model, tmp_path, OF_RELEASE_4) == Generation()
     known = *foreign_keys.FOLLOWED_IN_GENERATION, *foreign_keys.HARMLESS_IN_GENERATION
     others = [key for key in GenerationConfig().to_dict() if not foreign_keys.is_among(key, known)]
@@ -85,7 +85,7 @@ def test_a_key_that_may_change_the_outputs_is_refused_by_name(change):
     ],
 )
 def test_an_activation_is_the_one_that_transformers_takes(torch, story_corpus, tmp_path, family, change):
-    original = untrained_writer(story_corpus.tokenizer, *SMALL[family], liveliness=0.2)
+    original = untrained_generative(story_corpus.tokenizer, *SMALL[family], liveliness=0.2)
     edit(export(original, tmp_path / "theirs") / "config.json", change)
     model = load_model(tmp_path / "theirs")
     assert model.config.feed_forward != original.config.feed_forward
@@ -106,7 +106,7 @@ def test_declared_rules_give_the_texts_of_transformers(torch, story_corpus, tmp_
     def written(folder):
         return [result["text"] for result in generate(folder, texts)]
 
-    model, texts = untrained_writer(story_corpus.tokenizer, *SMALL[family], liveliness=0.3), TEXTS[:2]
+    model, texts = untrained_generative(story_corpus.tokenizer, *SMALL[family], liveliness=0.3), TEXTS[:2]
     edit(export(model, tmp_path / "theirs") / "generation_config.json", {"max_new_tokens": None} | rules)
     assert written(tmp_path / "theirs") == their_texts(torch, tmp_path / "theirs", texts)
     again = export(tmp_path / "theirs", tmp_path / "again")
@@ -115,7 +115,7 @@ def test_declared_rules_give_the_texts_of_transformers(torch, story_corpus, tmp_
 
 @pytest.mark.parametrize("file", ["config.json", "generation_config.json"])
 def test_a_rule_that_is_not_followed_is_refused_and_survives_an_export(story_corpus, tmp_path, file):
-    folder = export(untrained_writer(story_corpus.tokenizer, "gpt2-tiny"), tmp_path / "theirs")
+    folder = export(untrained_generative(story_corpus.tokenizer, "gpt2-tiny"), tmp_path / "theirs")
     edit(folder / file, {"do_sample": True, "top_h": 0.4})
     if file == "config.json":
         (folder / "generation_config.json").unlink()
@@ -127,7 +127,7 @@ def test_a_rule_that_is_not_followed_is_refused_and_survives_an_export(story_cor
 
 @pytest.mark.slow
 def test_t5_reads_more_tokens_than_its_config_names(torch, story_corpus, tmp_path):
-    model = untrained_writer(story_corpus.tokenizer, "t5-tiny", liveliness=0.3)
+    model = untrained_generative(story_corpus.tokenizer, "t5-tiny", liveliness=0.3)
     model = dataclasses.replace(model, generation=Generation(max_new_tokens=6, banned_tokens=(0, 2)))
     folder, texts = export(model, tmp_path), ["The old judge found the blue ladder. " * 25]
     assert len(model.tokenizer.encode_inputs(texts)[0]) > 2 * model.config.max_positions
@@ -137,7 +137,7 @@ def test_t5_reads_more_tokens_than_its_config_names(torch, story_corpus, tmp_pat
 def test_a_setting_of_a_sentence_transformers_module_is_followed_or_refused(story_corpus, tmp_path):
     model = untrained(story_corpus.tokenizer)
     dense = {"embedder.dense.0.kernel": model.params["mlm.dense.kernel"]}
-    embedder = Embedder(dense=(DenseLayer(outputs=32, bias=False),), seq_len=16)
+    embedder = EmbedderConfig(dense=(DenseLayer(outputs=32, bias=False),), seq_len=16)
     folder = export(dataclasses.replace(model, embedder=embedder, params=model.params | dense), tmp_path)
     edit(folder / "sentence_bert_config.json", {"model_args": {"add_pooling_layer": False}})
     assert load_model(folder).embedder == embedder

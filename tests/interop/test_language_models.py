@@ -13,7 +13,7 @@ from bert_jax.data.framing import Framing
 from bert_jax.model.compute import ComputeConfig
 from bert_jax.model.definition import ModelDef
 from bert_jax.model.language_model import LanguageModel
-from tests.support import exhaustive, packed, untrained_writer
+from tests.support import exhaustive, packed, untrained_generative
 
 FLAN = {"lm_head": "untied", "scale_embeddings": False, "feed_forward": "geglu_tanh", "attention_size": 48}
 SMALL = {
@@ -97,7 +97,7 @@ def their_texts(torch, name, texts, batch_size=1, **options):
 
 @pytest.mark.parametrize("family", SMALL)
 def test_an_export_gives_the_same_probabilities_and_loads_again(torch, story_corpus, tmp_path, family):
-    model = untrained_writer(story_corpus.tokenizer, *SMALL[family], liveliness=0.2)
+    model = untrained_generative(story_corpus.tokenizer, *SMALL[family], liveliness=0.2)
     folder = export(model, tmp_path / "ours")
     assert largest_error(torch, model, folder, TEXTS) < 1e-5
     for part in theirs(folder):
@@ -122,7 +122,7 @@ RULES = {
 def test_an_export_writes_the_same_texts_by_the_rules_that_it_declares(
     torch, story_corpus, stories, tmp_path, family, rules
 ):
-    model = untrained_writer(story_corpus.tokenizer, *SMALL[family], liveliness=0.3)
+    model = untrained_generative(story_corpus.tokenizer, *SMALL[family], liveliness=0.3)
     model.params["encoder.embeddings.tokens"][model.tokenizer.sep_id] *= 2  # So that some texts end.
     model = dataclasses.replace(model, generation=Generation(max_new_tokens=12, **RULES[rules]))
     lines = stories.read_text().splitlines()[:16]
@@ -172,7 +172,7 @@ def test_a_released_model_writes_the_same_for_a_hundred_captions(torch, real_dat
     ],
 )
 def test_what_would_change_the_text_is_refused(story_corpus, tmp_path, file, change, message):
-    path = export(untrained_writer(story_corpus.tokenizer, "bart-tiny"), tmp_path) / file
+    path = export(untrained_generative(story_corpus.tokenizer, "bart-tiny"), tmp_path) / file
     path.write_text(json.dumps(json.loads(path.read_text()) | change))
     with pytest.raises(InputError, match=message):
         list(generate(tmp_path, ["A sailor"]))

@@ -18,9 +18,10 @@ from bert_jax.config.generation import Generation
 from bert_jax.config.task import TASK_NAMES
 from bert_jax.interop.card_metadata import score_fields
 from bert_jax.interop.model_card import completed, model_card
+from bert_jax.interop.usage import Usage
 from bert_jax.run_folder.folder import RunFolder
 from tests.interop.cards import ModelCard, card_data, run_example
-from tests.support import untrained, untrained_writer
+from tests.support import untrained, untrained_generative
 
 STORED = Path(__file__).parents[1] / "stored/1"
 TERMS = (
@@ -106,7 +107,7 @@ def test_what_the_hub_would_refuse_is_refused_first(tmp_path, option):
 def test_scores_of_earlier_weights_are_no_results():
     model = bert_jax.load_model(STORED / "export")
     assert model.history["scores"]["step"] < model.history["step"]
-    assert score_fields(model, "fill-mask", "name") == {}
+    assert score_fields(model, "name") == {}
 
 
 @pytest.fixture(scope="module")
@@ -124,8 +125,8 @@ def test_users_text_stays_text(tuned, text):
         config = config | {"init": text, "data": config["data"] | {"paths": [text], "eval_paths": [text]}}
         head = tuned.head.model_copy(update={"labels": (text, "b")})
         model = dataclasses.replace(tuned, name=text, head=head, history=tuned.history | {"config": config})
-        plain = model_card(model, model.history, "transformers", "Bert", "")
-        return ModelCard(completed(plain, score_fields(model, "text-classification", text), None))
+        plain = model_card(model, model.history, "Bert", Usage("transformers", ""))
+        return ModelCard(completed(plain, score_fields(model, text), None))
 
     def structure(card):
         blocks = MarkdownIt().enable("table").parse(card.text)
@@ -140,7 +141,7 @@ def test_users_text_stays_text(tuned, text):
 @pytest.mark.slow
 @pytest.mark.parametrize("preset", ["gpt2-tiny", "transformer-tiny"])
 def test_the_example_writes(torch, story_corpus, tmp_path, preset):
-    model = untrained_writer(story_corpus.tokenizer, preset, liveliness=0.3)
+    model = untrained_generative(story_corpus.tokenizer, preset, liveliness=0.3)
     model = dataclasses.replace(model, generation=Generation(max_new_tokens=5))
     if model.config.decoder_layers:
         model = dataclasses.replace(

@@ -12,7 +12,7 @@ import pytest
 import bert_jax
 from bert_jax import InputError
 from bert_jax.arrays.batch import Tokens
-from bert_jax.config.embedder import Embedder, PoolingMode, Reranker
+from bert_jax.config.embedder import EmbedderConfig, PoolingMode, RerankerConfig
 from bert_jax.model.compute import ComputeConfig
 from bert_jax.model.definition import ModelDef
 from bert_jax.model.embedder import EmbeddingModel
@@ -79,7 +79,7 @@ def test_a_default_export_keeps_the_modules_and_a_plain_one_removes_them(model, 
 
 def test_a_plain_model_is_exported_with_mean_pooling(small_bert, story_corpus, tmp_path):
     folder = bert_jax.export(small_bert, tmp_path / "plain", format="sentence-transformers")
-    assert bert_jax.load_model(folder).embedder == Embedder(seq_len=64)
+    assert bert_jax.load_model(folder).embedder == EmbedderConfig(seq_len=64)
     with pytest.raises(InputError, match="labels tokens"):
         bert_jax.export(
             untrained(story_corpus.tokenizer, task="tag"), tmp_path / "t", format="sentence-transformers"
@@ -196,7 +196,9 @@ def test_an_onnx_export_gives_the_vectors(model, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("declared", [None, Reranker(prompt="Find: ", seq_len=20, activation="sigmoid")])
+@pytest.mark.parametrize(
+    "declared", [None, RerankerConfig(prompt="Find: ", seq_len=20, activation="sigmoid")]
+)
 def test_cross_encoder_scores_an_export_as_reranking_does(
     library, story_corpus, small_bert, tmp_path, declared
 ):

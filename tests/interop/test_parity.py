@@ -118,7 +118,7 @@ def test_bert_tiny_has_the_same_loss_gradients_and_five_adamw_steps(torch):
     model = load_model(BERT_TINY)
     params = model.params
     batches = [
-        batch_of([[e] for e in random_examples([64, 40, 17], 30522, n)], train_step.task, 64)
+        batch_of([[e] for e in random_examples([64, 40, 17], 30522, n)], train_step.loss_def, 64)
         for n in range(5)
     ]
     gradients, _ = jax.jit(lambda p, b: train_step.gradients(p, b, NO_DROPOUT, 1))(params, batches[0])

@@ -8,7 +8,7 @@ from bert_jax import export, load_model
 from bert_jax.model.compute import ComputeConfig
 from bert_jax.model.definition import ModelDef
 from bert_jax.model.heads import PretrainingModel
-from bert_jax.tasks.finetuning import spec_of
+from bert_jax.tasks.task import model_of
 from tests.support import packed
 
 SIZES = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 64}
@@ -45,22 +45,22 @@ def expected_for(torch, kind, folder, examples):
 
 
 def ours_for(model, rows):
-    spec, tokens = model.head and spec_of(model.head), packed(rows)
+    task, tokens = model.head and model_of(model.head), packed(rows)
     compute = ComputeConfig()
     model_def = ModelDef(
-        spec.model(model.config, compute) if spec else PretrainingModel(model.config, compute, pairs=False)
+        task.module(model.config, compute) if task else PretrainingModel(model.config, compute, pairs=False)
     )
 
     @jax.jit
     def forward(params):
         bound = model_def.bind(params)
-        return bound(tokens) if spec else bound.token_logits(bound.encoder(tokens))
+        return bound(tokens) if task else bound.token_logits(bound.encoder(tokens))
 
     for outputs, segments, row in zip(
         np.asarray(forward(model.params)), tokens.segment_ids, rows, strict=True
     ):
         for n in range(len(row)):
-            kind = spec.head_kind if spec else "token"
+            kind = task.head_kind if task else "token"
             own = outputs[n] if kind == "sequence" else outputs[segments == n + 1]
             yield np.asarray(jax.nn.softmax(own, axis=0 if kind == "span" else -1))
 

@@ -14,7 +14,7 @@ from safetensors.numpy import load_file, save_file
 
 import bert_jax
 from bert_jax import InputError
-from bert_jax.interop.formats.hf.torch_file import read_torch_file
+from bert_jax.interop.weight_files.torch_file import read_torch_file
 from tests.support import assert_close
 
 EXPORT = Path(__file__).parents[1] / "stored/1/export"

@@ -36,7 +36,7 @@ def test_presets_have_the_published_parameter_counts(preset, with_pooler, with_h
 
 
 def test_new_weights_are_a_normal_cut_at_two_deviations():
-    params = make_train_step("bert-tiny", {}).task.model_def.initialize(seed=0)
+    params = make_train_step("bert-tiny", {}).loss_def.model_def.initialize(seed=0)
     kernel = params["encoder.layers.0.feed_forward.input.kernel"]
     assert abs(kernel).max() <= 0.04
     assert kernel.std() == pytest.approx(0.02 * 0.8796, rel=0.02)
@@ -49,10 +49,10 @@ def test_new_weights_are_a_normal_cut_at_two_deviations():
 @pytest.mark.slow
 def test_packed_rows_give_the_loss_and_gradients_of_unpacked_ones(preset, settings):
     train_step = make_train_step(preset, SMALL_MODEL | ZERO_DROPOUT | settings)
-    params = lively(train_step.task.model_def.initialize(0))
+    params = lively(train_step.loss_def.model_def.initialize(0))
     examples = random_examples([20, 31, 9, 40, 17])
-    packed = batch_of([examples[:3], examples[3:]], train_step.task, 64)
-    unpacked = batch_of([[example] for example in examples], train_step.task, 64)
+    packed = batch_of([examples[:3], examples[3:]], train_step.loss_def, 64)
+    unpacked = batch_of([[example] for example in examples], train_step.loss_def, 64)
     assert_close(
         loss_and_gradients(train_step, params, packed), loss_and_gradients(train_step, params, unpacked), 1e-5
     )
@@ -62,7 +62,7 @@ def test_packed_rows_give_the_loss_and_gradients_of_unpacked_ones(preset, settin
 def test_nearly_empty_batches_are_finite(rows):
     train_step = make_train_step("bert-tiny", SMALL_MODEL)
     results = loss_and_gradients(
-        train_step, train_step.task.model_def.initialize(0), batch_of(rows, train_step.task, 64)
+        train_step, train_step.loss_def.model_def.initialize(0), batch_of(rows, train_step.loss_def, 64)
     )
     assert all(np.isfinite(x).all() for x in results.values())
 
@@ -76,8 +76,8 @@ def test_remat_and_scan_change_nothing_even_with_dropout(preset, settings):
     saving = make_train_step(
         preset, SMALL_MODEL | settings | {"speed.remat": True, "speed.scan_layers": True}
     )
-    params = lively(plain.task.model_def.initialize(0))
-    batch = batch_of([random_examples([30, 30]), random_examples([50])], plain.task, 64)
+    params = lively(plain.loss_def.model_def.initialize(0))
+    batch = batch_of([random_examples([30, 30]), random_examples([50])], plain.loss_def, 64)
     rng = DropoutKeys(np.array([1, 2], np.uint32))
     expected = loss_and_gradients(plain, params, batch, rng)
     assert_close(loss_and_gradients(saving, params, batch, rng), expected, 1e-5)
@@ -95,7 +95,7 @@ def test_remat_and_scan_change_nothing_even_with_dropout(preset, settings):
 )
 def test_states_at_some_tokens_are_those_of_whole_rows_even_with_dropout(preset, settings):
     dropped = {"model.dropout": 0.1, "model.attention_dropout": 0.1}
-    task = make_train_step(preset, SMALL_MODEL | dropped | settings).task
+    task = make_train_step(preset, SMALL_MODEL | dropped | settings).loss_def
     tokens = batch_of([random_examples([30, 30]), random_examples([50])], task, 64).tokens
     at, rng = np.array([[33, 0, 7, 0], [63, 49, 2, 20]]), DropoutKeys(np.array([1, 2], np.uint32))
 
@@ -133,8 +133,8 @@ def test_bfloat16_stays_close_to_float32_and_keeps_float32_gradients():
     exact, half = (
         make_train_step("bert-tiny", SMALL_MODEL | {"speed.precision": p}) for p in ("float32", "bfloat16")
     )
-    params = lively(exact.task.model_def.initialize(0))
-    batch = batch_of([random_examples([30, 30])], exact.task, 64)
+    params = lively(exact.loss_def.model_def.initialize(0))
+    batch = batch_of([random_examples([30, 30])], exact.loss_def, 64)
     expected, actual = (loss_and_gradients(train_step, params, batch) for train_step in (exact, half))
     assert {x.dtype for x in actual.values()} == {np.dtype("float32")}
     assert actual["mlm"] != expected["mlm"]

@@ -40,7 +40,7 @@ def step_for_gpu(monkeypatch):
             lambda state, batch: train_step._step(state, batch, 2),
             in_shardings=(train_step.shardings, train_step.batch_sharding),
         )
-        return step, (train_step.state_shapes(), train_step.task.batch_shapes(8, LENGTH))
+        return step, (train_step.state_shapes(), train_step.loss_def.batch_shapes(8, LENGTH))
 
     return build
 

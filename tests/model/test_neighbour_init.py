@@ -15,7 +15,7 @@ def test_in_transformers_each_fresh_head_looks_most_at_its_neighbour(story_corpu
     settings = {"model.num_heads": 4, "model.local_window": 32, "model.local_rope_theta": 100}
     train_step = make_train_step("modern-tiny", settings | {"model.vocab_size": tokenizer.vocab_size})
     config = train_step.config.model
-    params = look_at_neighbours(train_step.task.model_def.initialize(0), config)
+    params = look_at_neighbours(train_step.loss_def.model_def.initialize(0), config)
     folder = bert_jax.export(Pretrained("fresh", config, params, tokenizer, ("mlm",)), tmp_path / "fresh")
     model = AutoModel.from_pretrained(str(folder), attn_implementation="eager")
     ids = np.random.default_rng(0).integers(5, tokenizer.vocab_size, (16, 64))

@@ -158,7 +158,7 @@ def test_functions_arguments_flags_and_settings_are_all_still_there(case, expect
     current = scenarios.interface(expected["presets"])
     # The mean was wrong for a model that declares its own pooling. Any other model still gets it.
     expected["names"]["embed"]["pooling"]["default"] = "None"
-    # The preset has gained longer rows. tests/runs/test_changed_presets.py shows that old runs resume.
+    # The preset has gained longer rows. tests/runs/test_requests.py shows that old runs resume.
     del expected["presets"]["modern-mini"]["train"]["phases"]
     for arguments in expected["names"].values():
         for argument in arguments.values():

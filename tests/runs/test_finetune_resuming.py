@@ -12,14 +12,12 @@ import pytest
 import bert_jax
 from bert_jax import InputError
 from bert_jax.cli.main import main
-from bert_jax.config.embedder import Reranker
+from bert_jax.config.embedder import RerankerConfig
 from bert_jax.config.generation import Generation
 from bert_jax.config.task import TASK_NAMES
 from bert_jax.run_folder.folder import RunFolder
-from bert_jax.runs.finetuning.origin import loaded_fingerprint
-from bert_jax.tasks.finetuning import spec_class
 from tests.embedders import embedding_model
-from tests.support import SMALL_MODEL, SMALL_RUN, lively, losses, untrained, untrained_writer
+from tests.support import SMALL_MODEL, SMALL_RUN, lively, losses, untrained, untrained_generative
 
 SENTENCES = list(
     itertools.product(
@@ -54,7 +52,7 @@ CASES = [
     (task, kind, start)
     for task in TASK_NAMES
     for kind in RECORDS[task]  # A new task fails here until it has records.
-    for start in (GENERATIVE if spec_class(task).generates else ENCODERS)
+    for start in (GENERATIVE if task == "seq2seq" else ENCODERS)
 ]
 # The two whose default rate follows from something that the run's own checkpoint hides.
 IN_CI = [("embed", "plain text", "export"), ("seq2seq", "pairs", "released T5")]
@@ -85,8 +83,8 @@ def start_of(story_corpus, small_bert, tmp_path_factory):
     models = {
         "sentence embedder": lambda: embedding_model(tokenizer, pooling=("cls",), seq_len=48),
         "classifier": lambda: untrained(tokenizer, settings=ONE_LAYER, task="classify"),
-        "released T5": lambda: untrained_writer(tokenizer, "t5-tiny", wide, liveliness=0.02),
-        "BART": lambda: untrained_writer(tokenizer, "bart-tiny", ONE_LAYER),
+        "released T5": lambda: untrained_generative(tokenizer, "t5-tiny", wide, liveliness=0.02),
+        "BART": lambda: untrained_generative(tokenizer, "bart-tiny", ONE_LAYER),
     }
     presets = {"run": ("bert-tiny", {}), "generative run": ("t5-tiny", {"model.decoder_layers": 1})}
 
@@ -169,10 +167,11 @@ def stop(run):
 
 
 def as_released(run):
-    """Leaves in run.json only what release 0.2.0 stored."""
+    """Leaves only what release 0.2.0 stored."""
+    run.request_file.unlink()
     stored = json.loads(run.metadata_file.read_text())
     stored["model_fingerprints"] = {"init": stored["model_fingerprints"]["init"]}
-    new = "dev_set", "model_defaults", "loaded_fingerprints", "data_version"
+    new = "dev_set", "loaded_fingerprints", "data_version"
     run.metadata_file.write_text(json.dumps({key: x for key, x in stored.items() if key not in new}))
 
 
@@ -212,7 +211,7 @@ def test_a_model_that_changed_in_place_is_refused(run, change, is_stopped):
         stop(run)
     change()
     before = run.metadata_file.read_text()
-    with pytest.raises(InputError, match="--init has changed since the run"):
+    with pytest.raises(InputError, match="--init model has changed since the run"):
         finetune()
     assert run.metadata_file.read_text() == before
 
@@ -220,7 +219,7 @@ def test_a_model_that_changed_in_place_is_refused(run, change, is_stopped):
 def test_more_seeds_do_not_start_from_a_changed_model(run):
     os.renames("run", "seeds/seed-0")
     train_on("model")
-    with pytest.raises(InputError, match="--init has changed"):
+    with pytest.raises(InputError, match="--init model has changed"):
         finetune(out="seeds", seeds=2)
     assert os.listdir("seeds") == ["seed-0"]
 
@@ -248,7 +247,7 @@ def test_a_stopped_run_resumes_without_the_model_that_it_began_from(run, caplog,
 def test_a_released_run_is_checked_by_what_it_stored(run):
     as_released(run)
     with pytest.raises(InputError, match=r"train\.learning_rate was"):
-        finetune({key: value for key, value in TYPED.items() if key != "train.learning_rate"})
+        finetune(TYPED | {"train.learning_rate": 1e-3})
     assert finetune().already_finished
     train_on("model")
     with pytest.raises(InputError, match=r"--init model has changed .* is finished"):
@@ -275,14 +274,14 @@ def test_the_fingerprint_covers_all_that_a_model_declares_and_not_its_name(story
         {"embedder": None},
         {"head": head},
         {"head": head.model_copy(update={"labels": head.labels[::-1]})},
-        {"reranker": Reranker()},
+        {"reranker": RerankerConfig()},
         {"generation": Generation(beams=3)},
         {"tokenizer": model.tokenizer.with_spec(model.tokenizer.spec() | {"normalizer": None})},
         {"params": lively(model.params)},
         {},
     ]
-    assert len({loaded_fingerprint(dataclasses.replace(model, **x)) for x in changes}) == len(changes)
-    assert loaded_fingerprint(dataclasses.replace(model, name="a copy")) == loaded_fingerprint(model)
+    assert len({dataclasses.replace(model, **x).fingerprint for x in changes}) == len(changes)
+    assert dataclasses.replace(model, name="a copy").fingerprint == model.fingerprint
 
 
 @pytest.mark.slow
@@ -295,7 +294,7 @@ def test_a_miner_whose_pooling_was_edited_is_refused_and_one_that_has_gone_is_no
     options = {"train": records("embed", "pairs"), "out": tmp_path / "run", "overrides": settings}
     bert_jax.finetune("embed", small_bert, **options)
     bert_jax.export(embedding_model(story_corpus.tokenizer, seq_len=64, pooling=("max",)), miner)
-    with pytest.raises(InputError, match=r"task\.miner has changed"):
+    with pytest.raises(InputError, match=r"task\.miner .* has changed"):
         bert_jax.finetune("embed", small_bert, **options)
     shutil.rmtree(miner)
     assert bert_jax.finetune("embed", small_bert, **options).already_finished

@@ -29,7 +29,7 @@ def test_a_student_starts_from_distilberts_choice_of_layers(story_corpus):
     teacher = untrained(story_corpus.tokenizer, settings={"model.num_layers": 12})
     student = with_student(load_config("distilbert", {"data.seq_len": 64}), teacher.config).model
     metadata = Teacher(model=teacher.config, fills_masks=True)
-    task = make_train_step("distilbert", {"model": student.model_dump()}, teacher=metadata).task
+    task = make_train_step("distilbert", {"model": student.model_dump()}, teacher=metadata).loss_def
     given, name = task.initial_weights(None, teacher, np.ones(100)), "encoder.layers.{}.attention.qkv.kernel"
     copied = {id(x) for x in teacher.params.values()}
     assert {name for name in given if id(given[name]) not in copied} == {POSITIONS}

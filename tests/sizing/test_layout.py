@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bert_jax.config import ModelConfig, Teacher, load_config
-from bert_jax.runs import build
 from bert_jax.sizing.layout import choose_layout
+from bert_jax.training import layout as on_devices
 
 ROWS_OF_512 = {"data.seq_len": 512, "train.batch_size": 480}
 
@@ -16,11 +16,11 @@ ROWS_OF_512 = {"data.seq_len": 512, "train.batch_size": 480}
 @pytest.fixture
 def microbatches(monkeypatch):
     """As a run chooses them, on one accelerator with 16 GiB."""
-    monkeypatch.setattr(build, "memory_bytes", lambda: 2**34)
+    monkeypatch.setattr(on_devices, "memory_bytes", lambda: 2**34)
 
     def choose(platform, settings, *teacher, capability="8.0"):
         device = SimpleNamespace(platform=platform, compute_capability=capability)
-        (count,) = build.layout_for(
+        (count,) = on_devices.layout_for(
             load_config("bert-base", settings), [device], *teacher
         ).microbatches.values()
         return count

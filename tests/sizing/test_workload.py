@@ -9,7 +9,7 @@ from bert_jax.config import ModelConfig, Teacher, load_config, preset_names
 from bert_jax.model.compute import ComputeConfig
 from bert_jax.model.definition import ModelDef
 from bert_jax.model.language_model import LanguageModel
-from bert_jax.runs.build import build_train_step
+from bert_jax.runs.train import build_train_step
 from bert_jax.sizing.layout import choose_layout
 from bert_jax.sizing.memory import MemoryModel
 from bert_jax.sizing.workload import language_model_workload, vocab_size, workload
@@ -30,7 +30,7 @@ def assert_counts_match(config, teacher):
     real = build_train_step(config, choose_layout(config, devices=1), jax.devices()[:1], teacher=teacher)
     work = workload(config, teacher)
     assert work.parameters == real.parameters
-    assert work.parameters + work.frozen_parameters == real.task.model_def.size
+    assert work.parameters + work.frozen_parameters == real.loss_def.model_def.size
     return real, MemoryModel(config, work)
 
 

@@ -11,9 +11,9 @@ from huggingface_hub import ModelCard
 import bert_jax
 from bert_jax import InputError
 from bert_jax.cli.main import main
-from bert_jax.config.embedder import Embedder
+from bert_jax.config.embedder import EmbedderConfig
 from bert_jax.errors import ResumableError
-from bert_jax.interop.loading import load_to_run
+from bert_jax.inference.models import load_model
 from bert_jax.storage.locate import locate, model_files
 from bert_jax.tpu.launcher.storage import open_folder
 from bert_jax.tpu.launcher.worker.hub_cache import fill_cache, staged_model
@@ -139,7 +139,7 @@ def test_a_push_replaces_the_earlier_export_and_nothing_else(tmp_path, caplog):
         return bert_jax.export(model, tmp_path / out, push_to_hub=name, **options)
 
     name, plain = "our-lab/harbour", bert_jax.load_model(EXPORT)
-    embedder = dataclasses.replace(plain, embedder=Embedder(pooling=("max",), seq_len=16))
+    embedder = dataclasses.replace(plain, embedder=EmbedderConfig(pooling=("max",), seq_len=16))
     with FakeHub(tmp_path / "cache") as hub:
         push(embedder, "embedder")
         assert bert_jax.load_model(name).embedder == embedder.embedder
@@ -158,7 +158,7 @@ def test_a_push_replaces_the_earlier_export_and_nothing_else(tmp_path, caplog):
         assert (files["README.md"], "config.json" in files) == (b"Edited there.", False)
         assert files["README.new.md"] == (folder / "README.md").read_bytes()
         assert "edited on the Hub" in caplog.text
-        assert load_to_run(name).onnx == (folder / "model.onnx").read_bytes()
+        assert load_model(name).onnx == (folder / "model.onnx").read_bytes()
 
         for foreign in ("modules.json", "pytorch_model.bin", "added_tokens.json", "model.safetensors"):
             hub.edit(name, {foreign: b"Theirs."})

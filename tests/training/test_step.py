@@ -33,9 +33,9 @@ def uneven_batch(task, seed=0):
 
 def two_steps(settings, devices=1, microbatches=1, preset="bert-tiny"):
     train_step = make_train_step(preset, SETTINGS | settings, devices)
-    batches = [uneven_batch(train_step.task, seed) for seed in (0, 100)]
+    batches = [uneven_batch(train_step.loss_def, seed) for seed in (0, 100)]
     state, history = take_steps(
-        train_step, lively(train_step.task.model_def.initialize(0)), batches, microbatches
+        train_step, lively(train_step.loss_def.model_def.initialize(0)), batches, microbatches
     )
     return state["params"] | {f"loss {n}": metrics["loss"] for n, metrics in enumerate(history)}
 
@@ -78,7 +78,7 @@ def test_a_sampled_softmax_draws_the_same_entries_for_any_microbatches_and_mesh(
 
 def test_fsdp_shards_the_optimizer_state_with_the_weights():
     train_step = make_train_step("bert-tiny", SETTINGS | {"mesh.fsdp": 4}, 4)
-    state = train_step.initial_state(train_step.task.model_def.initialize(0))
+    state = train_step.initial_state(train_step.loss_def.model_def.initialize(0))
     name = "encoder.layers.0.feed_forward.input.kernel"
     for array in (
         state["params"][name],
@@ -97,13 +97,13 @@ def test_lamb_matches_optax_on_the_matrices():
         "model.attention_dropout": 0,
     }
     train_step = make_train_step("bert-tiny", settings)
-    params, batch = lively(train_step.task.model_def.initialize(0)), uneven_batch(train_step.task)
+    params, batch = lively(train_step.loss_def.model_def.initialize(0)), uneven_batch(train_step.loss_def)
     state, _ = take_steps(train_step, params, [batch])
     lamb = optax.lamb(1e-2, eps=1e-3, weight_decay=0.01)
     updates, _ = jax.jit(
         lambda p: lamb.update(train_step.gradients(p, batch, NO_DROPOUT, 1)[0], lamb.init(p), p)
     )(params)
-    matrices = [name for name, weight in train_step.task.model_def.weights.items() if weight.is_matrix]
+    matrices = [name for name, weight in train_step.loss_def.model_def.weights.items() if weight.is_matrix]
     assert_close(
         {n: state["params"][n] for n in matrices}, {n: params[n] + updates[n] for n in matrices}, 1e-6
     )
@@ -111,7 +111,7 @@ def test_lamb_matches_optax_on_the_matrices():
 
 def test_an_update_that_is_not_finite_is_skipped_and_counted():
     train_step = make_train_step("bert-tiny", SETTINGS)
-    params, good = train_step.task.model_def.initialize(0), uneven_batch(train_step.task)
+    params, good = train_step.loss_def.model_def.initialize(0), uneven_batch(train_step.loss_def)
     bad = good._replace(masked=good.masked._replace(weights=good.masked.weights * np.nan))
     before, _ = take_steps(train_step, params, [good])
     after, _ = take_steps(train_step, params, [good, bad, bad])

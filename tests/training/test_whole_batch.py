@@ -8,14 +8,14 @@ import pytest
 from bert_jax.model.definition import ModelDef
 from bert_jax.model.dropout import DropoutKeys
 from bert_jax.model.encoder import EncoderAlone
-from bert_jax.tasks.task import WholeBatchTask
+from bert_jax.training.loss import WholeBatchLoss
 from bert_jax.training.step import TrainStep
 from tests.support import SMALL_MODEL, assert_close, batch_of, lively, make_train_step, random_examples
 
 ROWS, SEQ_LEN = 16, 16
 
 
-class InBatchNegatives(WholeBatchTask):
+class InBatchNegatives(WholeBatchLoss):
     """Row n of the first half should pick row n of the second, which is on another device."""
 
     def __init__(self, masked):
@@ -43,13 +43,13 @@ class InBatchNegatives(WholeBatchTask):
 def toy_step(devices=1, settings=()):
     sizes = {"model.num_layers": 1, "train.batch_size": ROWS, "data.seq_len": SEQ_LEN}
     masked = make_train_step("bert-tiny", SMALL_MODEL | sizes | dict(settings), devices)
-    return TrainStep(InBatchNegatives(masked.task), masked.config, masked.mesh)
+    return TrainStep(InBatchNegatives(masked.loss_def), masked.config, masked.mesh)
 
 
 @pytest.fixture(scope="module")
 def one_large_batch():
     """Plain `jax.grad` on one device, with dropout."""
-    task = toy_step().task
+    task = toy_step().loss_def
     params = lively(task.model_def.initialize(0))
     batch = batch_of([[example] for example in random_examples([9, 16, 12, 8] * 4)], task, SEQ_LEN)
     rng = DropoutKeys.for_step(*np.zeros((2, 1), np.uint32), ROWS)

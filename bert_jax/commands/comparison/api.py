@@ -19,14 +19,16 @@ from bert_jax.commands.comparison.protocol import (
     read_task,
 )
 from bert_jax.commands.comparison.suite import SuiteTask, read_suite
+from bert_jax.commands.finetune import FinetuneResult
 from bert_jax.config import Head
-from bert_jax.config.finetuning import MOST_SEEDS, finetuning_settings
+from bert_jax.config.finetuning import check_seeds
 from bert_jax.config.loading import Overrides, parse_overrides
 from bert_jax.data.labelled.reading import Data
 from bert_jax.data.readers.memory import rereadable
 from bert_jax.distributed.devices import open_devices
 from bert_jax.errors import InputError
-from bert_jax.interop.loading import load_model
+from bert_jax.evaluation.evaluator import CONSTANT_ANSWER, WORD_MATCHING
+from bert_jax.interop.loading import read_model
 from bert_jax.model.compute import ComputeConfig
 from bert_jax.model.definition import ModelDef
 from bert_jax.model.encoder import EncoderAlone
@@ -34,21 +36,19 @@ from bert_jax.pretrained import Pretrained
 from bert_jax.progress import quietly
 from bert_jax.run_folder.folder import FORMAT_VERSION, RunFolder, seed_runs
 from bert_jax.run_folder.metrics import read_metrics
-from bert_jax.runs.finetuning.api import FinetuneResult
-from bert_jax.runs.finetuning.origin import loaded_fingerprint
+from bert_jax.runs.request import finetuning_request
 from bert_jax.storage.files import Path, PathLike, as_path, write_json
 from bert_jax.storage.own_files import COMPARISON_FILE, is_comparison
 from bert_jax.storage.ownership import check_output
-from bert_jax.tasks.finetuning import spec_of
+from bert_jax.tasks.task import task_named
 
 log = logging.getLogger(__name__)
 
-Model = Pretrained | PathLike
 Row = dict[str, Any]
 
 
 def compare(
-    models: Model | Sequence[Model],
+    models: Pretrained | PathLike | Sequence[Pretrained | PathLike],
     *,
     out: PathLike,
     task: str | None = None,
@@ -69,8 +69,7 @@ def compare(
     given = [models] if isinstance(models, Pretrained | str | os.PathLike) else list(models)
     if not given:
         raise InputError("There is no model to compare. Name one or more.")
-    if not 1 <= seeds <= MOST_SEEDS:
-        raise InputError(f"--seeds is {seeds}, but it should be at least 1 and at most {MOST_SEEDS:,}.")
+    check_seeds(seeds)
     if (folder := as_path(out)).exists() and (not folder.is_dir() or RunFolder(folder).exists()):
         raise InputError(f"{folder} is a file or a run. Choose another --out.")
     check_output(folder / COMPARISON_FILE, is_comparison)
@@ -86,19 +85,19 @@ def compare(
 
     rows, results, earlier = [], {}, _earlier_runs(folder, tasks)
     for name, model in _loaded(given, random_weights):
-        fingerprint = loaded_fingerprint(model)
         for each in tasks:
             log.info("Fine-tuning %s on %s.", name, each.name)
             if runs := _runs_of_a_release(folder, each, model):
                 results[each.name] = ScoredByItsRuns(each).run(model, runs, seeds)
             else:
-                runs = _runs_folder(folder, each, model, fingerprint)
+                runs = _runs_folder(folder, each, model, model.fingerprint)
                 if not runs.exists() and (old := earlier.get((each.name, model.name))):
                     log.warning(f"{name} has changed since its runs in {old}, so it gets new ones.")
                 results[each.name] = protocols[each.name].run(model, runs, seeds)
         rows.append(_model_row(name, model, results))
-    metrics = {name: own.result.metric for name, own in results.items()}
-    summary = {"out": str(folder), "seeds": seeds, "metrics": metrics, "rows": rows + _baselines(results)}
+    metrics = {name: scored.result.metric for name, scored in results.items()}
+    rows += _baselines(tasks, results)
+    summary = {"out": str(folder), "seeds": seeds, "metrics": metrics, "rows": rows}
     write_json(folder / COMPARISON_FILE, {"format_version": FORMAT_VERSION} | summary)
     return summary
 
@@ -119,30 +118,30 @@ def _tasks(
     if count > 1:
         raise InputError(f"{count} tasks of the suite are called `{name}`. Give each its own `name`.")
     for each in tasks:
-        finetuning_settings(each.task, "a model", overrides=each.overrides)
+        finetuning_request(each.task, "a model", overrides=each.overrides)
     return tasks
 
 
-def _loaded(models: Sequence[Model], random_weights: bool) -> Iterator[tuple[str, Pretrained]]:
+def _loaded(
+    models: Sequence[Pretrained | PathLike], random_weights: bool
+) -> Iterator[tuple[str, Pretrained]]:
     """One at a time, as several large models may not fit in memory."""
     for given in models:
-        model = load_model(given)
+        model = read_model(given)
         yield model.name if isinstance(given, Pretrained) else os.fspath(given), model
     if random_weights:
-        first = load_model(models[0])
+        first = read_model(models[0])
         params = ModelDef(EncoderAlone(first.config, ComputeConfig())).initialize(seed=0)
         # The history gives it the same longest input.
-        yield (
-            "random weights",
-            Pretrained("random-weights", first.config, params, first.tokenizer, (), first.history),
-        )
+        untrained = Pretrained("random-weights", first.config, params, first.tokenizer, (), first.history)
+        yield "random weights", untrained
 
 
 def _check(task: SuiteTask, name: str, model: Pretrained) -> Head:
     """Reads the task as its runs will, and leaves the warnings to them. Returns the head that they train."""
     try:
         with quietly():
-            return read_task(task, model).spec.head
+            return read_task(task, model).model.head
     except InputError as error:
         raise InputError(f"For {name} on {task.name}: {error}") from error
 
@@ -181,23 +180,28 @@ def _earlier_runs(out: Path, tasks: Sequence[SuiteTask]) -> dict[tuple[str, str 
 
 def _model_row(name: str, model: Pretrained, results: dict[str, Scored]) -> Row:
     cells: dict[str, Row] = {
-        task: _mean_and_spread(own.scores)
-        | {"scores": own.scores, "examples_per_second": _speed(own.result), "out": own.result.path}
-        | {"scored_on": own.scored_on.summary(), "picked_by": own.picked_by and own.picked_by.summary()}
-        for task, own in results.items()
+        task: {
+            **_mean_and_std(scored.scores),
+            "scores": scored.scores,
+            "examples_per_second": _speed(scored.result),
+            "out": scored.result.path,
+            "scored_on": scored.scored_on.summary(),
+            "picked_by": scored.picked_by and scored.picked_by.summary(),
+        }
+        for task, scored in results.items()
     }
     speeds = [cell["examples_per_second"] for cell in cells.values()]
-    of_seeds = zip(*(own.scores for own in results.values()), strict=True)
+    of_seeds = zip(*(scored.scores for scored in results.values()), strict=True)
     return {
         "model": name,
-        **_mean_and_spread([statistics.mean(of_seed) for of_seed in of_seeds]),
+        **_mean_and_std([statistics.mean(of_seed) for of_seed in of_seeds]),
         "parameters": sum(x.size for weight, x in model.params.items() if weight.startswith("encoder.")),
         "examples_per_second": statistics.harmonic_mean(speeds) if all(speeds) else None,
         "tasks": cells,
     }
 
 
-def _mean_and_spread(scores: Sequence[float]) -> dict[str, Any]:
+def _mean_and_std(scores: Sequence[float]) -> dict[str, Any]:
     return {"mean": statistics.mean(scores), "spread": statistics.stdev(scores) if len(scores) > 1 else None}
 
 
@@ -205,26 +209,24 @@ def _speed(result: FinetuneResult) -> float | None:
     """In training. It counts examples, since tokenizers cut the same text into more or fewer tokens."""
     folders = [RunFolder(run["out"]) for run in result.runs]
     (train,) = folders[0].metadata().corpora
-    speeds = [x for own in folders for line in read_metrics(own.path) if (x := line.get("tokens_per_second"))]
+    speeds = [x for run in folders for line in read_metrics(run.path) if (x := line.get("tokens_per_second"))]
     return statistics.median(speeds) * train.documents / train.tokens if speeds else None
 
 
-def _baselines(results: dict[str, Scored]) -> list[Row]:
+def _baselines(tasks: Sequence[SuiteTask], results: dict[str, Scored]) -> list[Row]:
     """Neither depends on the model, so the runs of any give them."""
-    specs = {task: spec_of(head) for task, own in results.items() if (head := own.head)}
-    trivial = "copy of the input" if any(spec.generates for spec in specs.values()) else "constant answer"
-    scores = {
-        "bag of words": {task: own.bag_of_words for task, own in results.items()},
-        trivial: {task: None if specs[task].lexical_baseline else x.baseline for task, x in results.items()},
-    }
+    names = {each.name: task_named(each.task).evaluator.baseline.name for each in tasks}
+    scores = {WORD_MATCHING.name: {task: x.bag_of_words for task, x in results.items()}}
+    for name in sorted({*names.values()} - scores.keys()) or [CONSTANT_ANSWER.name]:
+        scores[name] = {task: x.baseline if names[task] == name else None for task, x in results.items()}
     return [
         {
             "model": name,
-            "mean": None if None in own.values() else statistics.mean(x or 0.0 for x in own.values()),
+            "mean": None if None in row.values() else statistics.mean(x or 0.0 for x in row.values()),
             "spread": None,
             "parameters": None,
             "examples_per_second": None,
-            "tasks": {task: {"mean": score, "spread": None} for task, score in own.items()},
+            "tasks": {task: {"mean": score, "spread": None} for task, score in row.items()},
         }
-        for name, own in scores.items()
+        for name, row in scores.items()
     ]

@@ -8,21 +8,19 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from bert_jax.commands.comparison.suite import SuiteTask
-from bert_jax.config import Head
-from bert_jax.config.finetuning import finetuning_settings
+from bert_jax.commands.finetune import FinetuneResult, finetune
 from bert_jax.config.task import DevSet
 from bert_jax.errors import InputError
-from bert_jax.inference.scoring import score_model
-from bert_jax.interop.loading import load_model
+from bert_jax.inference.models import SearchPrompts, load_model
 from bert_jax.pretrained import Pretrained
 from bert_jax.progress import quietly
 from bert_jax.run_folder.folder import RunFolder
-from bert_jax.runs.finetuning.api import FinetuneResult, finetune
-from bert_jax.runs.finetuning.dataset import Dataset, read_dataset
-from bert_jax.runs.finetuning.recipe import finetuning_config
+from bert_jax.runs.finetuning import dataset_for
+from bert_jax.runs.recipe import finetuning_config
+from bert_jax.runs.request import finetuning_request
 from bert_jax.storage.files import Path
-from bert_jax.tasks.finetuning import spec_class, spec_of
-from bert_jax.tasks.search_spec import SearchSpec
+from bert_jax.tasks.parts.dataset import Dataset
+from bert_jax.tasks.task import task_named
 
 _FOR_SCORING = (
     *("text.", "speed.", "task.labels", "task.unlabelled"),
@@ -36,21 +34,17 @@ class Scored(NamedTuple):
     result: FinetuneResult
     scores: list[float]  # Of each seed.
     scored_on: DevSet
-    baseline: float | None  # The task's own, such as a constant answer.
+    baseline: float | None  # That of the task, such as a constant answer.
     bag_of_words: float | None
 
     @property
     def picked_by(self) -> DevSet | None:
         return self.result.dev_set if self.result.dev_set.chooses else None
 
-    @property
-    def head(self) -> Head | None:
-        return RunFolder(self.result.runs[0]["out"]).metadata().head
-
 
 @dataclass(frozen=True)
 class ScoredByItsRuns:
-    """The runs get the task's `dev`, and their own scores are the result."""
+    """The runs get the task's `dev`, and their dev scores are the result."""
 
     task: SuiteTask
 
@@ -72,8 +66,11 @@ class ScoredAfterwards:
     def run(self, model: Pretrained, folder: Path, seeds: int) -> Scored:
         result = _finetune(replace(self.task, dev=None), model, folder, seeds)
         settings = {key: x for key, x in self.task.overrides.items() if key.startswith(_FOR_SCORING)}
-        found = [score_model(load_model(run["out"]), self.task.dev, settings) for run in result.runs]
-        scores, baseline = [own[result.metric] for own in found], found[0].get(f"baseline_{result.metric}")
+        found = [
+            load_model(run["out"]).score(self.task.dev, SearchPrompts(), settings) for run in result.runs
+        ]
+        scores = [of_seed[result.metric] for of_seed in found]
+        baseline = found[0].get(f"baseline_{result.metric}")
         return Scored(result, scores, self.scored_on, baseline, self.bag_of_words)
 
 
@@ -87,13 +84,13 @@ def choose_protocol(task: SuiteTask, model: Pretrained) -> ScoredByItsRuns | Sco
 
 
 def read_task(task: SuiteTask, model: Pretrained) -> Dataset:
-    config = finetuning_config(finetuning_settings(task.task, model.name, overrides=task.overrides), model)
-    return read_dataset(config, model, task.train, task.dev)
+    config = finetuning_config(finetuning_request(task.task, model.name, overrides=task.overrides), model)
+    return dataset_for(config, model, task.train, task.dev)
 
 
 def _picking_split(task: SuiteTask, model: Pretrained) -> Dataset | None:
-    # A search task has no thresholds to fit, and its `dev` may be of another kind than its `train`.
-    if task.dev is None or issubclass(spec_class(task.task), SearchSpec):
+    """None unless a tenth of `train` can pick the epoch for a model that is scored on `dev`."""
+    if task.dev is None or not task_named(task.task).data.independent_examples:
         return None
     try:
         with quietly():
@@ -105,16 +102,12 @@ def _picking_split(task: SuiteTask, model: Pretrained) -> Dataset | None:
 
 def _bag_of_words(picking: Dataset, whole: Dataset) -> float | None:
     """Like the models, it learns from nine tenths, and fits any thresholds to the last."""
-    train = picking.train.examples
-    if (predictions := picking.spec.bag_of_words(train, picking.dev.examples)) is None:
+    if (predictions := picking.evaluator.bag_of_words(picking.train.examples)) is None:
         return None
     scores, fields = picking.dev_scores(predictions)
-    spec = spec_of(picking.spec.head.tuned({f"eval_{name}": x for name, x in scores.items()}, fields))
-    spec.label_ids = picking.spec.label_ids
-    predictions = spec.bag_of_words(train, whole.dev.examples) or []
-    if (threshold := spec.head.no_answer_threshold) is not None:  # `score` takes answers as they are given.
-        predictions = [x | {"answer": ""} if x["no_answer_margin"] > threshold else x for x in predictions]
-    return spec.score(whole.dev.examples, predictions)[picking.metric]
+    head = picking.model.head.tuned({f"eval_{name}": x for name, x in scores.items()}, fields)
+    evaluator = picking.evaluator_for(head, whole.dev.examples)
+    return evaluator.score(evaluator.bag_of_words(picking.train.examples) or [])[picking.metric]
 
 
 def _finetune(task: SuiteTask, model: Pretrained, folder: Path, seeds: int) -> FinetuneResult:

@@ -23,7 +23,7 @@ class SuiteTask:
 
 
 def read_suite(file: PathLike, overrides: Mapping[str, Any]) -> list[SuiteTask]:
-    """`overrides` apply to every task, over its own settings."""
+    """`overrides` apply to every task, and outrank the file's settings."""
     path = as_path(file)
     if not path.exists() or path.is_dir():
         raise InputError(f"--suite is {os.fspath(file)}, which is not a file. Give a YAML file of tasks.")
@@ -47,12 +47,13 @@ def _task(path: Path, name: str, entry: dict[str, Any], overrides: Mapping[str, 
     for key in ("task", "train", *(["dev"] if entry.get("dev") is not None else [])):
         if not isinstance(entry.get(key), str):
             raise InputError(f"{where} needs one name as its `{key}`, as in `{_EXAMPLE}`.")
-    own = entry.get("set") or {}
-    if not (isinstance(own, dict | str) or (isinstance(own, list) and all(isinstance(x, str) for x in own))):
+    settings = entry.get("set") or {}
+    is_list = isinstance(settings, list) and all(isinstance(x, str) for x in settings)
+    if not (is_list or isinstance(settings, dict | str)):
         raise InputError(f"`set` of {where} should hold settings, such as `{{data.seq_len: 64}}`.")
     named = {f"task.{key}": entry[key] for key in ("metric", "epochs") if key in entry}
     train, dev = (entry.get(key) and _beside(path, entry[key]) for key in ("train", "dev"))
-    return SuiteTask(name, entry["task"], train, dev, parse_overrides(own) | named | dict(overrides))
+    return SuiteTask(name, entry["task"], train, dev, parse_overrides(settings) | named | dict(overrides))
 
 
 def _beside(suite: Path, name: str) -> str:

@@ -18,8 +18,9 @@ from bert_jax.data.demo import demo_json_lines
 from bert_jax.data.preparation.api import prepare
 from bert_jax.data.pretraining.batches import Batches
 from bert_jax.data.pretraining.pipeline import batch_stream
-from bert_jax.runs.build import build_train_step, layout_for
+from bert_jax.runs.train import build_train_step
 from bert_jax.storage.files import as_path, write_text
+from bert_jax.training.layout import layout_for
 
 _ROWS_PER_DEVICE = 16
 _INPUT_TOKENS = 2**21

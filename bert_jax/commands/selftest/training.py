@@ -20,9 +20,10 @@ from bert_jax.distributed import hosts
 from bert_jax.distributed.devices import slice_count
 from bert_jax.distributed.sharding import place
 from bert_jax.errors import InputError
-from bert_jax.runs.build import build_train_step, layout_for
+from bert_jax.runs.train import build_train_step
 from bert_jax.sizing.layout import choose_layout
 from bert_jax.storage.files import Path, as_path, write_text
+from bert_jax.training.layout import layout_for
 from bert_jax.training.step import TrainStep
 
 _STEPS = 3
@@ -62,7 +63,7 @@ def check_checkpoint(devices: Sequence[Any], out: Path | None) -> Check:
     parent = out or as_path(hosts.on_leader(tempfile.gettempdir))
     folder = parent / f"selftest-{hosts.on_leader(lambda: uuid.uuid4().hex[:12])}"
     train_step = _small_step(devices)
-    weights = train_step.task.model_def.initialize(0)
+    weights = train_step.loss_def.model_def.initialize(0)
     state = {"params": place(weights, train_step.shardings["params"])}
     writer = CheckpointWriter(folder, 1, "")
 

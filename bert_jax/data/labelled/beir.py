@@ -34,9 +34,9 @@ _QUERY_IDS, _DOCUMENT_IDS = ("query-id", "qid"), ("corpus-id", "doc-id", "pid")
 _GRADES = "score", "relevance", "label"
 
 
-class Split(NamedTuple):
+class Judgements(NamedTuple):
     documents: dict[str, Example]
-    queries: dict[str, Example]  # Those that are judged.
+    queries: dict[str, Example]  # Only the queries that are judged.
     qrels: Qrels
 
 
@@ -48,7 +48,7 @@ class Collection:
     def has(self, split: str) -> bool:
         return _named(self.folder / "qrels", split) is not None
 
-    def read(self, config: Config, split: str) -> Split:
+    def read(self, config: Config, split: str) -> Judgements:
         if (judged := _named(self.folder / "qrels", split)) is None:
             present = sorted(x.name.partition(".")[0] for x in (self.folder / "qrels").iterdir())
             raise InputError(
@@ -71,7 +71,7 @@ class Collection:
                 f"{judged} judges {len(absent):,} queries that {asked} lacks, such as `{absent[0]}`. "
                 "Check that both come from the same collection."
             )
-        named = {document for own in qrels.values() for document in own}
+        named = {document for grades in qrels.values() for document in grades}
         if unknown := sorted(named - documents.keys()):
             problem = (
                 f"{judged} judges {len(unknown):,} documents that the corpus lacks, such as `{unknown[0]}`."
@@ -79,7 +79,7 @@ class Collection:
             if len(unknown) == len(named):
                 raise InputError(f"{problem} Check that both come from the same collection.")
             log.warning("%s They count as not found.", problem)
-        return Split(documents, {query: queries[query] for query in qrels}, qrels)
+        return Judgements(documents, {query: queries[query] for query in qrels}, qrels)
 
 
 def find_collection(paths: Sequence[str]) -> Collection | None:

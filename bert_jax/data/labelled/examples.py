@@ -1,9 +1,9 @@
 """An example as a file gives it, and the chunks of tokens in which a model reads it."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +12,11 @@ from bert_jax.tokenization import Tokenizer
 
 log = logging.getLogger(__name__)
 
+T = TypeVar("T")
+
 UNLABELLED = -1
+INPUTS_AT_ONCE = 2048  # Enough to pack well.
+_CHARACTERS_AT_ONCE = 2_000_000
 _TOKENS_COMPARED = 8192  # Of each text of a pair, to tell which is the longer.
 
 
@@ -22,9 +26,7 @@ class Example:
     parts: tuple[str, ...]  # One text, a pair, a question and its context, or words.
     label: Any = None  # In the form that its task reads.
     id: str | None = None
-    row: int = (
-        0  # Its place in the data, from 1. Rows that are empty or skipped count, and a header does not.
-    )
+    row: int = 0  # Its place in the data, from 1. Empty and skipped rows count, and a header does not.
     record: Mapping[str, Any] | None = None  # All of its columns, if the reader was asked to keep them.
     file: str = ""  # Or `The table` or `The list`, for data in memory.
     unknown: float | None = None  # The share of its text that the model cannot read, once that is measured.
@@ -48,7 +50,11 @@ class Chunk:
         return cls(np.array(ids + rest, np.int32), len(ids))
 
 
+Examples = Sequence[Example]
 Chunks = Sequence[Chunk]
+Outputs = Sequence[np.ndarray]  # The model's outputs for each chunk.
+Prediction = dict[str, Any]
+Predictions = Sequence[Prediction]
 
 
 def references(label: str | Sequence[str]) -> tuple[str, ...]:
@@ -77,6 +83,29 @@ def truncated_chunks(examples: Sequence[Example], tokenizer: Tokenizer, seq_len:
         chunks.append([chunk := Chunk.of(tokenizer, *parts)])
         chunk.truncated = length > capacity
     return chunks
+
+
+def in_groups(examples: Iterable[Example]) -> Iterator[list[Example]]:
+    """Groups of as many examples as are tokenized at once."""
+    return groups_of(examples, lambda example: sum(map(len, example.parts)), _CHARACTERS_AT_ONCE)
+
+
+def groups_of(items: Iterable[T], size: Callable[[T], int], limit: int) -> Iterator[list[T]]:
+    """Each group ends at INPUTS_AT_ONCE items, or with the item that brings their sizes to `limit`."""
+    group, total = [], 0
+    for item in items:
+        group.append(item)
+        if (total := total + size(item)) >= limit or len(group) == INPUTS_AT_ONCE:
+            yield group
+            group, total = [], 0
+    if group:
+        yield group
+
+
+def by_example(run: Callable[[Chunks], Outputs], chunks: Sequence[Chunks]) -> list[list[np.ndarray]]:
+    """Runs the chunks of several examples together, and gives each example its outputs."""
+    outputs = iter(run([chunk for of_example in chunks for chunk in of_example]))
+    return [[next(outputs) for _ in of_example] for of_example in chunks]
 
 
 def report_truncation(count: int, total: int, what: str, seq_len: int) -> None:

@@ -18,7 +18,7 @@ from bert_jax.errors import InputError
 
 DOCUMENT = "document"  # The label of a `(title, text)` example.
 PAIR = "pair"  # The label of a `(query, positive, *negatives)` example.
-NO_LABEL = "none"  # As task.label_column.
+NO_LABEL = "none"  # As the value of task.label_column, it says that all pairs match.
 
 _QUERIES = "anchor", "query", "question"
 _POSITIVES = "positive", "positives", "pos", "passage", "document", "context", "answer", "response", "text"

@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import Literal
 
 from bert_jax.config import Config
-from bert_jax.data.labelled.beir import Collection, Split, find_collection
+from bert_jax.data.labelled.beir import Collection, Judgements, find_collection
 from bert_jax.data.labelled.cells import BadRecordError, as_number, decimal_marks
 from bert_jax.data.labelled.examples import Example
 from bert_jax.data.labelled.labels import folded, listed
@@ -38,12 +38,12 @@ class Matches:
     kind: Literal["pairs", "scored", "corpus"]
     examples: list[Example]
     others: Sequence[str] = ()  # More passages, such as the rest of a collection.
-    grades: dict[tuple[str, ...], int] = field(default_factory=dict)  # Of a query and its positive; else 1.
+    grades: dict[tuple[str, ...], int] = field(default_factory=dict)  # By query and positive; 1 if absent.
     mismatches: Sequence[Example] = ()  # Each is a query that has no positive, and one of its negatives.
 
     @cached_property
     def passages(self) -> list[str]:
-        """Each once."""
+        """All the passages, without duplicates."""
         if self.kind == "corpus":
             return distinct(" ".join(x.parts).strip() for x in self.examples)
         return distinct([*(text for x in self.examples for text in x.parts[1:]), *self.others])
@@ -53,7 +53,7 @@ class Matches:
         """For each folded text, those that must never be its negatives: itself, and all that it matches."""
         return known_matches((folded(x.parts[0]), folded(x.parts[1])) for x in self.examples)
 
-    def as_collection(self, distractors: Iterable[str] = ()) -> Split:
+    def as_collection(self, distractors: Iterable[str] = ()) -> Judgements:
         """Its queries, to be searched for in its passages and the `distractors`. Ids are row numbers."""
         pairs = _cloze_pairs(self) if self.kind == "corpus" else self
         queries = {folded(x.parts[0]): x for x in reversed(pairs.examples)}
@@ -67,7 +67,7 @@ class Matches:
         asked = {key: Example(queries[key].location, queries[key].parts[:1]) for key in qrels}
         # A query that is among the passages has that id, by which it is not counted as its own hit.
         asked |= {key: replace(asked[key], id=rows[key]) for key in asked.keys() & rows}
-        return Split(documents, asked, dict(qrels))
+        return Judgements(documents, asked, dict(qrels))
 
 
 def known_matches(pairs: Iterable[tuple[str, str]]) -> dict[str, set[str]]:

@@ -18,7 +18,7 @@ _PARAGRAPH_END = re.compile(r"[.!?…。！？।][\"'”’)」]*[ \t]*\n")  # 
 _BREAKS = [re.compile(x) for x in (r"\n\s*\n", r"[.!?…][\"'”’)]*\s|[。！？।]", r"\n", r"\s")]
 _PASSAGE_TOKENS = 128  # In a longer passage, one sentence hardly moves the vector.
 _SPARE_TOKENS = 4  # A passage may take a few more alone than it did inside its document.
-_CHARACTERS_IN_A_TOKEN = 12  # At most, on average.
+_CHARACTERS_IN_A_TOKEN = 12  # An upper bound on the average.
 _DOCUMENT = "as one document"  # The location of a record that is a whole file.
 _NOT_SPACE = re.compile(r"\S")
 
@@ -51,7 +51,7 @@ class PassageReader(TextReader):
 
     also_suffixes = ("md", "markdown", "rst")
 
-    tokenizer: Tokenizer | None = None  # To cut documents with. Without it, each record is one passage.
+    tokenizer: Tokenizer | None = None  # It cuts documents. Without it, each record is one passage.
     capacity: int = 0  # The tokens of text in a passage.
     root: str | None = None  # A document, or a record with no id, is named by its place in this folder.
 
@@ -75,7 +75,7 @@ class PassageReader(TextReader):
                     )
 
     def whole_records(self, data: Data) -> Iterator[Example]:
-        """Not cut into passages, which takes longer than reading."""
+        """The records without cutting them into passages, which takes longer than reading them."""
         return super().__call__(data)
 
     def read_text(self, reading: ReadContext, text: Text) -> Records:

@@ -45,9 +45,9 @@ class Reader:
     config: Config
     labelled: bool = False
     trained_on: tuple[str, ...] = ()  # The columns in which the model's training file had its text.
-    labels: tuple[str, ...] = ()  # The model's, once it has them.
-    text_columns: tuple[str, ...] = ()  # Those of the file that was read last.
-    label_columns: list[str] = field(default_factory=list, init=False)  # Of the same file.
+    labels: tuple[str, ...] = ()  # The model's labels, once it has them.
+    text_columns: tuple[str, ...] = ()  # The text columns of the file that was read last.
+    label_columns: list[str] = field(default_factory=list, init=False)  # Likewise its label columns.
     stored_labels: tuple[str, ...] = ()  # The class names that the data stores for its labels, in its order.
     keep_records: bool = False  # Whether each example carries all of its columns.
     one_text: bool = False  # For vectors: a title goes before its text, and a pair has to be asked for.
@@ -107,7 +107,7 @@ class Reader:
         columns.refuse_unread(self.text_columns, others)
 
     def columns_read(self) -> list[str]:
-        """Those of the file that was opened last, in which a spreadsheet's error is refused."""
+        """The columns used in the file that was opened last, in which a spreadsheet's error is refused."""
         return [*filter(None, [self._title]), *self.text_columns, *self.label_columns]
 
     def find_labels(self, columns: Columns) -> list[str]:
@@ -159,7 +159,7 @@ class Reader:
         return texts
 
     def _examples(self, rows: Iterator[_Row]) -> Iterator[Example]:
-        """Those of one file."""
+        """The examples of one file."""
         first = list(itertools.islice(rows, _RECORDS_SAMPLED))
         reading, row = first[0][0], first[0][3] - 1
         columns = Columns(reading, self.config.task, [self.as_record(value) for _, _, value, _ in first])
@@ -205,7 +205,7 @@ class Reader:
                 yield Example(location, parts, label, id_, row, kept, reading.name)
 
     def _rows(self, data: Data, whole: ReadContext) -> Iterator[_Row]:
-        """Numbered through all the files, with the rows that the files' readers pass over."""
+        """Numbers the records through all the files. Rows that a file's reader skips count too."""
         tally, number, count, before = whole.tally, 0, 0, 0
         for reading, where, value in self.records(data, whole):
             if self.labelled and not self.hints.keep_empty_rows and _is_empty_row(value):
@@ -221,7 +221,7 @@ class Reader:
             )
 
     def records(self, data: Data, whole: ReadContext) -> Iterator[tuple[ReadContext, str, Any]]:
-        """Each with its file and its location."""
+        """Each record, with its file and its location."""
         paths, data = memory.paths_in(data, strings_are_paths=self.labelled)
         if not paths:
             if self.trains:

@@ -12,7 +12,7 @@ from bert_jax.data.readers import ReadContext, grid
 def without_totals(
     reading: ReadContext, records: Iterable[tuple[str, Record]], column: str
 ) -> Iterator[tuple[str, Record]]:
-    """The last row is one if it starts with a word such as `Total`, and its label is the sum of the rest."""
+    """Drops a last row that starts with a word such as `Total`, if its label is the sum of the rest."""
     labels: list[Any] = []
     last = None
     for row in records:

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from bert_jax.errors import InputError
-from bert_jax.inference.vector_files import Origin, Parts, StoredVectors, VectorFiles
+from bert_jax.inference.vector_files import Parts, StoredVectors, VectorFiles, VectorOrigin
 from bert_jax.storage.files import as_path, explain_write_errors, read_json, remove_abandoned
 from bert_jax.storage.lock import renaming_lock
 from bert_jax.storage.own_files import vector_paths
@@ -31,11 +31,11 @@ class IndexCache:
         with suppress(InputError):  # Missing or damaged, and so made again.
             stored = (files := self._files(key)).open()
             with suppress(OSError):
-                os.utime(files.metadata)  # Its time is that of its last use.
+                os.utime(files.metadata)  # The time of modification records the last use.
             return stored
         return None
 
-    def put(self, key: str, parts: Callable[[], Parts], width: int, origin: Origin) -> StoredVectors:
+    def put(self, key: str, parts: Callable[[], Parts], width: int, origin: VectorOrigin) -> StoredVectors:
         """Where the folder cannot be written, the index lasts only as long as the result."""
         try:
             with for_the_user_alone(), explain_write_errors(self.folder):
@@ -50,8 +50,8 @@ class IndexCache:
                 f"Cannot store the vectors in {self.folder} ({error.__cause__.strerror}), so each search "
                 "makes them anew. To keep them, set XDG_CACHE_HOME to a folder that you can write to."
             )
-            with explain_write_errors("the vectors"), tempfile.TemporaryDirectory(prefix="bert-jax-") as own:
-                return VectorFiles(as_path(own) / "index.npy").write(parts(), width, origin)
+            with explain_write_errors("the vectors"), tempfile.TemporaryDirectory(prefix="bert-jax-") as temp:
+                return VectorFiles(as_path(temp) / "index.npy").write(parts(), width, origin)
         self.tidy()
         return stored
 

@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 
 from bert_jax.config import load_config
-from bert_jax.config.embedder import Embedder
 from bert_jax.data.labelled.beir import find_collection
 from bert_jax.data.labelled.examples import Example, text_capacity
 from bert_jax.data.labelled.passages import PassageReader, TextReader
@@ -21,13 +20,13 @@ from bert_jax.data.readers import Source, find_sources, names
 from bert_jax.data.readers.earlier_rules import earlier_rules
 from bert_jax.data.readers.versions import check_unchanged
 from bert_jax.errors import InputError
-from bert_jax.inference.screening import has_no_text, marks
+from bert_jax.inference.embedder import Embedder
+from bert_jax.inference.models import Model
 from bert_jax.inference.search.cache import IndexCache
-from bert_jax.inference.vector_files import Entry, EntryLines, Origin, Parts, VectorFiles, id_of
-from bert_jax.inference.vectorizer import Vectorizer
-from bert_jax.pretrained import Pretrained
+from bert_jax.inference.vector_files import Entry, EntryLines, Parts, VectorFiles, VectorOrigin, id_of
 from bert_jax.progress import quietly
 from bert_jax.storage.files import Path, as_files, as_path, cache_dir
+from bert_jax.tasks.screening import has_no_text, marks
 from bert_jax.version import __version__
 
 log = logging.getLogger(__name__)
@@ -36,15 +35,15 @@ log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class Index:
     vectors: np.ndarray
-    entries: Callable[[Collection[int]], dict[int, Entry]]  # Those of some rows.
-    vectorizer: Vectorizer  # Makes queries' vectors that can be compared with these.
-    prompt: str  # That of the passages.
+    entries: Callable[[Collection[int]], dict[int, Entry]]  # Looks up the entries of some rows.
+    embedder: Embedder  # Makes queries' vectors that can be compared with these.
+    prompt: str  # The prompt of the passages.
     normalized: bool = False
     blank_rows: Sequence[int] = ()  # `embed` keeps a row for a blank text, which is no hit.
 
 
 def embedded_index(
-    model: Pretrained, path: Path, prompt: str | None, overrides: dict[str, Any], *, with_text: bool
+    model: Model, path: Path, prompt: str | None, overrides: dict[str, Any], *, with_text: bool
 ) -> Index:
     """From the .npy file of `embed`, whose settings then apply to the queries."""
     stored = VectorFiles(path).open()
@@ -55,7 +54,7 @@ def embedded_index(
             "for each passage. Write it with `bert-jax embed`."
         )
     if origin is None or entries is None:
-        return _bare_index(Vectorizer.of(model, overrides, "search"), path, vectors, with_text)
+        return _bare_index(model.as_embedder(overrides, "search"), path, vectors, with_text)
     if origin.model_fingerprint != model.encoder_fingerprint:
         raise InputError(
             f"{path} was made by another model, named {origin.model}, so its vectors mean nothing to "
@@ -63,15 +62,14 @@ def embedded_index(
         )
     if origin.whitened:
         raise InputError(f"{path} is whitened, and queries would not be. Embed again without --whiten.")
-    vectorizer = Vectorizer.of(model, overrides, "search", origin.embedder)
-    declared = model.embedder and model.embedder.document_prompt
-    if (wanted := vectorizer.prompt(prompt, declared or origin.prompt)) != origin.prompt:
+    embedder = model.as_embedder(overrides, "search", origin.embedder)
+    declared = model.vector_settings
+    if (wanted := embedder.prompt(prompt, declared.document_prompt or origin.prompt)) != origin.prompt:
         raise InputError(
             f"{path} was made with the prompt {origin.prompt!r}, and passages should have {wanted!r}. Embed "
             f"again with --prompt {wanted!r}, or accept these with --document-prompt {origin.prompt!r}."
         )
-    own = model.embedder or Embedder()
-    if any(getattr(own, x) != getattr(origin.embedder, x) for x in ("pooling", "dense", "normalize")):
+    if any(getattr(declared, x) != getattr(origin.embedder, x) for x in ("pooling", "dense", "normalize")):
         log.warning("%s was not pooled as %s declares. The queries are pooled as it was.", path, model.name)
     sources, change = _sources_of(origin)
     if change and with_text:
@@ -79,43 +77,40 @@ def embedded_index(
     if change and origin.data:
         log.warning("%s may be out of date: %s. Run `bert-jax embed` again.", path, change)
     if with_text:  # They are copied now, as the files may change while results are being taken.
-        examples = TextReader(load_config(vectorizer.config, origin.reading))(as_files(origin.data))
+        examples = TextReader(load_config(embedder.config, origin.reading))(as_files(origin.data))
         with earlier_rules() if origin.data_version == 1 else nullcontext():
-            entries = EntryLines.of(map(_entry, vectorizer.screened(examples, "passages")))
+            entries = EntryLines.of(map(_entry, embedder.screened(examples, "passages")))
         check_unchanged(sources)
         if sum(1 for _ in entries) != len(vectors):
             raise InputError(f"The texts of {path} are not read as they were. Run `bert-jax embed` again.")
     if len(blank_rows := entries.blank_rows()) == len(vectors):
         raise InputError(f"There is no text to search: each row of {path} is of a blank text.")
-    return Index(vectors, entries, vectorizer, wanted, origin.normalized, blank_rows)
+    return Index(vectors, entries, embedder, wanted, origin.normalized, blank_rows)
 
 
-def data_index(
-    vectorizer: Vectorizer, paths: list[str], data: Data, prompt: str, split: bool | None
-) -> Index:
+def data_index(embedder: Embedder, paths: list[str], data: Data, prompt: str, split: bool | None) -> Index:
     """`split` cuts long texts into passages, and by default holds for a folder or several files."""
     if collection := find_collection(paths):
         paths, split = [collection.corpus], bool(split)
     (cache := IndexCache(cache_dir("search"))).tidy()
     also = PassageReader.also_suffixes
     sources = find_sources(paths, one_split=True, also=also, skip_unreadable=True) if paths else []
-    reader = PassageReader(vectorizer.config)
+    reader = PassageReader(embedder.config)
     are_documents = len(sources) > 1 or any(
         not source.named or names.suffix(source.name) in reader.also_suffixes for source in sources
     )
     if are_documents if split is None else split:
-        tokenizer = reader.tokenizer = vectorizer.model.tokenizer
-        room = text_capacity(tokenizer, vectorizer.config.data.seq_len, 1)
-        reader.capacity = room - vectorizer.prompt_tokens(prompt)
+        tokenizer = reader.tokenizer = embedder.model.tokenizer
+        room = text_capacity(tokenizer, embedder.config.data.seq_len, 1)
+        reader.capacity = room - embedder.prompt_tokens(prompt)
         reader.root = _root(paths, [source.name for source in sources]) if paths else None
 
     if not paths:
-        some_entries, some_vectors = zip(*_parts(vectorizer, reader(data), prompt), strict=True)
+        some_entries, some_vectors = zip(*_parts(embedder, reader(data), prompt), strict=True)
         entries = [entry for some in some_entries for entry in some]
-        return Index(
-            np.concatenate(some_vectors), lambda rows: {n: entries[n] for n in rows}, vectorizer, prompt
-        )
-    origin = Origin.of(vectorizer, prompt, paths, sources)
+        vectors = np.concatenate(some_vectors)
+        return Index(vectors, lambda rows: {n: entries[n] for n in rows}, embedder, prompt)
+    origin = VectorOrigin.of(embedder, prompt, paths, sources)
     stored = cache.get(key := _key(origin, reader))
     if stored and stored.origin and stored.origin.files == origin.files:
         log.info("Using the stored vectors of this data and model, in %s.", cache.folder)
@@ -127,29 +122,29 @@ def data_index(
         _report_unreadable(origin.left_out)
         # Reading is quick and embedding slow, so a copy spares the files from having to stay unchanged.
         files = as_files([source.name for source in sources if source.name not in origin.left_out])
-        is_tfds = any(source.rows for source in sources)  # Its slices have no names of their own.
+        is_tfds = any(source.rows for source in sources)  # A TFDS dataset's slices are no files.
         copy = EntryLines.of(map(dataclasses.asdict, reader(as_files(paths) if is_tfds else files)))
         check_unchanged(sources)
 
         def parts() -> Parts:
             examples = (Example(parts=tuple(fields.pop("parts")), **fields) for fields in copy)
-            return _parts(vectorizer, examples, prompt)
+            return _parts(embedder, examples, prompt)
 
-        stored = cache.put(key, parts, vectorizer.width, origin)
+        stored = cache.put(key, parts, embedder.width, origin)
     assert stored.entries is not None
-    return Index(stored.vectors, stored.entries, vectorizer, prompt)
+    return Index(stored.vectors, stored.entries, embedder, prompt)
 
 
-def _key(origin: Origin, reader: PassageReader) -> str:
+def _key(origin: VectorOrigin, reader: PassageReader) -> str:
     """All that shapes the vectors and ids but the files' content, so that new vectors replace stale ones."""
     made_with = origin.model_dump_json(exclude={"model", "files", "left_out"})
     settings = __version__, reader.capacity, reader.root, reader.config.speed.model_dump_json(), made_with
     return hashlib.sha256(repr(settings).encode()).hexdigest()[:24]
 
 
-def _parts(vectorizer: Vectorizer, examples: Iterable[Example], prompt: str) -> Parts:
+def _parts(embedder: Embedder, examples: Iterable[Example], prompt: str) -> Parts:
     is_empty = True
-    for some, vectors in vectorizer(vectorizer.screened(examples, "passages"), prompt):
+    for some, vectors in embedder(embedder.screened(examples, "passages"), prompt):
         is_empty = False
         yield list(map(_entry, some)), vectors
     if is_empty:
@@ -177,11 +172,11 @@ def _report_unreadable(reasons: dict[str, str]) -> None:
         log.warning("Left out of the search: %s", reason)
 
 
-def _bare_index(vectorizer: Vectorizer, path: Path, vectors: np.ndarray, with_text: bool) -> Index:
-    name = vectorizer.model.name
-    if vectors.shape[1] != vectorizer.width:
+def _bare_index(embedder: Embedder, path: Path, vectors: np.ndarray, with_text: bool) -> Index:
+    name = embedder.model.name
+    if vectors.shape[1] != embedder.width:
         raise InputError(
-            f"{path} has {vectors.shape[1]} dimensions and {name} gives {vectorizer.width}, so another model "
+            f"{path} has {vectors.shape[1]} dimensions and {name} gives {embedder.width}, so another model "
             "made it. Write it with `bert-jax embed`."
         )
     if with_text:
@@ -190,10 +185,10 @@ def _bare_index(vectorizer: Vectorizer, path: Path, vectors: np.ndarray, with_te
         f"Nothing beside {path} says which model made it, and the hits mean nothing unless {name} did. "
         "Each id is an index into it, from 0."
     )
-    return Index(vectors, lambda rows: {row: {"id": row} for row in rows}, vectorizer, "")
+    return Index(vectors, lambda rows: {row: {"id": row} for row in rows}, embedder, "")
 
 
-def _sources_of(origin: Origin) -> tuple[list[Source], str | None]:
+def _sources_of(origin: VectorOrigin) -> tuple[list[Source], str | None]:
     """The files of some vectors as they are now, and how they have changed, if they have."""
     if not origin.data:
         return [], "they were given in memory"

@@ -68,7 +68,7 @@ class Family:
     required: Settings  # Keys that would change the outputs, with the only value that we compute.
     aliases: dict[str, str] = {}  # Further names of keys. As in transformers, they win over the usual ones.
     other_keys: tuple[str, ...] = ()  # Keys that its methods read, and keys that change nothing in it.
-    pooling_key: str | None = None  # The key for a head's pooling, if that can be other than [CLS].
+    pooling_key = ""  # The key for a head's pooling, if that can be other than [CLS].
     token_keys = {"pad_token_id": "pad"}  # The special tokens whose ids config.json gives.
 
     # Its weights.

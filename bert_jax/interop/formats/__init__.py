@@ -9,7 +9,7 @@ from bert_jax.storage.files import Path
 
 
 class Format(Protocol):
-    FILES: tuple[str, ...]  # Its own. The first marks a folder as whole, and is written last.
+    FILES: tuple[str, ...]  # Those that set it apart. The first marks a folder as whole, and is moved last.
     CHECKED: str  # What its check shows, for the user.
     QUANTIZED: Mapping[str, Callable[[Pretrained, Path], None]]  # A `write` for each name of --quantize.
 

@@ -3,37 +3,30 @@
 import logging
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
 from scipy.special import softmax
 
 from bert_jax.data.labelled.cells import BadRecordError, Record, without_zero_fraction
 from bert_jax.data.labelled.columns import Columns
-from bert_jax.data.labelled.examples import Chunks, Example
+from bert_jax.data.labelled.examples import Chunks, Example, Examples, Outputs, Prediction
 from bert_jax.data.labelled.labels import NO_LABEL, distinct_classes, ordered, unlabelled_marks
-from bert_jax.data.labelled.reading import Data, Reader
+from bert_jax.data.labelled.reading import Reader
+from bert_jax.data.readers import Data
 from bert_jax.errors import InputError
-from bert_jax.tasks.bag_of_words import linear_outputs
-from bert_jax.tasks.finetuning.multilabel import holds_label_sets, indicator_columns
-from bert_jax.tasks.task_spec import (
-    Examples,
-    Metrics,
-    Outcome,
-    Outputs,
-    Prediction,
-    TaskSpec,
-    ratio,
-    with_baseline,
-)
+from bert_jax.evaluation.classification import ClassificationEvaluator
+from bert_jax.tasks.finetuning.multilabel.reading import holds_label_sets, indicator_columns
+from bert_jax.tasks.parts.data import TaskData
+from bert_jax.tasks.parts.loss import CrossEntropy
+from bert_jax.tasks.parts.model import HubNames, TaskModel
+from bert_jax.tasks.task import Task, TaskSettings
 from bert_jax.tokenization import Tokenizer
 
 log = logging.getLogger(__name__)
 
 _MOST_FRACTIONAL_CLASSES = 20
 _MOST_UNIQUE_CLASSES = 20
-_MOST_BAG_OF_WORDS_CLASSES = 1000
 _USE_MULTILABEL = "For several labels on one text, use --task multilabel."
 
 
@@ -48,11 +41,8 @@ class ClassReader(Reader):
         is_set = settings.unlabelled is not None
         if not classes:
             _refuse_measurements(list(counts))
-        listed = {
-            label
-            for label in counts
-            if {label, without_zero_fraction(label)} & {*(settings.unlabelled or ())}
-        }
+        named = set(settings.unlabelled or ())
+        listed = {label for label in counts if {label, without_zero_fraction(label)} & named}
         marks = listed if is_set else unlabelled_marks(counts, classes)
         for mark in sorted(marks):
             first = next(example.location for example in examples if example.label == mark)
@@ -103,11 +93,8 @@ def _refuse_measurements(labels: list[str]) -> None:
     )
 
 
-class Classification(TaskSpec):
+class ClassData(TaskData):
     reader = ClassReader
-    metrics = "accuracy", "f1", "macro_f1", "matthews"
-    problem_type = "single_label_classification"
-    skips_unlabelled = True
 
     @staticmethod
     def head_fields(examples: Examples, tokenizer: Tokenizer) -> dict[str, Any]:
@@ -129,13 +116,16 @@ class Classification(TaskSpec):
     def is_evident(examples: Examples) -> bool:
         labels = {without_zero_fraction(example.label) for example in examples}
         numbers = [label for label in labels if re.fullmatch(r"-?[\d.,]+", label)]
-        are_few_integers = len(numbers) <= _MOST_UNIQUE_CLASSES and all(
-            x.lstrip("-").isdigit() for x in numbers
-        )
+        are_integers = all(number.lstrip("-").isdigit() for number in numbers)
+        are_few_integers = are_integers and len(numbers) <= _MOST_UNIQUE_CLASSES
         return 2 * len(labels) <= len(examples) and not holds_label_sets(labels) and are_few_integers
 
     def target(self, example: Example) -> int:
         return self.label_ids.of(example.label, example.location)
+
+
+class Classifier(TaskModel):
+    hub = HubNames(problem_type="single_label_classification")
 
     def predict(self, example: Example, chunks: Chunks, outputs: Outputs) -> Prediction:
         scores = dict(zip(self.head.labels, softmax(outputs[0]).tolist(), strict=True))
@@ -145,52 +135,15 @@ class Classification(TaskSpec):
     def predict_for_scoring(self, example: Example, chunks: Chunks, outputs: Outputs) -> Prediction:
         return {"label": self.head.labels[outputs[0].argmax()], "score": float(softmax(outputs[0]).max())}
 
-    def score(self, examples: Examples, predictions: Sequence[Prediction]) -> Metrics:
-        gold = np.array([self.target(example) for example in examples])
-        predicted = np.array([self.label_ids[prediction["label"]] for prediction in predictions])
-        # Always answering the commonest class is best for accuracy, and the second class for binary F1.
-        answers = {np.bincount(gold).argmax(), 1}
-        constants = [classification_scores(gold, np.full_like(gold, n), self.outputs) for n in answers]
-        baseline = {name: max(scores[name] for scores in constants) for name in self.metrics}
-        return with_baseline(classification_scores(gold, predicted, self.outputs), baseline)
-
-    def bag_of_words(self, train: Examples, dev: Examples) -> list[Prediction] | None:
-        if self.outputs > _MOST_BAG_OF_WORDS_CLASSES:
-            return None
-        outputs = linear_outputs(train, dev, lambda example: np.arange(self.outputs) == self.target(example))
-        return [self.predict_for_scoring(example, [], [x]) for example, x in zip(dev, outputs, strict=True)]
-
-    def outcomes(self, example: Example, prediction: Prediction) -> Iterable[Outcome]:
-        return [(self.head.labels[self.target(example)], prediction["label"])]
-
-    def error(self, example: Example, prediction: Prediction) -> float | None:
-        return None if self.head.labels[self.target(example)] == prediction["label"] else prediction["score"]
-
-    def in_words(self, parts: list[str], label: Any, prediction: Prediction) -> tuple[list[str], str, str]:
-        return (
-            parts,
-            self.head.labels[self.label_ids[label]] if label in self.label_ids else label,
-            prediction["label"],
-        )
-
     @classmethod
     def accepts(cls, problem_type: str | None, labels: int) -> bool:
-        return labels > 1 and problem_type in (None, cls.problem_type)
+        return labels > 1 and problem_type in (None, cls.hub.problem_type)
 
 
-def classification_scores(gold: np.ndarray, predicted: np.ndarray, classes: int) -> Metrics:
-    """`f1` is that of the second class if there are two, and otherwise the mean over the classes."""
-    samples = gold, predicted, gold[gold == predicted]
-    true, chosen, right = (np.bincount(x, minlength=classes) * 1.0 for x in samples)
-    f1, total = 2 * right / np.maximum(true + chosen, 1), float(len(gold))
-    macro = float(f1[true + chosen > 0].mean())
-    variances = (total**2 - true @ true) * (total**2 - chosen @ chosen)
-    return {
-        "accuracy": float(right.sum() / total),
-        "f1": float(f1[1]) if classes == 2 else macro,
-        "macro_f1": macro,
-        "matthews": ratio(right.sum() * total - true @ chosen, float(variances**0.5)),
-    }
-
-
-SPEC = Classification
+TASK = Task(
+    settings=TaskSettings(keys=("task.unlabelled",)),
+    data=ClassData,
+    model=Classifier,
+    loss=CrossEntropy,
+    evaluator=ClassificationEvaluator,
+)

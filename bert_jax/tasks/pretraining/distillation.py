@@ -21,8 +21,8 @@ from bert_jax.pretrained import Pretrained
 from bert_jax.sizing.layout import check_divides
 from bert_jax.tasks.pretraining.losses import cross_entropy
 from bert_jax.tasks.pretraining.mlm import MaskedLanguageModelling, count_tokens
-from bert_jax.tasks.task import Sums
 from bert_jax.tasks.weights import extend_positions, inherited_weights
+from bert_jax.training.loss import Sums
 
 log = logging.getLogger(__name__)
 

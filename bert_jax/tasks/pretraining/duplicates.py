@@ -14,7 +14,7 @@ import optax
 from jaxtyping import Array, Bool, Float
 
 from bert_jax.arrays.batch import Tokens
-from bert_jax.model.encoder import Hidden
+from bert_jax.model.layers import Hidden
 
 _LOGIT_SCALE = 2.0  # A normalised feature is about 1 in size, which alone would be a timid logit.
 

@@ -17,14 +17,14 @@ from bert_jax.config import Config
 from bert_jax.errors import InputError
 from bert_jax.model.definition import Params
 from bert_jax.model.dropout import NO_DROPOUT, DropoutKeys
-from bert_jax.model.encoder import Hidden
 from bert_jax.model.heads import Discriminator
+from bert_jax.model.layers import Hidden
 from bert_jax.model.sampling import draw
 from bert_jax.pretrained import Pretrained
 from bert_jax.tasks.pretraining.losses import cross_entropy
 from bert_jax.tasks.pretraining.mlm import MaskedLanguageModelling, count_tokens
 from bert_jax.tasks.pretraining.token_prediction import score
-from bert_jax.tasks.task import Scores, Sums
+from bert_jax.training.loss import Scores, Sums
 
 
 class _Outputs(NamedTuple):

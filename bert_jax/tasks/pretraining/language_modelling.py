@@ -14,7 +14,7 @@ from bert_jax.model.definition import Params
 from bert_jax.model.dropout import NO_DROPOUT, DropoutKeys
 from bert_jax.model.language_model import LanguageModel
 from bert_jax.tasks.pretraining.token_prediction import TokenPrediction, score
-from bert_jax.tasks.task import Scores, Sums, seq2seq_shapes
+from bert_jax.training.loss import Scores, Sums, seq2seq_shapes
 
 Batch = CausalBatch | Seq2SeqBatch
 

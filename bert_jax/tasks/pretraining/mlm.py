@@ -11,13 +11,12 @@ from bert_jax.config import Config, Teacher
 from bert_jax.model.compute import ComputeConfig
 from bert_jax.model.definition import Params
 from bert_jax.model.dropout import NO_DROPOUT, DropoutKeys
-from bert_jax.model.encoder import Hidden
 from bert_jax.model.heads import Gathered, PretrainingModel
-from bert_jax.model.layers import gather
+from bert_jax.model.layers import Hidden, gather
 from bert_jax.tasks.pretraining.duplicates import duplicate_loss, duplicates_correct
 from bert_jax.tasks.pretraining.losses import cross_entropy
 from bert_jax.tasks.pretraining.token_prediction import TokenPrediction, score
-from bert_jax.tasks.task import Scores, Sums
+from bert_jax.training.loss import Scores, Sums
 
 _ACCURACIES = {"mlm_accuracy": "MLM", "nsp_accuracy": "NSP", "duplicate_accuracy": "duplicate-token"}
 

@@ -11,10 +11,10 @@ from bert_jax.config import Config, Teacher
 from bert_jax.model.compute import ComputeConfig
 from bert_jax.model.definition import ModelDef, Params
 from bert_jax.pretrained import Pretrained
-from bert_jax.tasks.task import Task
+from bert_jax.training.loss import Loss
 
 
-class Objective(Task):
+class Objective(Loss):
     def __init__(self, config: Config, compute: ComputeConfig, teacher: Teacher | None = None) -> None:
         self.config, self.compute, self.teacher = config, compute, teacher
         self.model_def = ModelDef(self.build_model())

@@ -22,8 +22,8 @@ from bert_jax.tasks.pretraining.losses import (
     vocabulary_cross_entropy,
 )
 from bert_jax.tasks.pretraining.objective import Objective
-from bert_jax.tasks.task import Scores
 from bert_jax.tasks.weights import inherited_weights
+from bert_jax.training.loss import Scores
 
 _MAX_KL_FROM_UNIGRAM = 1.0  # In nats.
 

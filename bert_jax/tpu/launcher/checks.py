@@ -10,13 +10,13 @@ from bert_jax.config import Config
 from bert_jax.data.corpus import Corpus, is_corpus
 from bert_jax.data.readers import find_sources
 from bert_jax.errors import InputError
-from bert_jax.runs.inputs import check_pairs
 from bert_jax.runs.model_folders import read_model_config
 from bert_jax.sizing.layout import choose_layout
 from bert_jax.sizing.memory import MemoryModel, gibibytes
 from bert_jax.sizing.workload import workload as count_work
 from bert_jax.storage.files import as_path, is_remote
 from bert_jax.storage.lock import check_bucket_path
+from bert_jax.tasks.pretraining.inputs import check_pairs
 from bert_jax.tokenization import load_tokenizer
 from bert_jax.tpu.catalogue import parse_slice
 from bert_jax.tpu.launcher.attempts import Machines

@@ -159,9 +159,10 @@ def _start(workload: Workload, machines: Machines, out: str, price: float | None
         corpora = checks.check_inputs(workload, models)
         log.info(plan_summary(workload, machines, price, {m.name: str(m.path) for m in models}, corpora))
 
-        config_yaml = to_yaml(settings, defaults=False)
-        bundle = pack_bundle(config_yaml)
-        identity = config_yaml if workload.name == "pretrain" else json.dumps(workload.command)
+        bundle = pack_bundle(workload.config_yaml)
+        identity = (
+            to_yaml(settings, defaults=False) if workload.name == "pretrain" else json.dumps(workload.command)
+        )
         identity += f"epochs: {workload.epochs}" if workload.epochs else ""
         job = Job(
             machines=machines,

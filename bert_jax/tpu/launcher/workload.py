@@ -6,34 +6,43 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from bert_jax.config import Config, TaskConfig, load_config
-from bert_jax.config.finetuning import MOST_SEEDS, finetuning_settings, starting_point
-from bert_jax.config.loading import Overrides, parse_overrides
+from bert_jax.config import Config, TaskConfig
+from bert_jax.config.finetuning import check_seeds
+from bert_jax.config.loading import Overrides, parse_overrides, to_yaml
 from bert_jax.errors import InputError
 from bert_jax.run_folder.folder import RunFolder
-from bert_jax.runs.resolve import check_request
-from bert_jax.runs.resume_check import check_continues
-from bert_jax.storage.files import PathLike, as_path, path_list
-from bert_jax.storage.own_files import SEEDS_FILE, is_seeds_summary
-from bert_jax.storage.ownership import check_output, check_run_folder
+from bert_jax.runs.request import Request, finetuning_request, folders_of_seeds, pretraining_request
+from bert_jax.runs.resume import stored_config
+from bert_jax.storage.files import PathLike, path_list
 
 
 @dataclass(frozen=True)
 class Workload:
     command: tuple[str, ...]  # Without --out, --config and --platform.
     settings: Config  # What the user set. `finetune` takes the rest from its model and its data.
+    request: Request | None = None
     seeds: int = 1
-    epochs: float | None = None  # Of pretraining, whose steps then follow from the text.
 
     @property
     def name(self) -> str:
         return self.command[0]
 
     @property
+    def epochs(self) -> float | None:
+        """Of pretraining, whose steps then follow from the text."""
+        return self.request.epochs if self.request else None
+
+    @property
     def inputs(self) -> list[str]:
         """The files and corpora that the workers read."""
         data, probe = self.settings.data, self.settings.eval.probe
         return [*data.paths, *data.eval_paths, *([probe] if probe else [])]
+
+    @property
+    def config_yaml(self) -> str:
+        """The workers' --config. It names the preset, so that the run can tell its values from the user's."""
+        extends = f"extends: {self.settings.preset}\n" if self.settings.preset else ""
+        return extends + to_yaml(self.settings, defaults=False)
 
     def resumed(self) -> "Workload":
         """Once a run has a checkpoint, its architecture is the stored one, whatever was --set."""
@@ -42,20 +51,11 @@ class Workload:
 
     def check_continues(self, out: str) -> None:
         """Refuses an `out` that holds another run, or other files that the run would overwrite."""
-        if self.name == "pretrain":
-            given = [*self.inputs, *filter(None, [self.settings.tokenizer.source])]
-            check_run_folder(as_path(out), finetuning=False, given=given)
-            # A probe's `task` settings are not the run's.
-            check_continues(RunFolder(out), self.settings.model_copy(update={"task": TaskConfig()}))
-        elif self.name == "finetune":
-            if self.seeds > 1:
-                check_output(as_path(out) / SEEDS_FILE, is_seeds_summary)
-            for seed in range(self.settings.seed, self.settings.seed + self.seeds):
-                folder = RunFolder(f"{out}/seed-{seed}" if self.seeds > 1 else out)
-                check_run_folder(folder.path, finetuning=True)
-                stored = folder.config() if folder.config_file.exists() else Config()
-                chosen = self.settings.model_dump(mode="json", exclude_unset=True) | {"seed": seed}
-                check_continues(folder, load_config(stored, chosen))
+        if self.request and self.request.is_finetuning:
+            for seed, folder in folders_of_seeds(out, self.settings.seed, self.seeds).items():
+                stored_config(folder, self.request.with_settings({"seed": seed}))
+        elif self.request:
+            stored_config(RunFolder(out), self.request)
 
 
 SELFTEST = Workload(("selftest",), Config())
@@ -64,13 +64,11 @@ SELFTEST = Workload(("selftest",), Config())
 def pretraining(settings: Config, typed: Mapping[str, Any], epochs: float | None = None) -> Workload:
     if settings.task != TaskConfig() and not settings.eval.probe:
         raise InputError("The `task` settings are for fine-tuning. Leave them out, or give --task.")
-    check_request(settings, typed, epochs)
+    request = pretraining_request(settings, typed, epochs)
     # With --init, `pretrain` ignores a config file's architecture but obeys or refuses one that was --set.
     model = {key: x for key, x in typed.items() if key.startswith("model.")}
     length = [] if epochs is None else [f"--epochs={epochs}"]
-    return Workload(
-        ("pretrain", *length, *_set_flags(model if settings.init else {})), settings, epochs=epochs
-    )
+    return Workload(("pretrain", *length, *_set_flags(model if settings.init else {})), settings, request)
 
 
 def finetuning(
@@ -88,22 +86,22 @@ def finetuning(
 ) -> Workload:
     if (init is None and config is None) or train is None:
         raise InputError("Fine-tuning needs a model and labelled data: give --init and --train.")
-    if not 1 <= seeds <= MOST_SEEDS:
-        raise InputError(f"--seeds is {seeds}, but it should be at least 1 and at most {MOST_SEEDS:,}.")
+    check_seeds(seeds)
     if epochs is not None and not float(epochs).is_integer():
         raise InputError(f"--epochs is {epochs}, but fine-tuning takes a whole number.")
-    init, config = starting_point(None if init is None else os.fspath(init), config)
+    init = None if init is None else os.fspath(init)
     files = {"train": path_list(train), "dev": path_list(dev or ())}
     epochs = None if epochs is None else int(epochs)
-    chosen = finetuning_settings(task, init, config, overrides, epochs=epochs, lr=lr, batch_size=batch_size)
-    settings = load_config(Config(), chosen | {"data.paths": files["train"], "data.eval_paths": files["dev"]})
+    request = finetuning_request(task, init, config, overrides, epochs=epochs, lr=lr, batch_size=batch_size)
+    chosen = request.given
+    request = request.with_settings({"data.paths": files["train"], "data.eval_paths": files["dev"]})
     flags: list[tuple[str, object]] = [("task", task), ("init", init)]
     flags += [(flag, path) for flag, paths in files.items() for path in paths]
     flags += [("epochs", epochs), ("seeds", seeds), ("lr", lr), ("batch-size", batch_size)]
     words = [f"--{flag}={value}" for flag, value in flags if value is not None]
     if config is not None:  # The workers cannot see the file.
         overrides = {key: value for key, value in chosen.items() if key not in ("task.name", "init")}
-    return Workload(("finetune", *words, *_set_flags(overrides)), settings, seeds)
+    return Workload(("finetune", *words, *_set_flags(overrides)), request.config, request, seeds)
 
 
 def given_flags(flags: Mapping[str, object]) -> list[str]:

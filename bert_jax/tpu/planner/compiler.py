@@ -13,7 +13,7 @@ from bert_jax.config import Config, Teacher
 from bert_jax.config.stages import Stage
 from bert_jax.distributed.devices import select_platform
 from bert_jax.errors import InputError
-from bert_jax.runs.build import build_train_step
+from bert_jax.runs.train import build_train_step
 from bert_jax.sizing.layout import Layout
 from bert_jax.tpu.catalogue import Slice
 from bert_jax.tpu.planner.hlo import Program

@@ -42,7 +42,7 @@ def plan(
     request = pretraining_config(config, overrides, init=init, teacher=teacher, steps=steps)
     facts = ModelFacts()
     if request.inherits_architecture:
-        from bert_jax.runs.initial_models import load_initial_models  # Imports JAX.
+        from bert_jax.runs.origin import load_initial_models  # Imports JAX.
 
         facts = load_initial_models(request).facts
     settings = resolve_config(request, overrides, facts, corpora[0].tokenizer.vocab_size if corpora else None)

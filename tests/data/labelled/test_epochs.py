@@ -4,8 +4,8 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bert_jax.data.labelled.epochs import Epochs, LabelFormat
 from bert_jax.data.labelled.examples import Chunk, Example, truncated_chunks
+from bert_jax.tasks.parts.epochs import Epochs, LabelFormat
 from tests.support import numbered_tokenizer
 
 TOKENIZER = numbered_tokenizer(0, ["a", "##a", *(f"w{n}" for n in range(100))])

@@ -8,11 +8,11 @@ from hypothesis import strategies as st
 
 from bert_jax import InputError
 from bert_jax.config import Config, load_config
-from bert_jax.config.embedder import Embedder
+from bert_jax.config.embedder import EmbedderConfig
 from bert_jax.data.labelled.examples import Example
 from bert_jax.data.labelled.match_reader import DOCUMENT, PAIR
 from bert_jax.data.labelled.matches import Matches, read_matches
-from bert_jax.data.labelled.pair_epochs import PairEpochs
+from bert_jax.tasks.finetuning.embed.epochs import PairEpochs
 from bert_jax.tasks.finetuning.embed.pairs import chunks_of, pairs_of
 from tests.support import CLS, SEP, numbered_tokenizer
 
@@ -140,7 +140,7 @@ def test_a_cloze_query_is_taken_out_of_its_passage(lengths):
 
 def batches(examples, batch_size, epochs=1, embedder=None):
     """For each query of each batch: its ids, those of its positive, and those of its negatives."""
-    chunks = chunks_of(examples, embedder or Embedder(), TOKENIZER, 128)
+    chunks = chunks_of(examples, embedder or EmbedderConfig(), TOKENIZER, 128)
     steps = epochs * -(-len(examples) // batch_size)
     made = PairEpochs(*pairs_of(examples, chunks), batch_size, 0, steps)
     for step, members in enumerate(made.members(0, steps)):
@@ -175,7 +175,7 @@ def test_crops_come_from_their_passage_and_differ_between_epochs():
         Example("", (title, text), DOCUMENT) for title, text in zip(("w7", "", ""), texts, strict=True)
     ]
     found = list(
-        batches(examples, 3, epochs=4, embedder=Embedder(prompts={"query": "w5 ", "document": "w6 "}))
+        batches(examples, 3, epochs=4, embedder=EmbedderConfig(prompts={"query": "w5 ", "document": "w6 "}))
     )
     for query, positive, negatives in found:
         assert (query[:2], positive[:2], query[-1]) == ((CLS, 5), (CLS, 6), SEP)

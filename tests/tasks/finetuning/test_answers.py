@@ -8,9 +8,9 @@ from bert_jax.config import Config, Head
 from bert_jax.data.labelled.examples import Example
 from bert_jax.data.readers.earlier_rules import earlier_rules
 from bert_jax.errors import InputError
-from bert_jax.tasks.finetuning.qa import QuestionAnswering
 from bert_jax.tasks.finetuning.qa.answers import Answer
 from bert_jax.tasks.finetuning.qa.reading import QuestionReader
+from tests.task_parts import evaluator_of
 
 
 @pytest.fixture
@@ -89,7 +89,7 @@ def test_no_answer_or_offset_is_lost_by_how_it_was_saved(answers, answer, more, 
 )
 def test_f1_counts_characters_only_where_a_passage_has_no_spaces(context, gold, predicted, scores):
     example = Example("", ("?", context), [Answer(gold, 0)])
-    found = QuestionAnswering(Head(task="qa")).score([example], [{"answer": predicted}])
+    found = evaluator_of(Head(task="qa"), [example])([{"answer": predicted}])
     assert (found["exact_match"], found["f1"]) == pytest.approx(scores)
 
 

@@ -13,10 +13,13 @@ from scipy.special import expit
 
 import bert_jax
 from bert_jax import InputError
-from bert_jax.config import Config, Head, TaskConfig
-from bert_jax.data.labelled.examples import Chunk
-from bert_jax.tasks.finetuning import spec_class
-from bert_jax.tasks.finetuning.multilabel import constant_scores, f1_scores, tune_thresholds
+from bert_jax.config import Config, TaskConfig
+from bert_jax.evaluation.multilabel import constant_scores, f1_scores, tune_thresholds
+from bert_jax.model.compute import ComputeConfig
+from bert_jax.tasks.finetuning.multilabel import BinaryCrossEntropy
+from bert_jax.tasks.task import task_named
+from tests.support import numbered_tokenizer, untrained
+from tests.task_parts import config_of, dataset_of
 
 ROWS = [
     ("Dear and loud it was", ("noise", "quality")),
@@ -65,7 +68,9 @@ FORMS = {
 def read(tmp_path):
     def read(name, content, task="multilabel", labels=(), **settings):
         (tmp_path / name).write_text(content)
-        reader = spec_class(task).reader(Config(task=TaskConfig(**settings)), labelled=True, labels=labels)
+        reader = task_named(task).data.reader(
+            Config(task=TaskConfig(**settings)), labelled=True, labels=labels
+        )
         return list(reader(tmp_path / name))
 
     return read
@@ -120,7 +125,7 @@ def test_bad_files_are_refused_with_the_place_and_the_fix(read, content, labels,
 
 def what_classify_says(read, caplog, name, content):
     try:
-        spec_class("classify").head_fields(read(name, content, "classify"), None)
+        task_named("classify").data.head_fields(read(name, content, "classify"), None)
     except InputError as error:
         return str(error)
     return caplog.text
@@ -142,18 +147,20 @@ def test_classes_with_a_separator_in_their_names_are_not_taken_for_label_sets(re
 
 
 def test_goemotions_is_read_whole_and_classify_points_here(real_data):
-    examples = list(spec_class("multilabel").reader(Config(), True)(real_data / "goemotions/dev.tsv.gz"))
+    examples = list(task_named("multilabel").data.reader(Config(), True)(real_data / "goemotions/dev.tsv.gz"))
     assert len(examples) == 5426
-    assert spec_class("multilabel").head_fields(examples, None)["labels"] == tuple(map(str, range(28)))
-    reader = spec_class("classify").reader(Config(task={"label_column": "2"}), True)
+    assert task_named("multilabel").data.head_fields(examples, None)["labels"] == tuple(map(str, range(28)))
+    reader = task_named("classify").data.reader(Config(task={"label_column": "2"}), True)
     with pytest.raises(InputError, match="--task multilabel"):
         reader(real_data / "goemotions/dev.tsv.gz")
 
 
 def test_a_new_output_layer_starts_at_each_labels_share():
-    spec = spec_class("multilabel")(Head(task="multilabel", labels=("common", "rare")))
-    chunks = [Chunk(np.zeros(2, np.int32), 2, np.array([n % 2, n % 100 == 0], bool)) for n in range(10_000)]
-    assert expit(spec.new_weights(chunks)["head.output.bias"]) == pytest.approx([0.5, 0.01], rel=0.01)
+    model = untrained(numbered_tokenizer(10), settings={"model.num_layers": 1})
+    rows = [{"text": "w5", "labels": ["common"] * (n % 2) + ["rare"] * (n % 100 == 0)} for n in range(10_000)]
+    dataset = dataset_of(model, rows, rows[:2], "multilabel")
+    loss = BinaryCrossEntropy(dataset, config_of(model, "multilabel"), ComputeConfig(), None)
+    assert expit(loss.new_weights()["head.output.bias"]) == pytest.approx([0.5, 0.01], rel=0.01)
 
 
 def matrices(*elements):

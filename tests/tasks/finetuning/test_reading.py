@@ -11,7 +11,7 @@ import pytest
 
 from bert_jax import InputError
 from bert_jax.config import Config, TaskConfig
-from bert_jax.tasks.finetuning import spec_class
+from bert_jax.tasks.task import task_named
 
 ROWS = [
     ('He said "no, thanks" twice.', "bad"),
@@ -33,7 +33,7 @@ def read(tmp_path):
 
 
 def examples_in(task, path, labelled=True, **settings):
-    reader = spec_class(task).reader(Config(task=TaskConfig(**settings)), labelled=labelled)
+    reader = task_named(task).data.reader(Config(task=TaskConfig(**settings)), labelled=labelled)
     return [(example.parts, example.label) for example in reader(path)]
 
 

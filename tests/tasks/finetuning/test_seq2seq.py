@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 from bert_jax import InputError, load_config
 from bert_jax.config import Head
 from bert_jax.data.labelled.examples import Chunk, Example
-from bert_jax.tasks.finetuning import spec_of
 from bert_jax.tasks.finetuning.seq2seq.reading import ParallelReader
 from bert_jax.tasks.finetuning.seq2seq.training import ParallelEpochs
+from tests.task_parts import evaluator_of
 
 PAIRS = [
     ("A dog runs, and a cat sits.", "Ein Hund rennt, und eine Katze sitzt."),
@@ -92,7 +92,7 @@ def test_what_is_ambiguous_or_misaligned_is_refused(tmp_path, files, message):
 @given(st.lists(st.tuples(st.integers(1, 200), st.integers(1, 90)), min_size=1, max_size=30))
 def test_each_target_is_packed_whole_beside_its_own_source(lengths):
     chunks = [Chunk(np.full(a, n + 1), a, np.array([0] + [n + 1] * b)) for n, (a, b) in enumerate(lengths)]
-    batch = ParallelEpochs(chunks, 8, 0, 0.0).everything()
+    batch = ParallelEpochs(chunks, 8, 0).everything()
     for n, (source, target) in enumerate(lengths):
         is_source, is_target = batch.tokens.ids == n + 1, batch.labels == n + 1
         assert (is_source.sum(), batch.weights[is_target].sum()) == (source, target)
@@ -112,7 +112,7 @@ def test_each_target_is_packed_whole_beside_its_own_source(lengths):
 def test_the_scores_are_sacrebleus_beside_those_of_copying():
     examples = [Example("", (source,), target) for source, target in PAIRS]
     texts, references = [b.replace("ein", "das").lower() for _, b in PAIRS], [TARGETS.splitlines()]
-    scores = spec_of(Head(task="seq2seq")).score(examples, [{"text": text} for text in texts])
+    scores = evaluator_of(Head(task="seq2seq"), examples)([{"text": text} for text in texts])
     assert scores["bleu"] == sacrebleu.corpus_bleu(texts, references).score
     assert scores["bleu_lowercase"] == sacrebleu.corpus_bleu(texts, references, lowercase=True).score
     assert scores["baseline_chrf"] == sacrebleu.corpus_chrf(SOURCES.splitlines(), references).score
@@ -120,6 +120,4 @@ def test_the_scores_are_sacrebleus_beside_those_of_copying():
 
 def test_a_script_without_spaces_is_scored_by_its_characters():
     examples = [Example("", ("A dog runs on the grass.",), "一只狗在草地上奔跑。")]
-    assert (
-        30 < spec_of(Head(task="seq2seq")).score(examples, [{"text": "一只猫在草地上奔跑。"}])["bleu"] < 100
-    )
+    assert 30 < evaluator_of(Head(task="seq2seq"), examples)([{"text": "一只猫在草地上奔跑。"}])["bleu"] < 100

@@ -8,19 +8,22 @@ from hypothesis import strategies as st
 from bert_jax import InputError
 from bert_jax.config import Head, TaskConfig, TokenizerConfig
 from bert_jax.data.labelled.examples import Example
-from bert_jax.inference.breakdown import breakdown
-from bert_jax.tasks.finetuning import spec_of
+from bert_jax.data.labelled.tag_schemes import Scheme
+from bert_jax.evaluation.breakdown import breakdown
+from bert_jax.evaluation.tagging import TaggingEvaluator
 from bert_jax.tasks.finetuning.qa.answers import Answer
+from bert_jax.tasks.finetuning.tag import TagData
 from bert_jax.tasks.finetuning.tag.reading import RawText, Tags
-from bert_jax.tasks.finetuning.tag.schemes import Scheme
+from bert_jax.tasks.task import model_of
 from bert_jax.tokenization.training import train_tokenizer
+from tests.task_parts import data_of, evaluator_of
 
 BIO = "O", "B-LOC", "I-LOC", "B-PER", "I-PER"
 TEXT = 'We asked "Ida  Brun" in Bergen, and the U.S. office.'
 
 
 def tagger(labels=BIO):
-    return spec_of(Head(task="tag", labels=labels))
+    return model_of(Head(task="tag", labels=labels))
 
 
 def sentence(tags, words=None, place="here"):
@@ -51,11 +54,11 @@ def test_every_scheme_gives_the_same_entities(tags):
 
 @pytest.mark.parametrize("tags", ["NOUN VERB X", "N V O S E", "NN NN-B VB JJ", "0 1 2"])
 def test_other_tags_mark_no_entities(tags):
-    assert tagger(tuple(tags.split())).metrics == ("accuracy",)
+    assert evaluator_of(tagger(tuple(tags.split())).head, []).metrics == ("accuracy",)
 
 
 def test_a_stray_tag_is_pointed_out_and_the_entities_stay(caplog):
-    fields = tagger().head_fields([sentence(["B-PER", "I-PER", "O"]), sentence(["0"], place="line 9")], None)
+    fields = TagData.head_fields([sentence(["B-PER", "I-PER", "O"]), sentence(["0"], place="line 9")], None)
     assert "not O either: 0. The first is in the sentence at line 9" in caplog.text
     assert tagger(fields["labels"]).scheme.types == {"PER"}
 
@@ -63,27 +66,29 @@ def test_a_stray_tag_is_pointed_out_and_the_entities_stay(caplog):
 @pytest.mark.parametrize("labels", [("0", "1", "2"), ("LABEL_0", "LABEL_1", "LABEL_2")])
 def test_tags_that_are_numbers_get_a_warning_and_can_be_named(labels, caplog):
     examples = [sentence(["1", "2", "0", "1"])]
-    assert tagger(labels).adapted(TaskConfig(), examples).metrics == ("accuracy",)
+    unnamed = tagger(labels).configured(TaskConfig(), examples).head
+    assert evaluator_of(unnamed, examples).metrics == ("accuracy",)
     assert "task.labels=[O,B-PER,I-PER]" in caplog.text
-    named = tagger(labels).adapted(TaskConfig(labels=("O", "B-PER", "I-PER")), examples)
-    assert named.target(examples[0]).tolist() == [1, 2, 0, 1]
-    scores = named.score(examples, [{"tags": ["B-PER", "I-PER", "O", "O"]}])
+    names = "O", "B-PER", "I-PER"
+    data = data_of(tagger(labels).configured(TaskConfig(labels=names), examples).head, labels=names)
+    assert data.target(examples[0]).tolist() == [1, 2, 0, 1]
+    scores = TaggingEvaluator(data.head, examples, data.label_ids)([{"tags": ["B-PER", "I-PER", "O", "O"]}])
     assert (scores["precision"], scores["recall"]) == (1, 0.5)
     with pytest.raises(InputError, match="no name for the tag 2"):
-        tagger(labels).adapted(TaskConfig(labels=("O", "B-PER")))
+        tagger(labels).configured(TaskConfig(labels=("O", "B-PER")))
 
 
 @pytest.mark.parametrize("kind", ["wordpiece", "sentencepiece", "bpe"])
 def test_raw_text_gives_entities_with_their_characters(kind):
-    spec, tokenizer = tagger(), trained(kind)
+    model, tokenizer = tagger(), trained(kind)
     words = 'We asked " Ida Brun " in Bergen , and the U . S . office .'
     tags = ["O"] * 17
     tags[3:5], tags[7], tags[11:15] = ["B-PER", "I-PER"], "B-LOC", ["B-LOC", *["I-LOC"] * 3]
     raw = Example("here", RawText([TEXT]))
-    chunks, gold = spec.chunks([raw, sentence(tags, words)], tokenizer, 16)
+    chunks, gold = data_of(model.head, tokenizer, 16).chunks([raw, sentence(tags, words)])
     assert len(chunks) > 1
     assert [c.ids.tolist() for c in chunks] == [c.ids.tolist() for c in gold]
-    found = spec.predict(raw, chunks, [np.eye(5)[chunk.label] for chunk in gold])
+    found = model.predict(raw, chunks, [np.eye(5)[chunk.label] for chunk in gold])
     assert found["words"] == [TEXT[start:end] for start, end in found["offsets"]] == words.split()
     keys = "type", "text", "start", "end", "char_start", "char_end"
     assert [tuple(map(entity.get, keys)) for entity in found["entities"]] == [
@@ -105,7 +110,7 @@ def test_each_types_scores_are_seqevals(sentences):
     gold, guessed = ([[pair[side] for pair in pairs] for pairs in sentences] for side in (0, 1))
     gold, guessed = [*gold, ["B-PER"]], [*guessed, ["B-LOC"]]
     predictions = [{"tags": tags, "scores": [0.5] * len(tags)} for tags in guessed]
-    found = breakdown(tagger(), list(map(sentence, gold)), predictions)
+    found = breakdown(evaluator_of(tagger().head, list(map(sentence, gold))), BIO, predictions)
     expected = classification_report(gold, guessed, output_dict=True, zero_division=0)
     for kind in ("LOC", "PER"):
         assert list(found["per_class"][kind].values()) == pytest.approx(list(expected[kind].values()))
@@ -119,7 +124,8 @@ def test_confusion_pairs_entities_by_their_words_and_errors_come_by_confidence()
         ("B-LOC O", "I-LOC O", 0.99),  # The same entity.
     ]
     examples = [sentence(gold.split(), place=str(n)) for n, (gold, _, _) in enumerate(cases)]
-    found = breakdown(tagger(), examples, [{"tags": x.split(), "scores": [p, p]} for _, x, p in cases])
+    predictions = [{"tags": x.split(), "scores": [p, p]} for _, x, p in cases]
+    found = breakdown(evaluator_of(tagger().head, examples), BIO, predictions)
     assert found["confusion"] == {
         "LOC": {"LOC": 1, "PER": 0, "(none)": 0},
         "PER": {"LOC": 1, "PER": 0, "(none)": 1},
@@ -135,7 +141,9 @@ def test_wrong_answers_and_wrong_silences_come_by_confidence():
         {"answer": "Ida", "score": 0.99},
         {"answer": "", "no_answer_margin": 1 + np.log(3), "best_guess": {}},
     ]
-    errors = breakdown(spec_of(Head(task="qa", no_answer_threshold=1)), examples, predictions)["errors"]
+    errors = breakdown(evaluator_of(Head(task="qa", no_answer_threshold=1), examples), (), predictions)[
+        "errors"
+    ]
     assert [(e["prediction"], e["score"]) for e in errors] == [
         ("(no answer)", pytest.approx(0.75)),
         ("Per", 0.4),

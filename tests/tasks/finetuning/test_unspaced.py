@@ -5,9 +5,10 @@ import pytest
 
 from bert_jax.config import Head, TokenizerConfig
 from bert_jax.data.labelled.examples import Example
-from bert_jax.tasks.finetuning.tag import Tagging
+from bert_jax.tasks.finetuning.tag import TagData, Tagger
 from bert_jax.tasks.finetuning.tag.reading import RawText, Tags
 from bert_jax.tokenization import train_tokenizer
+from tests.task_parts import data_of
 
 TEXTS = ["ケンジ は 2020 に さっぽろ へ いく 。", "김민수 는 BMW 를 샀다", "Kenji went north ."]
 
@@ -20,11 +21,11 @@ def tokenizer(request):
 def predicted(tokenizer, trained_on, parts):
     """From a tagger that takes every word for part of a name."""
     examples = [Example("", tuple(trained_on), Tags(["I-PER", *["O"] * (len(trained_on) - 1)]))]
-    head = Head(task="tag", **Tagging.head_fields(examples, tokenizer))
-    spec, example = Tagging(Head.model_validate_json(head.model_dump_json())), Example("", parts)
-    (chunks,) = spec.chunks([example], tokenizer, 64)
+    head = Head(task="tag", **TagData.head_fields(examples, tokenizer))
+    model, example = Tagger(Head.model_validate_json(head.model_dump_json())), Example("", parts)
+    (chunks,) = data_of(model.head, tokenizer).chunks([example])
     logits = np.array([label == "I-PER" for label in head.labels], float)
-    return spec.predict(example, chunks, [np.tile(logits, (len(chunk.ids), 1)) for chunk in chunks])
+    return model.predict(example, chunks, [np.tile(logits, (len(chunk.ids), 1)) for chunk in chunks])
 
 
 @pytest.mark.parametrize(

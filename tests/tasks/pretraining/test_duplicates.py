@@ -37,7 +37,7 @@ def test_a_duplicate_counts_only_within_its_segment(ids, texts):
 @pytest.mark.parametrize(("share", "answers"), [(0, 1), (0.5, 3)])
 def test_the_scores_are_scikit_learns_and_the_loss_has_its_weight(share, answers):
     settings = SMALL_MODEL | {"model.num_layers": 1, "objective.split_share": share}
-    task = make_train_step("modern-tiny", settings).task
+    task = make_train_step("modern-tiny", settings).loss_def
     params = lively(task.model_def.initialize(0))
     batch = batch_of([random_examples([30, 25], vocab_size=40)], task, 64)
     hidden, losses, scores = jax.jit(
@@ -63,7 +63,7 @@ def test_the_scores_are_scikit_learns_and_the_loss_has_its_weight(share, answers
 def test_electra_and_distillation_take_it_too(setting):
     teacher = Teacher(model=make_train_step("bert-tiny", SMALL_MODEL).config.model, fills_masks=True)
     settings = SMALL_MODEL | {"objective.softmax_samples": None} | setting
-    task = make_train_step("modern-tiny", settings, teacher=teacher).task
+    task = make_train_step("modern-tiny", settings, teacher=teacher).loss_def
     inputs = task.model_def.initialize(0), task.batch_shapes(2, 64)
     losses = jax.eval_shape(lambda p, b: task.losses(p, b, NO_DROPOUT), *inputs)
     assert "duplicate" in losses

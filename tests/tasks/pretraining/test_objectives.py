@@ -32,8 +32,8 @@ def only(params, *prefixes):
 @pytest.fixture
 def case(torch):
     def case(train_step):
-        params = lively(train_step.task.model_def.initialize(0))
-        batch = batch_of([[example] for example in random_examples([64, 30])], train_step.task, 64)
+        params = lively(train_step.loss_def.model_def.initialize(0))
+        batch = batch_of([[example] for example in random_examples([64, 30])], train_step.loss_def, 64)
         gradients, terms = jax.jit(lambda p, b: train_step.gradients(p, b, NO_DROPOUT, 1))(params, batch)
         ids, types, mask, _ = (torch.tensor(x).long() for x in batch.tokens)
         rows, slots = batch.masked.weights.nonzero()

@@ -14,7 +14,7 @@ from bert_jax.tasks.pretraining import OBJECTIVES, objective_class
 
 PACKAGE = Path(bert_jax.__file__).parent
 # The objectives, their settings, and the memory model, which must work without JAX.
-MAY_KNOW = ("tasks/pretraining/", "config/objective.py", "config/workload.py")
+MAY_KNOW = ("tasks/pretraining/", "config/objective.py", "sizing/workload.py")
 SOURCES = {
     name: path.read_text()
     for path in PACKAGE.rglob("*.py")
@@ -40,11 +40,11 @@ def test_nothing_outside_names_or_imports_an_objective(pattern):
 
 def test_no_run_code_branches_on_an_objective():
     # These load the model that --teacher names, as they do for --init, and compare it on resuming.
-    inputs = {"runs/initial_models.py", "runs/resolve.py", "runs/resume_check.py"}
+    inputs = {"runs/origin.py", "runs/resolve.py", "runs/model_folders.py"}
     branching = {
         name
         for name, source in SOURCES.items()
-        if name.startswith(("runs/", "training/", "reporting/"))
+        if name.startswith(("runs/", "commands/", "training/", "reporting/"))
         and re.search(r"teacher|generator|rtd", " ".join(conditions(source)))
     }
     assert branching == inputs

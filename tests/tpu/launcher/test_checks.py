@@ -14,7 +14,7 @@ from bert_jax.cli.main import main
 from bert_jax.config import load_config
 from bert_jax.data.preparation.api import prepare
 from bert_jax.errors import InputError
-from bert_jax.run_folder.folder import RunFolder, RunMetadata
+from bert_jax.run_folder.folder import RunFolder, RunMetadata, StoredRequest
 from bert_jax.storage.files import as_path
 from bert_jax.tpu.launcher import gcloud, launch, pod_logs, pod_stop
 from bert_jax.tpu.launcher.attempts import pod_name
@@ -212,6 +212,8 @@ def test_buckets_and_corpora_through_the_real_client(tmp_path, monkeypatch):
         folder = RunFolder("gs://bucket/earlier")
         folder.write_config(load_config("bert-tiny", {"seed": 7}))
         folder.write_metadata(RunMetadata(setup={}, tokenizer_fingerprint="any"))
+        refuses("seed was 7 and is now 1", out="gs://bucket/earlier", overrides=["seed=1"])
+        folder.write_request(StoredRequest(preset="bert-tiny", settings={"seed": 7}))
         refuses("seed was 7 and is now 0", out="gs://bucket/earlier")
         refuses("gs://bucket/earlier has no checkpoint yet", init="gs://bucket/earlier")
 

@@ -7,8 +7,8 @@ import pytest
 
 from bert_jax.cli.main import build_parser, main
 from bert_jax.config import load_config
-from bert_jax.config.finetuning import finetuning_settings
 from bert_jax.errors import BertJaxError, ResumableError
+from bert_jax.runs.request import finetuning_request
 from bert_jax.tpu.launcher import launching, pod_status, supervisor
 from tests.tpu.launcher.stand_in import IS_FIRST_WORKER, LIMIT, QUICK, UNTIL_STOPPED, each_start_until_told
 
@@ -112,8 +112,8 @@ def test_a_translation_model_starts_from_a_preset_on_two_files(pod, no_models):
     pod.launch(task="seq2seq", config="transformer-tiny", train=files).result(LIMIT)
     parsed = build_parser().parse_args(recorded_arguments(pod))
     assert (parsed.init, parsed.config, parsed.train) == (None, None, files)
-    on_workers = finetuning_settings("seq2seq", None, overrides=parsed.overrides)
-    assert on_workers == finetuning_settings("seq2seq", None, "transformer-tiny")
+    on_workers = finetuning_request("seq2seq", None, overrides=parsed.overrides).given
+    assert on_workers == finetuning_request("seq2seq", None, "transformer-tiny").given
 
 
 def test_each_seed_of_a_finetuning_run_counts_as_progress(pod, no_models):

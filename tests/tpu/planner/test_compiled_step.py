@@ -66,7 +66,7 @@ def test_data_parallel_on_every_generation(tpu):
     assert 0 < program.estimated_cycles() < 10**9
     # Every gradient is summed once a step, in float32: the tied table not twice, nor once a microbatch.
     assert program.collective_bytes() == {
-        "all-reduce": pytest.approx(4 * train_step.task.model_def.size, rel=0.02)
+        "all-reduce": pytest.approx(4 * train_step.loss_def.model_def.size, rel=0.02)
     }
 
 
@@ -118,11 +118,11 @@ def test_fsdp_keeps_no_whole_weight_between_steps():
     assert_matmuls_are_bfloat16(program)
     assert "all-gather" in program.collective_bytes()
     for state in (compiled.input_shardings[0][0], compiled.output_shardings[0]):
-        for name, weight in train_step.task.model_def.weights.items():
+        for name, weight in train_step.loss_def.model_def.weights.items():
             held = [state["params"][name], *(state["optimizer"][f"adam.{m}.{name}"] for m in ("mu", "nu"))]
             sizes = {math.prod(sharding.shard_shape(weight.shape)) for sharding in held}
             assert not weight.is_matrix or sizes == {math.prod(weight.shape) // 4}, name
-    assert compiled.memory_analysis().argument_size_in_bytes < 0.35 * 12 * train_step.task.model_def.size
+    assert compiled.memory_analysis().argument_size_in_bytes < 0.35 * 12 * train_step.loss_def.model_def.size
     # It is weights that are gathered, never a batch's activations.
     assert not [
         a
@@ -150,7 +150,7 @@ def test_tensor_parallel_splits_the_heads_and_sums_activations():
 def test_only_gradients_cross_between_slices():
     train_step, _, program = compiled_for("v5e-4", {"mesh.fsdp": 2}, slices=2)
     assert [{device.slice_index for device in one.flat} for one in train_step.mesh.devices] == [{0}, {1}]
-    assert 0 < program.collective_bytes()["between-slices"] <= 4 * train_step.task.model_def.size
+    assert 0 < program.collective_bytes()["between-slices"] <= 4 * train_step.loss_def.model_def.size
 
 
 @offline

@@ -7,7 +7,7 @@ import pytest
 from bert_jax import InputError, load_config
 from bert_jax.config.loading import pretraining_config
 from bert_jax.run_folder.folder import RunFolder
-from bert_jax.runs.initial_models import load_initial_models
+from bert_jax.runs.origin import load_initial_models
 from bert_jax.runs.resolve import resolve_config
 from bert_jax.sizing.workload import workload
 from bert_jax.tpu.planner.estimate import estimate, read_architecture
@@ -29,7 +29,7 @@ COMPILED = [
     ("bert-base", "v5e-4", of_8192_tokens(512), 0, 3.25, 440e6),
     ("modern-base", "v5e-4", of_8192_tokens(512), 0, 5.41, 544e6),
     ("modern-base", "v5e-4", of_8192_tokens(512) | {"speed.remat": True}, 0, 2.49, 544e6),
-    # docs/scaling.md
+    # docs/performance.md
     ("bert-base", "v5e-16", {}, 0, 1.9, 0.41 * GIB),
     ("bert-base", "v5e-16", {}, 1, 3.2, 0.41 * GIB),
     ("bert-large", "v5p-128", {}, 0, 5.1, 1.25 * GIB),

@@ -10,14 +10,11 @@ import pytest
 
 from bert_jax.arrays.batch import masked_slots, pair_slots
 from bert_jax.config import Teacher, load_config, preset_names
-from bert_jax.config.finetuning import finetuning_settings
-from bert_jax.runs.finetuning.dataset import read_dataset
-from bert_jax.runs.finetuning.recipe import finetuning_config
 from bert_jax.sizing.workload import vocab_size, workload
 from bert_jax.tpu.catalogue import parse_slice
 from bert_jax.tpu.planner.estimate import Estimate
 from tests.fakes.tpu import LoweredStep
-from tests.support import exhaustive, numbered_tokenizer, untrained
+from tests.support import exhaustive, finetuning_setup, numbered_tokenizer, untrained
 
 slow, newest_jax = pytest.mark.slow, pytest.mark.newest_jax
 
@@ -30,7 +27,7 @@ SHALLOW = {
     "data.seq_len": 384,
     "train.batch_size": 16,
 }
-OTHERS = [x for x in preset_names() if (model := load_config(x).model).generates or model.is_sparse]
+OTHERS = [x for x in preset_names() if (model := load_config(x).model).shape != "encoder" or model.is_sparse]
 ENCODERS = [name for name in preset_names() if name not in OTHERS]
 
 
@@ -88,7 +85,7 @@ def matmul_flops(program):
 
 def flops_outside_kernels(step):
     """By the task's own count. In a row of one token, attention costs next to nothing."""
-    stage, flops_per_row = step.stage, step.train_step.task.flops_per_row
+    stage, flops_per_row = step.stage, step.train_step.loss_def.flops_per_row
     row = stage.seq_len * flops_per_row(1) if stage.seq_len > 128 else flops_per_row(stage.seq_len)
     if stage.seq_len > 128:  # The kernel takes every token's query, in the last layer too.
         row += 6 * stage.seq_len * (1 - step.work.output_share) * step.work.trained[-1].hidden_size ** 2
@@ -217,7 +214,7 @@ def test_every_preset_that_writes_or_is_sparse(preset):
     elif preset == "gpt2":
         assert kernel_calls(step.whole) == (step.microbatches,) * 2
     elif not kernels(step.whole):
-        counted = 16 * step.train_step.task.flops_per_row(config.data.seq_len)
+        counted = 16 * step.train_step.loss_def.flops_per_row(config.data.seq_len)
         assert matmul_flops(step.whole) == pytest.approx(counted, rel=0.03)
     assert matmul_flops(step.partitioned) == pytest.approx(matmul_flops(step.whole) / 4, rel=0.05)
 
@@ -266,7 +263,7 @@ def test_fsdp_gathers_weights_and_keeps_none_whole(preset):
     assert_fit_for_a_tpu(step)
     assert_each_chip_does_a_quarter(step)
     state = step.state_shardings[0]
-    for name, weight in step.train_step.task.model_def.weights.items():
+    for name, weight in step.train_step.loss_def.model_def.weights.items():
         moments = [sharding for key, sharding in state["optimizer"].items() if key.endswith(f"u.{name}")]
         assert len(moments) == (0 if name.startswith("teacher.") else 2)
         assert not weight.is_matrix or all('"fsdp"' in spec for spec in (state["params"][name], *moments)), (
@@ -324,8 +321,8 @@ def test_a_contrastive_batch_spans_chips_and_microbatches_by_exchanging_only_its
     pairs = [{"query": f"query {n}", "positive": f"{n} " + "a " * 400} for n in range(32)]
     asked = {"data.seq_len": 384, "train.batch_size": 16, "train.microbatches": 2}
     asked["text.allow_unknown"] = True  # Only the lengths of the texts matter here.
-    config = finetuning_config(finetuning_settings("embed", "model", None, asked), start, len(pairs))
-    step = LoweredStep(config, dataset=read_dataset(config, start, pairs, pairs))
+    config, dataset = finetuning_setup("embed", start, pairs, pairs, asked)
+    step = LoweredStep(config, dataset=dataset)
     assert step.exported.platforms == ("tpu",)
     assert kernel_calls(step.whole) == (2 * 2, 2)  # Gradient caching encodes each microbatch twice.
     assert not holds_scores(step)

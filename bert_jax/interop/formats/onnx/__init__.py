@@ -5,27 +5,33 @@ import hashlib
 import importlib.util
 import logging
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from flax import nnx
+from pydantic import BaseModel
 
 from bert_jax.arrays.batch import Tokens
 from bert_jax.config import Head, ModelConfig
-from bert_jax.config.embedder import Embedder, Reranker
+from bert_jax.config.embedder import EmbedderConfig, RerankerConfig
 from bert_jax.distributed.devices import open_devices
 from bert_jax.errors import BertJaxError, InputError
 from bert_jax.interop.common_files import FORMAT_VERSION, write_common_files
-from bert_jax.interop.formats.hf.modules import set_length
+from bert_jax.interop.kinds import export_kind
+from bert_jax.interop.sentence_modules import set_length
+from bert_jax.interop.usage import Usage
 from bert_jax.model.compute import ComputeConfig
 from bert_jax.model.definition import ModelDef, Params
 from bert_jax.model.embedder import EmbeddingModel
 from bert_jax.model.encoder import EncoderAlone
 from bert_jax.model.heads import Discriminator, PretrainingModel
 from bert_jax.pretrained import Pretrained
-from bert_jax.storage.files import Path, check_format, read_json, write_bytes, write_json
+from bert_jax.storage.files import Path, check_format, read_json, write_bytes
 from bert_jax.storage.locate import METADATA_FILE, ONNX_FILE
-from bert_jax.tasks.finetuning import spec_of
+from bert_jax.tasks.kinds import require_encoder
+from bert_jax.tasks.task import model_of
 from bert_jax.tokenization import Tokenizer, load_tokenizer
 
 log = logging.getLogger(__name__)
@@ -55,7 +61,7 @@ _EXAMPLE_PROMPT = 'inputs["prompt_length"] = np.zeros(2)  # With a prompt, its t
 
 
 def write(model: Pretrained, folder: Path, *, int8: bool = False) -> None:
-    model.require_encoder("export --format onnx")
+    require_encoder(model, "export --format onnx")
     if unusual := model.config.beyond_onnx:
         raise InputError(
             f"An ONNX export cannot compute the model.{unusual[0]} of {model.name}. Use --format hf."
@@ -72,19 +78,28 @@ def write(model: Pretrained, folder: Path, *, int8: bool = False) -> None:
     if int8:  # Only its products differ from those of the graph that was checked.
         content = onnx_model(model, int8=True).SerializeToString()
         log.info("int8 changes the outputs. To see by how much, `evaluate` the export and the model.")
-    embedder = model.embedder or Embedder()
+    embedder = model.vector_settings
     if embedder.lowercase:
         model = dataclasses.replace(model, tokenizer=_lowercasing(model.tokenizer))
     example = _EXAMPLE.format(prompt="" if embedder.pool_prompt else _EXAMPLE_PROMPT)
-    write_common_files(model, folder, "onnx", "ONNX", "Run it with onnxruntime." + _INT8_NOTE * int8, example)
-    reranker = (model.reranker or Reranker()).model_dump() if model.can_rerank else None
-    described = {"model": model.config.model_dump(), "reranker": reranker, "sha256": _checksum(content)}
-    write_json(folder / METADATA_FILE, read_json(folder / METADATA_FILE) | described)
+    usage = Usage("onnx", "Run it with onnxruntime." + _INT8_NOTE * int8, example)
+    reranker = export_kind(model).reranker_settings
+    described = {"model": model.config, "reranker": reranker, "sha256": _checksum(content)}
+    write_common_files(model, folder, "ONNX", usage, described)
     set_length(folder, embedder.seq_len)
     write_bytes(folder / FILES[0], content)
 
 
 QUANTIZED = {"int8": partial(write, int8=True)}
+
+
+class _Declared(BaseModel):
+    """The fields of `Pretrained` that the metadata holds under the same names."""
+
+    history: dict[str, Any]
+    head: Head | None
+    embedder: EmbedderConfig | None
+    reranker: RerankerConfig | None
 
 
 def read(folder: Path, name: str) -> Pretrained:
@@ -97,17 +112,8 @@ def read(folder: Path, name: str) -> Pretrained:
     check_format(folder, stored.get("format_version"), FORMAT_VERSION)
     if _checksum(content := (folder / FILES[0]).read_bytes()) != stored["sha256"]:
         raise InputError(f"{FILES[0]} of {name} has changed since it was exported. Export it again.")
-    return Pretrained(
-        name,
-        ModelConfig.model_validate(stored["model"]),
-        {},
-        load_tokenizer(folder),
-        history=stored["history"],
-        head=stored["head"] and Head.model_validate(stored["head"]),
-        embedder=stored["embedder"] and Embedder.model_validate(stored["embedder"]),
-        reranker=stored["reranker"] and Reranker.model_validate(stored["reranker"]),
-        onnx=content,
-    )
+    config, declared = ModelConfig.model_validate(stored["model"]), _Declared.model_validate(stored)
+    return Pretrained(name, config, {}, load_tokenizer(folder), onnx=content, **dict(declared))
 
 
 def _checksum(content: bytes) -> str:
@@ -149,24 +155,30 @@ def _padded_rows(model: Pretrained) -> Tokens:
 
 
 def _expected(model: Pretrained, tokens: Tokens) -> list[np.ndarray]:
+    """The JAX model's outputs, in the order of the graph's."""
+    config, compute = model.config, ComputeConfig()
+
     def outputs(params: Params, tokens: Tokens) -> list[jax.Array]:
+        def bound(module: nnx.Module) -> Any:
+            return ModelDef(module).bind(params)
+
         if model.head:
-            spec = spec_of(model.head)
-            logits = ModelDef(spec.model(model.config, ComputeConfig())).bind(params)(tokens)
-            logits = logits if spec.per_token else logits[:, 0]
-            return list(jnp.unstack(logits, axis=-1)) if len(spec.output_names) > 1 else [logits]
-        hidden = ModelDef(EncoderAlone(model.config, ComputeConfig())).bind(params).encoder(tokens)
-        states = [hidden]
-        if model.embedder:
-            head = (
-                ModelDef(EmbeddingModel(model.config, model.embedder, ComputeConfig())).bind(params).embedder
-            )
-            states.append(head(hidden, tokens, _PROMPT_LENGTH)[:, 0])
+            task = model_of(model.head)
+            logits = bound(task.module(config, compute))(tokens)
+            logits = logits if task.per_token else logits[:, 0]
+            return list(jnp.unstack(logits, axis=-1)) if len(task.hub.outputs) > 1 else [logits]
+        hidden = bound(EncoderAlone(config, compute)).encoder(tokens)
+
+        def vectors() -> jax.Array:
+            head = bound(EmbeddingModel(config, model.vector_settings, compute)).embedder
+            return head(hidden, tokens, _PROMPT_LENGTH)[:, 0]
+
+        by_name = {"last_hidden_state": lambda: hidden, "sentence_embedding": vectors}
+        states = [by_name[name]() for name in export_kind(model).onnx_states]
         if "rtd" in model.heads:
-            return [ModelDef(Discriminator(model.config, ComputeConfig())).bind(params).rtd(hidden), *states]
+            return [bound(Discriminator(config, compute)).rtd(hidden), *states]
         if "mlm" in model.heads:
-            bound = ModelDef(PretrainingModel(model.config, ComputeConfig(), pairs=False)).bind(params)
-            return [bound.token_logits(hidden), *states]
+            return [bound(PretrainingModel(config, compute, pairs=False)).token_logits(hidden), *states]
         return states
 
     return list(jax.device_get(jax.jit(outputs)(model.params, tokens)))

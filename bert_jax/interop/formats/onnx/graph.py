@@ -13,14 +13,15 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from bert_jax.config.embedder import Embedder, PoolingMode
+from bert_jax.config.embedder import EmbedderConfig, PoolingMode
+from bert_jax.interop.kinds import export_kind
 from bert_jax.model.compute import ComputeConfig
 from bert_jax.model.definition import ModelDef
 from bert_jax.model.encoder import EncoderAlone
 from bert_jax.model.positions import alibi_slopes
 from bert_jax.pretrained import EMBEDDER, Pretrained
-from bert_jax.tasks.finetuning import spec_of
-from bert_jax.tasks.task_spec import TaskSpec
+from bert_jax.tasks.parts.model import TaskModel
+from bert_jax.tasks.task import model_of
 
 _OPSET, _IR_VERSION = 17, 8  # The first with LayerNormalization.
 _LARGEST_INT8_WEIGHT = 64  # Without VNNI, x86 adds two products in 16 bits, which larger weights overflow.
@@ -30,7 +31,7 @@ def onnx_model(model: Pretrained, *, int8: bool = False) -> onnx.ModelProto:
     builder = _Builder(model, int8)
     names = ["input_ids", "attention_mask", *["token_type_ids"] * (model.config.type_vocab_size > 1)]
     inputs = [helper.make_tensor_value_info(name, TensorProto.INT64, ["batch", "length"]) for name in names]
-    if model.embedder and not model.embedder.pool_prompt:
+    if not model.vector_settings.pool_prompt:
         inputs.append(helper.make_tensor_value_info("prompt_length", TensorProto.INT64, ["batch"]))
     outputs = builder.outputs()
     graph = helper.make_graph(builder.nodes, "encoder", inputs, outputs, list(builder.constants.values()))
@@ -53,21 +54,27 @@ class _Builder:
     def outputs(self) -> list[onnx.ValueInfoProto]:
         hidden, config = self.encoder(), self.config
         if self.model.head:
-            spec = spec_of(self.model.head)
-            logits, names = self.task_head(hidden, spec), spec.output_names
+            task = model_of(self.model.head)
+            logits, names = self.task_head(hidden, task), task.hub.outputs
             if len(names) > 1:
                 return [self.output(x, self.op("Gather", logits, n, axis=2)) for n, x in enumerate(names)]
-            return [self.output(names[0], logits, spec.outputs, per_token=spec.per_token)]
-        states = [self.output("last_hidden_state", hidden, config.hidden_size)]
-        if embedder := self.model.embedder:
-            vectors, width = self.embedding_head(hidden, embedder), embedder.width(config.hidden_size)
-            states.append(self.output("sentence_embedding", vectors, width, per_token=False))
+            return [self.output(names[0], logits, task.outputs, per_token=task.per_token)]
+        by_name = {"last_hidden_state": self.hidden_state, "sentence_embedding": self.vectors}
+        states = [by_name[name](name, hidden) for name in export_kind(self.model).onnx_states]
         if "rtd" in self.model.heads:
             odds = self.dense(self.gelu(self.dense(hidden, "rtd.dense")), "rtd.output")
             return [self.output("logits", self.op("Gather", odds, 0, axis=2)), *states]
         if "mlm" in self.model.heads:
             return [self.output("logits", self.token_logits(hidden), config.vocab_size), *states]
         return states
+
+    def hidden_state(self, name: str, hidden: str) -> onnx.ValueInfoProto:
+        return self.output(name, hidden, self.config.hidden_size)
+
+    def vectors(self, name: str, hidden: str) -> onnx.ValueInfoProto:
+        settings = self.model.vector_settings
+        width = settings.width(self.config.hidden_size)
+        return self.output(name, self.embedding_head(hidden, settings), width, per_token=False)
 
     def output(self, name: str, x: str, *width: int | None, per_token: bool = True) -> onnx.ValueInfoProto:
         self.nodes.append(helper.make_node("Identity", [x], [name]))
@@ -152,11 +159,11 @@ class _Builder:
         table = self.op("Transpose", self.weight("encoder.embeddings.tokens"))
         return self.op("Add", self.op("MatMul", features, table), self.weight("mlm.bias"))
 
-    def task_head(self, x: str, spec: TaskSpec) -> str:
-        head = spec.head
-        if not spec.per_token and head.pooling == "cls":
+    def task_head(self, x: str, task: TaskModel) -> str:
+        head = task.head
+        if not task.per_token and head.pooling == "cls":
             x = self.op("Gather", x, 0, axis=1)
-        elif not spec.per_token:
+        elif not task.per_token:
             x = self.pool(x, "mean", self.is_real)
         if head.activation in ("tanh", "relu"):
             x = self.op(head.activation.title(), self.dense(x, "head.dense"))
@@ -164,7 +171,7 @@ class _Builder:
             x = self.norm(self.gelu(self.dense(x, "head.dense")), "head.norm")
         return self.dense(x, "head.output")
 
-    def embedding_head(self, hidden: str, embedder: Embedder) -> str:
+    def embedding_head(self, hidden: str, embedder: EmbedderConfig) -> str:
         chosen = self.is_real
         if not embedder.pool_prompt:
             is_text = self.op("GreaterOrEqual", self.positions, self.op("Unsqueeze", "prompt_length", [1]))

@@ -1,48 +1,47 @@
-"""The losses of an embedding model. Each compares all the texts of a batch."""
+"""The losses of an embedding model. Each compares all the texts of a batch, or of the dev set."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+from scipy.special import logsumexp
 
-from bert_jax.arrays.batch import Tokens
-from bert_jax.config import ModelConfig
-from bert_jax.config.embedder import Embedder
-from bert_jax.data.labelled.pair_epochs import PairBatch, PairShape
+from bert_jax.config import Config
+from bert_jax.config.embedder import EmbedderConfig
+from bert_jax.data.labelled.examples import Outputs
+from bert_jax.data.nearest import normalized
+from bert_jax.evaluation.similarity import are_scored
 from bert_jax.model.compute import ComputeConfig
-from bert_jax.model.definition import ModelDef, Params
+from bert_jax.model.definition import Params
 from bert_jax.model.dropout import DropoutKeys
-from bert_jax.model.embedder import EmbeddingModel, Vectors, normalize
+from bert_jax.model.embedder import Vectors, normalize
 from bert_jax.sizing.workload import multiplications
-from bert_jax.tasks.task import Sums, WholeBatchTask
+from bert_jax.tasks.finetuning.embed.epochs import PairBatch, PairEpochs
+from bert_jax.tasks.parts.data import Split
+from bert_jax.tasks.parts.dataset import Dataset
+from bert_jax.tasks.parts.loss import TaskLoss, shapes_of
+from bert_jax.training.loss import Sums, WholeBatchLoss
 
 _TERM = "contrastive"
+_QUERIES_AT_ONCE = 256
 
 
-class Contrastive(WholeBatchTask):
-    """InfoNCE over in-batch and hard negatives; or, for `scored` pairs, CoSENT (Su 2022).
+class Contrastive(TaskLoss, WholeBatchLoss):
+    """InfoNCE over in-batch and hard negatives; or, for scored pairs, CoSENT (Su 2022).
 
-    The loss is the mean over the first `widths` of each vector, as in Matryoshka (Kusupati et al. 2022).
+    The loss is the mean over the whole vector and its first `task.dimensions`, as in Matryoshka (Kusupati
+    et al. 2022).
     """
 
-    def __init__(
-        self,
-        config: ModelConfig,
-        embedder: Embedder,
-        compute: ComputeConfig,
-        shape: PairShape,
-        *,
-        widths: Sequence[int],
-        temperature: float,
-        scored: bool,
-    ) -> None:
-        self.model_def, self.compute = ModelDef(EmbeddingModel(config, embedder, compute)), compute
-        self._config, self._shape = config, shape
-        self._widths, self._temperature, self._scored = widths, temperature, scored
+    def __init__(self, dataset: Dataset, config: Config, compute: ComputeConfig, epochs: PairEpochs) -> None:
+        super().__init__(dataset, config, compute, epochs)
+        width = (dataset.model.head.embedder or EmbedderConfig()).width(config.model.hidden_size)
+        self._widths, self._temperature = sorted({*config.task.dimensions, width}), config.task.temperature
+        self._shape, self._scored = epochs.shape, are_scored(dataset.train.examples)
 
     def batch_shapes(self, rows: int, seq_len: int) -> PairBatch:
-        arrays = (jax.ShapeDtypeStruct(x.shape, x.dtype) for x in self._shape.zeros(rows))
-        return PairBatch(Tokens(*[jax.ShapeDtypeStruct((rows, seq_len), "int32")] * 4), *arrays)
+        return PairBatch(*shapes_of(rows, seq_len, self._shape.zeros(rows)))
 
     def counts(self, batch: PairBatch) -> Sums:
         return {_TERM: jnp.ones(()) if self._scored else batch.weights.sum()}
@@ -60,19 +59,42 @@ class Contrastive(WholeBatchTask):
 
         def loss(width: int) -> jax.Array:
             asked, found = normalize(queries[:, :width]) / self._temperature, normalize(passages[:, :width])
-            own = (asked * found[targets]).sum(-1)
+            positive = (asked * found[targets]).sum(-1)
             if self._scored:
                 is_ordered = (scores[:, None] < scores) & (weights[:, None] * weights > 0)
-                return jax.nn.softplus(_logsumexp(own[:, None] - own, is_ordered, axis=None))
+                return jax.nn.softplus(_logsumexp(positive[:, None] - positive, is_ordered, axis=None))
             logits = jnp.einsum("qe,pe->qp", asked, found, precision="highest")
-            return ((_logsumexp(logits, candidates, axis=1) - own) * weights).sum()
+            return ((_logsumexp(logits, candidates, axis=1) - positive) * weights).sum()
 
         return {_TERM: jnp.stack([loss(width) for width in self._widths]).mean()}
 
+    def dev_loss(
+        self, dev: Split, outputs: Outputs, params: Params, after_batch: Callable[[], None]
+    ) -> float:
+        """The whole dev set is one batch, so this is computed on the host, in memory linear in its size."""
+        vectors = normalized(np.stack(outputs))
+        if are_scored(dev.examples):
+            cosines = (vectors[::2] * vectors[1::2]).sum(1)
+            return _cosent(np.array([example.label for example in dev.examples]), cosines / self._temperature)
+        queries, losses = [example for example in dev.examples if example.label is not None], []
+        passages, asked = np.split(vectors, [len(vectors) - len(queries)])
+        for start in range(0, len(queries), _QUERIES_AT_ONCE):
+            logits = asked[start : start + _QUERIES_AT_ONCE] @ passages.T / self._temperature
+            for query, row in zip(queries[start:], logits, strict=False):
+                losses.append(logsumexp(row) - logsumexp(row[[positive for positive, _ in query.label]]))
+        return float(np.mean(losses))
+
     def flops_per_row(self, seq_len: int) -> float:
         """Without the second forward pass of gradient caching, which like rematerialisation is overhead."""
-        return 6 * seq_len * multiplications(self._config, seq_len)
+        return 6 * seq_len * multiplications(self.config.model, seq_len)
 
 
 def _logsumexp(x: jax.Array, counted: jax.Array, axis: int | None) -> jax.Array:
     return jax.nn.logsumexp(jnp.where(counted, x, -1e30), axis)
+
+
+def _cosent(gold: np.ndarray, logits: np.ndarray) -> float:
+    """In time linear in the pairs: each is set against the running total of all with lower scores."""
+    order = np.argsort(gold, kind="stable")
+    below = np.append(-np.inf, np.logaddexp.accumulate(logits[order].astype(float)))
+    return float(np.logaddexp(0, logsumexp(below[np.searchsorted(gold[order], gold)] - logits)))

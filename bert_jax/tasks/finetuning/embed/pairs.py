@@ -4,13 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bert_jax.config.embedder import Embedder
-from bert_jax.data.labelled.examples import Chunk, Chunks, Example, truncated_chunks
+from bert_jax.config.embedder import EmbedderConfig
+from bert_jax.data.labelled.examples import Chunk, Chunks, Example, Examples, truncated_chunks
 from bert_jax.data.labelled.labels import folded
 from bert_jax.data.labelled.match_reader import DOCUMENT, PAIR
 from bert_jax.data.labelled.matches import known_matches
-from bert_jax.data.labelled.pair_epochs import Pair, Text
-from bert_jax.tasks.task_spec import Examples
+from bert_jax.tasks.finetuning.embed.epochs import Pair, Text
 from bert_jax.tokenization import Tokenizer
 
 # A crop costs a small part of what its passage does, so a passage gets several.
@@ -19,38 +18,38 @@ _TOKENS_FOR_A_CROP = 40
 
 
 def chunks_of(
-    examples: Examples, embedder: Embedder, tokenizer: Tokenizer, seq_len: int
+    examples: Examples, embedder: EmbedderConfig, tokenizer: Tokenizer, seq_len: int
 ) -> list[list[Chunk]]:
     """A chunk for each text. A document has itself, then its title and its crops, which are its queries."""
     wanted = [_prompted(example, embedder) for example in examples]
     prompts = embedder.query_prompt, embedder.document_prompt
-    texts = list(dict.fromkeys([*prompts, *(text for own in wanted for text in own)]))
+    texts = list(dict.fromkeys([*prompts, *(text for of_example in wanted for text in of_example)]))
     found = truncated_chunks([Example("", (embedder.cased(text),)) for text in texts], tokenizer, seq_len)
     chunks = {text: chunk for text, (chunk,) in zip(texts, found, strict=True)}
-    result = [[chunks[text] for text in own] for own in wanted]
-    for example, own in zip(examples, result, strict=True):
+    result = [[chunks[text] for text in of_example] for of_example in wanted]
+    for example, of_example in zip(examples, result, strict=True):
         if example.label == DOCUMENT:
-            own += _crops(own[0], chunks[prompts[0]], chunks[prompts[1]], seq_len)
+            of_example += _crops(of_example[0], chunks[prompts[0]], chunks[prompts[1]], seq_len)
     return result
 
 
 def pairs_of(examples: Examples, chunks: Sequence[Chunks]) -> tuple[list[Pair], dict[str, set[str]]]:
-    """With the texts that each is known to match."""
+    """The pairs, and for each text the texts that it is known to match."""
     pairs = []
-    for example, own in zip(examples, chunks, strict=True):
+    for example, (first, *rest) in zip(examples, chunks, strict=True):
         if example.label == DOCUMENT:
             title, key = map(folded, example.parts)
-            crops = [x for x in own[1:] if x.alignment]
-            queries = [Text(x, key, x.alignment[1]) if x.alignment else Text(x, title) for x in own[1:]]
-            pair = Pair(queries, [Text(own[0], key)], body=crops[0].alignment[0] if crops else 1)
+            crops = [x for x in rest if x.alignment]
+            queries = [Text(x, key, x.alignment[1]) if x.alignment else Text(x, title) for x in rest]
+            pair = Pair(queries, [Text(first, key)], body=crops[0].alignment[0] if crops else 1)
         else:
-            query, *passages = map(Text, own, map(folded, example.parts))
+            query, *passages = map(Text, (first, *rest), map(folded, example.parts))
             pair = Pair([query], passages, 0.0 if example.label == PAIR else example.label)
         pairs.append(pair)
     return pairs, known_matches((query.key, x.passages[0].key) for x in pairs for query in x.queries)
 
 
-def _prompted(example: Example, embedder: Embedder) -> list[str]:
+def _prompted(example: Example, embedder: EmbedderConfig) -> list[str]:
     query, document, (first, *rest) = embedder.query_prompt, embedder.document_prompt, example.parts
     if example.label == DOCUMENT:
         return [document + " ".join(example.parts).strip(), *([query + first] if first.strip() else [])]
@@ -62,7 +61,7 @@ def _prompted(example: Example, embedder: Embedder) -> list[str]:
 
 
 def _crops(passage: Chunk, query_prompt: Chunk, document_prompt: Chunk, seq_len: int) -> list[Chunk]:
-    """Each has room for its tokens. Its `alignment` is where the passage's text starts, and their number."""
+    """Placeholders for crops. Each `alignment` is where the passage's text starts, and the crop's length."""
     body = len(document_prompt.ids) - 1
     tokens = len(passage.ids) - 1 - body
     most, crops = min(max(tokens // 2, 1), tokens, seq_len - len(query_prompt.ids)), []

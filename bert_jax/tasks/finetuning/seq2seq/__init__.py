@@ -1,30 +1,46 @@
-"""Sequence to sequence: an encoder-decoder writes a target for each source, as in translation."""
+"""Sequence to sequence: an encoder-decoder generates a target for each source, as in translation."""
 
 import dataclasses
 import itertools
-import re
+import logging
 from collections.abc import Sequence
 from typing import Any, Self, cast
 
 import numpy as np
 
-from bert_jax.config import Config, ModelConfig, TaskConfig
+from bert_jax.config import Config, Head, ModelConfig, TaskConfig
 from bert_jax.config.generation import Generation
 from bert_jax.data.framing import Framing
-from bert_jax.data.labelled.epochs import BaseEpochs
-from bert_jax.data.labelled.examples import Chunk, Chunks, Example, references
-from bert_jax.data.lexical import UNSPACED
+from bert_jax.data.labelled.examples import Chunk, Chunks, Example, Examples, Outputs, Prediction, references
+from bert_jax.data.labelled.labels import folded
+from bert_jax.data.labelled.splits import Key, linked_groups, mutual
+from bert_jax.data.readers import Data
+from bert_jax.data.readers.earlier_rules import under_earlier_rules
+from bert_jax.engines.engine import Engine
+from bert_jax.engines.generation import GenerationEngine, generated_text
+from bert_jax.errors import InputError
+from bert_jax.evaluation.translation import TranslationEvaluator
 from bert_jax.model.compute import ComputeConfig
+from bert_jax.model.definition import ModelDef, Params
 from bert_jax.model.language_model import LanguageModel
 from bert_jax.pretrained import Pretrained
+from bert_jax.progress import quietly
 from bert_jax.tasks.finetuning.seq2seq.reading import ParallelReader
-from bert_jax.tasks.finetuning.seq2seq.training import ParallelEpochs, TargetLosses
-from bert_jax.tasks.task import Task
-from bert_jax.tasks.task_spec import Examples, Metrics, Outputs, Prediction, TaskSpec, with_baseline
-from bert_jax.tasks.written_text import written_text
-from bert_jax.tokenization import Tokenizer
+from bert_jax.tasks.finetuning.seq2seq.training import ParallelEpochs, TargetLoss
+from bert_jax.tasks.parts.data import Split, TaskData
+from bert_jax.tasks.parts.model import HubNames, TaskModel
+from bert_jax.tasks.screening import BYTE_LEVEL_SEQ2SEQ
+from bert_jax.tasks.task import Task, TaskSettings
+from bert_jax.tasks.weights import extend_positions
+from bert_jax.tokenization import Tokenizer, load_tokenizer
+from bert_jax.tokenization.round_trip import check_targets, missing_characters
+from bert_jax.tokenization.training import train_tokenizer
+from bert_jax.tokenization.unknown import name_characters
+from bert_jax.transforms.characters import with_new_characters
 
-_UNSPACED = re.compile(f"[{UNSPACED}]")
+log = logging.getLogger(__name__)
+
+_MOST_TOKENIZER_EXAMPLES = 200_000
 
 
 @dataclasses.dataclass(slots=True)
@@ -34,37 +50,57 @@ class _Source(Chunk):
     other_labels: Sequence[np.ndarray] = ()
 
 
-class Seq2Seq(TaskSpec):
+class ParallelData(TaskData):
     reader = ParallelReader
-    default_seq_len = 1024
-    metrics = "bleu", "chrf", "bleu_lowercase"
-    fixed_outputs = 1
-    baseline_method = "copying the input"
-    generates = True
-    own_settings = "task.prefix", "task.beams", "train.label_smoothing"
-    hf_class = "ForConditionalGeneration"
-    pipeline_tag = "text2text-generation"
+    wider_model = BYTE_LEVEL_SEQ2SEQ
+
+    @classmethod
+    def untrained_tokenizer(cls, config: Config, train: Data) -> Tokenizer:
+        if config.tokenizer.source:
+            return load_tokenizer(config.tokenizer.source)
+        with quietly():
+            examples = cls.read(config, train)
+        sample = examples[:: len(examples) // _MOST_TOKENIZER_EXAMPLES + 1]
+        texts = (text for example in sample for text in (*example.parts, *references(example.label)))
+        return train_tokenizer(texts, config.tokenizer)
+
+    @classmethod
+    def fitted_start(cls, start: Pretrained, config: Config, train: Data) -> Pretrained:
+        """The model, with a new piece for each character of the targets that it could not generate."""
+        with quietly():
+            targets = [text for example in cls.read(config, train) for text in references(example.label)]
+        if not (missing := missing_characters(start.tokenizer, targets)):
+            return start
+        log.info(f"The targets need {name_characters(missing)}, which join the vocabulary of {start.name}.")
+        return with_new_characters(start, sorted(missing))
 
     @staticmethod
     def head_fields(examples: Examples, tokenizer: Tokenizer) -> dict[str, Any]:
-        """There is room for a little more than the longest target."""
+        """The model may generate a little more than the longest training target."""
         targets = sorted((text for x in examples for text in references(x.label)), key=len)[-100:]
         longest = max(map(len, tokenizer.for_targets.encode_inputs(targets, 2**16)))
         return {"generation": Generation(max_new_tokens=(5 * longest // 64 + 1) * 16)}
 
     @staticmethod
-    def epoch_size(chunks: Sequence[Chunks]) -> int:
-        return len(_pairs(chunks))
+    def split_keys(examples: Examples) -> list[Key]:
+        """Sources that are each other's targets, as in paraphrases or translations both ways, share a key."""
+        sources = TaskData.split_keys(examples)
+        if under_earlier_rules():
+            return sources
+        pairs = zip(sources, examples, strict=True)
+        links = {(source, (folded(target),)) for source, x in pairs for target in references(x.label)}
+        least = {key: group[0] for group in linked_groups(set(sources), mutual(links)) for key in group}
+        return [least[source] for source in sources]
 
-    def adapted(self, settings: TaskConfig, labelled: Examples = ()) -> Self:
-        spec, generation = super().adapted(settings), self.head.generation or Generation()
-        changes = {"generation": generation.model_copy(update={"beams": settings.beams or generation.beams})}
-        prefix = self.head.prefix if settings.prefix is None else settings.prefix
-        spec.head = self.head.model_copy(update=changes | {"prefix": prefix})
-        return spec
+    def check_text(self, start: Pretrained, train: Examples, dev: Examples) -> None:
+        """Dev targets need no check, since the scores compare with them as they were typed."""
+        super().check_text(start, train, dev)
+        targets = [(example.location, text) for example in train for text in references(example.label)]
+        check_targets(start.tokenizer, targets, start.name, allowed=self.config.text.allow_unknown)
 
-    def chunks(self, examples: Examples, tokenizer: Tokenizer, seq_len: int) -> list[list[Chunk]]:
+    def chunks(self, examples: Examples) -> list[list[Chunk]]:
         """A target that is cut has no end token, so that the model does not learn to stop there."""
+        tokenizer, seq_len = self.tokenizer, self.config.data.seq_len
         framing = Framing.of_pairs(tokenizer, start_token=self.head.start_token)
         room = seq_len - len(framing.whole([]))
         texts = (self.head.prefix + x.parts[0].strip() for x in examples)
@@ -72,74 +108,88 @@ class Seq2Seq(TaskSpec):
         labels = [references(x.label or "") for x in examples]
         encoded = iter(tokenizer.for_targets.encode_inputs(itertools.chain(*labels), seq_len))
 
-        def chunk(source: list[int], targets: list[list[int]]) -> Chunk:
-            ids, truncated = (
+        def target_ids(target: list[int]) -> np.ndarray:
+            return np.array([framing.decoder_start, *framing.whole(target)[:seq_len]], np.int32)
+
+        chunks: list[list[Chunk]] = []
+        for source, of_source in zip(sources, labels, strict=True):
+            ids, targets = (
                 np.array(framing.whole(source[:room]), np.int32),
-                max(map(len, [source, *targets])) > room,
+                [next(encoded) for _ in of_source],
             )
-            first, *others = (
-                np.array([framing.decoder_start, *framing.whole(x)[:seq_len]], np.int32) for x in targets
+            first, *others = map(target_ids, targets)
+            truncated = max(map(len, [source, *targets])) > room
+            chunks.append([_Source(ids, len(ids), first, tokenizer, truncated, others)])
+        return chunks
+
+    def epoch_size(self, split: Split) -> int:
+        return len(_pairs(split.chunks))
+
+    def epochs(self, split: Split, config: Config) -> ParallelEpochs:
+        return ParallelEpochs(_pairs(split.chunks), config.train.batch_size, config.seed)
+
+
+def _pairs(chunks: Sequence[Chunks]) -> list[Chunk]:
+    """Each reference makes a separate training pair."""
+    sources = (cast(_Source, chunk) for (chunk,) in chunks)
+    return [Chunk(x.ids, x.second, label) for x in sources for label in (x.label, *x.other_labels)]
+
+
+class EncoderDecoder(TaskModel):
+    """It gains no layers, and its outputs are the ids that it generates."""
+
+    fixed_outputs = 0
+    hub = HubNames("ForConditionalGeneration", "text2text-generation")
+
+    @property
+    def _rules(self) -> Generation:
+        return self.head.generation or Generation()
+
+    @classmethod
+    def check_start(cls, start: Pretrained, task: str) -> None:
+        if not start.config.decoder_layers:
+            raise InputError(
+                f"--task {task} needs an encoder-decoder, and {start.name} is none. Give one such as T5 or "
+                "BART as --init, or start from random weights with --config transformer-tiny."
             )
-            return _Source(ids, len(ids), first, tokenizer, truncated, others)
 
-        return [[chunk(x, [next(encoded) for _ in own])] for x, own in zip(sources, labels, strict=True)]
+    @classmethod
+    def new_head(cls, config: Config, start: Pretrained, family: object, fields: dict[str, Any]) -> Head:
+        task, start_token = str(config.task.name), config.model.start_token
+        return Head(task=task, seq_len=config.data.seq_len, start_token=start_token, **fields)
 
-    def model(self, config: ModelConfig, compute: ComputeConfig) -> LanguageModel:
+    def configured(self, settings: TaskConfig, labelled: Examples = ()) -> Self:
+        rules = self._rules.model_copy(update={"beams": settings.beams or self._rules.beams})
+        prefix = self.head.prefix if settings.prefix is None else settings.prefix
+        return type(self)(self.head.model_copy(update={"generation": rules, "prefix": prefix}))
+
+    def module(self, config: ModelConfig, compute: ComputeConfig) -> LanguageModel:
         return LanguageModel(config, compute)
 
-    def as_model(self, model: Pretrained) -> Pretrained:
-        return dataclasses.replace(model, heads=("lm",), generation=self.head.generation or Generation())
+    def engine(self, config: ModelConfig, compute: ComputeConfig, tokenizer: Tokenizer) -> Engine:
+        return GenerationEngine(config, compute, tokenizer, self._rules)
 
-    def epochs(self, examples: Examples, chunks: Sequence[Chunks], config: Config) -> BaseEpochs:
-        return ParallelEpochs(
-            _pairs(chunks), config.train.batch_size, config.seed, config.train.label_smoothing
-        )
+    def inherited_weights(self, start: Pretrained, model_def: ModelDef[Any]) -> Params:
+        return extend_positions(start.params, model_def)
 
-    def training_task(
-        self, config: ModelConfig, compute: ComputeConfig, epochs: BaseEpochs | None = None
-    ) -> Task:
-        if not isinstance(epochs, ParallelEpochs):
-            return TargetLosses(config, compute, 1.0, 0.0)
-        return TargetLosses(config, compute, epochs.target_length / epochs.row_length, epochs.smoothing)
+    def declare(self, model: Pretrained) -> Pretrained:
+        return dataclasses.replace(model, heads=("lm",), generation=self._rules)
 
     def predict(self, example: Example, chunks: Chunks, outputs: Outputs) -> Prediction:
-        return written_text(chunks[0].alignment, self.head.generation or Generation(), outputs[0])._asdict()
-
-    def score(self, examples: Examples, predictions: Sequence[Prediction]) -> Metrics:
-        from sacrebleu.metrics import BLEU, CHRF  # Loading any export imports this module.
-
-        labels = [references(example.label) for example in examples]
-        # sacrebleu takes a list for each reference, with None where a source has fewer.
-        streams = [list(stream) for stream in itertools.zip_longest(*labels)]
-        sample = "".join(streams[0][:1000])
-        split = "char" if 3 * len(_UNSPACED.findall(sample)) > len(sample) else "13a"
-        measures = {
-            "bleu": BLEU(tokenize=split, force=True, references=streams),
-            "chrf": CHRF(references=streams),
-            "bleu_lowercase": BLEU(lowercase=True, tokenize=split, force=True, references=streams),
-        }
-
-        def scores(texts: list[str]) -> Metrics:
-            return {name: measure.corpus_score(texts, None).score for name, measure in measures.items()}
-
-        return with_baseline(scores([p["text"] for p in predictions]), scores([x.parts[0] for x in examples]))
-
-    def error(self, example: Example, prediction: Prediction) -> float | None:
-        from sacrebleu.metrics import CHRF
-
-        return (1 - CHRF().sentence_score(prediction["text"], references(example.label)).score / 100) or None
-
-    def in_words(self, parts: list[str], label: Any, prediction: Prediction) -> tuple[list[str], str, str]:
-        return parts, " | ".join(references(label)), prediction["text"]
+        return generated_text(chunks[0].alignment, self._rules, outputs[0])._asdict()
 
     def card(self) -> dict[str, str | tuple[str, ...]]:
         return {"Put before each input": (self.head.prefix,)} if self.head.prefix else {}
 
 
-def _pairs(chunks: Sequence[Chunks]) -> list[Chunk]:
-    """Each reference is a training pair of its own."""
-    sources = (cast(_Source, chunk) for (chunk,) in chunks)
-    return [Chunk(x.ids, x.second, label) for x in sources for label in (x.label, *x.other_labels)]
-
-
-SPEC = Seq2Seq
+TASK = Task(
+    settings=TaskSettings(
+        keys=("task.prefix", "task.beams", "train.label_smoothing"),
+        seq_len=1024,
+        usage="generate {} --data YOUR_FILE",
+    ),
+    data=ParallelData,
+    model=EncoderDecoder,
+    loss=TargetLoss,
+    evaluator=TranslationEvaluator,
+)

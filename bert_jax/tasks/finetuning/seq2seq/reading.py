@@ -139,7 +139,7 @@ def _holds_lists(columns: Columns, name: str) -> bool:
     if lists and are_texts and not columns.settings.label_column:
         raise columns.reading.refusal(
             f"has a list in each cell of `{name}`. If these are several references, rename the column to "
-            f"`references`. If the model should write such lists, set task.label_column={name}."
+            f"`references`. If the model should generate such lists, set task.label_column={name}."
         )
     return False
 
@@ -153,7 +153,7 @@ def _alternate(sources: list[Source]) -> bool:
 
 
 def _sides(sources: list[Source], whole: ReadContext) -> list[list[str]]:
-    """Each file's lines. Blank ones at its end are dropped, but for those of a missing further reference."""
+    """Each file's lines. Blank lines at the end are dropped, unless they stand for missing references."""
     sides = [list(map(str.strip, file_lines(replace(whole, name=source.name)))) for source in sources]
     for number, lines in enumerate(sides):
         while len(lines) > (len(sides[0]) if number > 1 else 0) and not lines[-1]:

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from bert_jax.config.task import WordUnit
+from bert_jax.data.labelled import word_units
 from bert_jax.data.labelled.examples import UNLABELLED, Chunk, Example, text_capacity
-from bert_jax.tasks.finetuning.tag import units
 from bert_jax.tasks.finetuning.tag.reading import RawText
 from bert_jax.tokenization import Tokenizer
 from bert_jax.tokenization.words import Span
@@ -24,7 +24,8 @@ def words_of(
     examples: Sequence[Example], unit: WordUnit, tokenizer: Tokenizer
 ) -> list[tuple[Sequence[str], list[Span]]]:
     """Each example's words, and where they are if it is raw text."""
-    found = iter(units.split([e.parts[0] for e in examples if isinstance(e.parts, RawText)], unit, tokenizer))
+    texts = [example.parts[0] for example in examples if isinstance(example.parts, RawText)]
+    found = iter(word_units.split(texts, unit, tokenizer))
 
     def words(parts: tuple[str, ...]) -> tuple[Sequence[str], list[Span]]:
         if not isinstance(parts, RawText):

@@ -147,7 +147,7 @@ class TaggedReader(Reader):
         return are_tags(cells, self.labels)
 
     def _looks_like_conll(self, text: Text, rows: list[list[str]]) -> bool:
-        """As opposed to a sentence on each line, or a table of them."""
+        """Whether each line has a word, and not a sentence or a row of a table of sentences."""
         if not (filled := [row for row in rows if row]):
             return False
         ((width, count),) = Counter(map(len, filled)).most_common(1)

@@ -9,8 +9,8 @@ from typing import Any
 from bert_jax.data.labelled.cells import Record, is_missing
 from bert_jax.data.labelled.columns import Columns
 from bert_jax.data.labelled.reading import Records
+from bert_jax.data.labelled.tag_schemes import entity_type
 from bert_jax.data.readers import conll
-from bert_jax.tasks.finetuning.tag.schemes import entity_type
 from bert_jax.tokenization.tokenizer import LONGEST_INPUT
 
 SENTENCE_NUMBERS = (
@@ -28,13 +28,13 @@ class Sentence(dict[str, Any]):
 
 
 def are_words(cells: Sequence[str]) -> bool:
-    """As opposed to sentences, which have no spaces either in some scripts."""
+    """Whether the cells are words and not sentences, which in some scripts have no spaces either."""
     sentences = sum(bool(re.search(r"\S \S|.[。！？]$", cell)) for cell in cells)
     return 2 * sentences < len(cells) and statistics.median(map(len, cells)) <= _LONGEST_USUAL_WORD
 
 
 def are_tags(cells: Sequence[str], known: Collection[str] = ()) -> bool:
-    """Tags of entities, or tags that the model has."""
+    """Whether the cells are tags of entities, or tags that the model has."""
     return 10 * sum(x == "O" or x in known or bool(entity_type(x)) for x in cells) > 9 * len(cells)
 
 
@@ -43,7 +43,7 @@ def is_empty(record: Record) -> bool:
 
 
 def cells_of(columns: Columns, name: str) -> list[str]:
-    """Those of the sample's rows that are not empty."""
+    """A column's cells in the sampled rows that are not empty."""
     values = (record.get(name) for record in columns.sample if not is_empty(record))
     return ["" if is_missing(value) else str(value).strip() for value in values]
 
@@ -62,14 +62,14 @@ def index_columns(columns: Columns, spared: int) -> list[str]:
 
 
 def word_column(columns: Columns, *, labelled: bool) -> str:
-    """With no header it is the first after any index, unless the tags come before the words."""
+    """With no header, the words are in the first column after any index, unless that one has the tags."""
     first, *rest = columns.names[len(index_columns(columns, 1 + labelled)) :]
     tagged = [name for name in (first, *rest) if are_tags(cells_of(columns, name))]
     return rest[0] if rest and tagged == [first] else first
 
 
 def tag_column(columns: Columns, words: str) -> str | None:
-    """With no header it is the last, as in CoNLL-2003. Files that number words may have notes there."""
+    """With no header the tags come last, as in CoNLL-2003, but files that number words may end in notes."""
     others = [name for name in columns.names if name != words]
     types = {name: set(map(entity_type, cells_of(columns, name))) for name in others}
     of_entities = [name for name in others if any(types[name]) and "NP" not in types[name]]
@@ -138,7 +138,7 @@ def _counters(columns: Columns, words: str) -> tuple[str | None, str | None]:
     if (number := columns.named(*SENTENCE_NUMBERS)) not in (None, words):
         return number, None
     filled = [n for n, record in enumerate(columns.sample) if not is_empty(record)]
-    if filled and filled[-1] - filled[0] >= len(filled):  # Empty rows part them.
+    if filled and filled[-1] - filled[0] >= len(filled):  # Empty rows separate the sentences.
         return None, None
     for name in reversed(columns.names[: columns.names.index(words)]):
         cells = [cell for cell in cells_of(columns, name) if cell]

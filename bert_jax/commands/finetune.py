@@ -1,0 +1,139 @@
+"""`finetune`: from a model and labelled files to a run folder that holds the best epoch."""
+
+import logging
+import math
+import statistics
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any
+
+from bert_jax.config import Config, load_config
+from bert_jax.config.loading import Overrides
+from bert_jax.config.task import DevSet
+from bert_jax.data.labelled.reading import Data
+from bert_jax.data.readers.memory import paths_in, rereadable
+from bert_jax.distributed import hosts
+from bert_jax.distributed.devices import open_devices, select_platform
+from bert_jax.pretrained import Pretrained, name_of
+from bert_jax.progress import quietly
+from bert_jax.run_folder.folder import FORMAT_VERSION
+from bert_jax.run_folder.metrics import Callback
+from bert_jax.runs.finetuning import dataset_for, finetune_in, starting_model
+from bert_jax.runs.open import open_run
+from bert_jax.runs.origin import Origin
+from bert_jax.runs.recipe import finetuning_config
+from bert_jax.runs.request import finetuning_request, folders_of_seeds
+from bert_jax.runs.resume import stored_config
+from bert_jax.storage.files import PathLike, as_path, write_json
+from bert_jax.storage.own_files import SEEDS_FILE
+from bert_jax.training.monitor import checked_callbacks
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class FinetuneResult:
+    """Can be passed wherever a model's path can."""
+
+    path: str
+    metric: str  # The one that chose the best epoch, if `dev_set.chooses`.
+    metrics: dict[str, float]  # On the dev set; the mean, if there were several seeds.
+    spread: dict[str, float]  # The standard deviation over the seeds; empty for one.
+    runs: list[dict[str, Any]]  # For each seed: `seed`, `out`, the model's `step` and its scores.
+    dev_set: DevSet  # Which set the scores come from, and whether it chose anything.
+    already_finished: bool  # Whether `out` held all of this result, so that nothing was trained.
+
+    def __fspath__(self) -> str:
+        return self.path
+
+
+def finetune(
+    task: str,
+    init: Pretrained | PathLike | None = None,
+    *,
+    train: Data,
+    dev: Data | None = None,
+    out: PathLike,
+    config: Config | PathLike | None = None,
+    epochs: int | None = None,
+    lr: float | None = None,
+    batch_size: int | None = None,
+    seeds: int = 1,
+    overrides: Overrides = (),
+    callbacks: Sequence[Callback] = (),
+    platform: str = "auto",
+    coordinator: str | None = None,
+    num_processes: int | None = None,
+    process_id: int | None = None,
+) -> FinetuneResult:
+    """`task` is a name that `--task` takes. `train` and `dev` are paths, tables or lists of records.
+
+    With no `init`, an encoder-decoder starts from random weights, as `config` describes it.
+    With no `dev`, a tenth of `train` is held out. A dev set of under 30 examples picks nothing, and the last
+    step is the model. Each of `callbacks` gets every line of metrics.jsonl, and with several seeds its `seed`
+    too. A run in `out` is resumed. It raises as `pretrain` does.
+    """
+    request = finetuning_request(
+        task, name_of(init), config, overrides, epochs=epochs, lr=lr, batch_size=batch_size
+    )
+    folders, callbacks = folders_of_seeds(out, request.config.seed, seeds), checked_callbacks(callbacks)
+    paths, train = paths_in(train, strings_are_paths=True)
+    dev_paths, dev = ([], None) if dev is None else paths_in(dev, strings_are_paths=True)
+    request = request.with_settings({"data.paths": paths, "data.eval_paths": dev_paths})
+    requests = {seed: request.with_settings({"seed": seed}) for seed in folders}
+    cluster, platform = hosts.Cluster(coordinator, num_processes, process_id), select_platform(platform)
+    with hosts.joined(cluster, platform, 60 * request.config.mesh.join_minutes), ExitStack() as locks:
+        devices, train, origin = open_devices(platform), rereadable(train), Origin(request.config, init)
+        with quietly():  # Each is compared again, once its folder is locked.
+            begun = {seed: x for seed in folders if (x := stored_config(folders[seed], requests[seed]))}
+        # All seeds share the config and the examples of one that has begun.
+        earlier, stored = next(((folders[seed], x) for seed, x in begun.items()), (None, None))
+        start = starting_model(request, stored, origin, train, list(folders.values()))
+        if earlier and len(begun) < seeds:
+            origin.check(earlier, is_finished=True)
+        dataset = dataset_for(stored or finetuning_config(request, start), start, train, dev, earlier, origin)
+        shared = stored or finetuning_config(request, start, dataset)
+        runs, finished = [], []
+        for seed, folder in folders.items():
+            run = open_run(folder, requests[seed], locks)
+            resolved = run.stored or load_config(shared, {"seed": seed, "task.metric": dataset.metric})
+            with_seed = [_with_seed(callback, seed) for callback in callbacks] if seeds > 1 else callbacks
+            scores = finetune_in(run, resolved, origin, start, dataset, devices, with_seed)
+            runs.append({"seed": seed, "out": str(folder.path)} | scores)
+            finished.append(run.is_finished)
+        result = FinetuneResult(
+            str(as_path(out)), dataset.metric, *_mean_and_std(runs), runs, dataset.dev_set, all(finished)
+        )
+        if (words := folder.metadata().bag_of_words.get(dataset.metric)) is not None:
+            log.info(f"Word counts alone get a dev {dataset.metric} of {words:.4g}.")
+        if seeds > 1:
+            hosts.on_leader(lambda: _write_summary(result))
+    if result.metrics[result.metric] <= result.metrics.get(f"baseline_{result.metric}", -math.inf):
+        log.warning(
+            f"On the dev set, this model does no better than {dataset.evaluator.baseline.method}. Check the "
+            "columns, or try more data, more --epochs or another --lr."
+        )
+    return result
+
+
+def _with_seed(callback: Callback, seed: int) -> Callback:
+    return lambda line: callback(line | {"seed": seed})
+
+
+def _mean_and_std(runs: list[dict[str, Any]]) -> tuple[dict[str, float], dict[str, float]]:
+    names = [x for x in runs[0] if x not in ("seed", "out", "step") and all(x in run for run in runs)]
+    columns = {name: [run[name] for run in runs] for name in names}
+    std = {name: statistics.stdev(scores) for name, scores in columns.items() if len(runs) > 1}
+    return {name: statistics.mean(scores) for name, scores in columns.items()}, std
+
+
+def _write_summary(result: FinetuneResult) -> None:
+    """As a model, the folder means the first of its `runs`."""
+    runs = sorted(result.runs, key=lambda run: -run[result.metric]) if result.dev_set.chooses else result.runs
+    summary = {
+        "runs": [as_path(run["out"]).name for run in runs],
+        "mean": result.metrics,
+        "spread": result.spread,
+    }
+    write_json(as_path(result.path) / SEEDS_FILE, {"format_version": FORMAT_VERSION} | summary)

@@ -1,0 +1,1 @@
+"""Compiled programs that run a model over chunks of any lengths."""

@@ -1,0 +1,85 @@
+"""What all loaded models share: a backend that stays compiled for as long as the model lives."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+
+from bert_jax.config import Config, load_config
+from bert_jax.config.loading import Overrides, parse_overrides, refuse_others
+from bert_jax.data.labelled.examples import (
+    Chunks,
+    Example,
+    Examples,
+    by_example,
+    groups_of,
+    in_groups,
+    report_truncation,
+)
+from bert_jax.engines.engine import Program
+from bert_jax.errors import InputError
+from bert_jax.inference.jax_backend import JaxBackend
+from bert_jax.inference.onnx_backend import OnnxBackend
+from bert_jax.pretrained import Pretrained
+from bert_jax.tasks.task import default_length
+
+Results = Iterator[tuple[Example, Chunks, list[np.ndarray]]]  # Each example, its chunks and their outputs.
+
+# Fewer inputs are run at once where the model gives many numbers for each, as for 50,000 classes.
+_VALUES_AT_ONCE = 16_000_000
+
+
+class LoadedModel(Pretrained):
+    """`dataclasses.replace` gives a model with a new backend, so no program runs on stale weights."""
+
+    # The config keys that a command may set when it uses the model.
+    readable: ClassVar[tuple[str, ...]] = (
+        *("data.seq_len", "text.", "speed.", "task.no_answer_threshold", "task.labels", "task.unlabelled"),
+        *("task.text_column", "task.second_column", "task.label_column"),
+    )
+
+    @cached_property
+    def backend(self) -> JaxBackend | OnnxBackend:
+        return OnnxBackend(self) if self.onnx else JaxBackend(self)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Compiled programs cannot be pickled or copied, so a copy compiles them again."""
+        return {name: value for name, value in vars(self).items() if name != "backend"}
+
+    def input_length(self, task: str | None) -> int:
+        return default_length(self, task)
+
+    def settings(self, overrides: Overrides, command: str, length: int | None = None) -> Config:
+        """`length` takes the place of the model's usual data.seq_len, unless the user sets that."""
+        overrides = parse_overrides(overrides)
+        length = length or self.input_length(self.head.task if self.head else None)
+        config = load_config(Config(), {"init": self.name, "data.seq_len": length} | overrides)
+        refuse_others(overrides, self.readable, command)
+        if config.data.seq_len > (limit := self.config.length_limit):
+            raise InputError(f"{self.name} takes {limit} tokens at most. Lower data.seq_len.")
+        return config
+
+
+def run_over(
+    run: Program,
+    examples: Iterable[Example],
+    split: Callable[[Examples], Sequence[Chunks]],
+    seq_len: int,
+    width: int,
+    *,
+    per_token: bool = False,
+) -> Results:
+    """A file of any size streams through. `run` gives `width` numbers for each chunk, or for each token."""
+
+    def values(chunks: Chunks) -> int:
+        return width * (sum(len(chunk.ids) for chunk in chunks) if per_token else len(chunks))
+
+    truncated, count = 0, 0
+    for group in in_groups(examples):
+        chunks = split(group)
+        truncated += sum(chunk.truncated for of_example in chunks for chunk in of_example[:1])
+        count += len(group)
+        outputs = (x for some in groups_of(chunks, values, _VALUES_AT_ONCE) for x in by_example(run, some))
+        yield from zip(group, chunks, outputs, strict=True)
+    report_truncation(truncated, count, "inputs", seq_len)

@@ -1,0 +1,286 @@
+"""All that differs between kinds of model when they are exported or imported. The formats take it from here.
+
+An embedder has no class here: it is a model with no task's head that declares sentence-transformers modules.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+from bert_jax.config import Head, ModelConfig
+from bert_jax.config.embedder import RerankerConfig
+from bert_jax.interop import sentence_modules
+from bert_jax.interop.families import Family, Names, Settings, Tensors, family_of
+from bert_jax.interop.generation_config import read_generation, write_generation
+from bert_jax.interop.usage import IN_SENTENCE_TRANSFORMERS, Usage, in_transformers
+from bert_jax.model.compute import ComputeConfig
+from bert_jax.model.definition import ModelDef, Weight
+from bert_jax.model.encoder import EncoderAlone
+from bert_jax.model.heads import Discriminator, PretrainingModel
+from bert_jax.model.language_model import LanguageModel
+from bert_jax.pretrained import Pretrained
+from bert_jax.run_folder.folder import RunFolder
+from bert_jax.storage.files import Path
+from bert_jax.tasks.kinds import Kind, can_rerank, kind_of
+from bert_jax.tasks.task import head_from_hf, model_of
+from bert_jax.tokenization import Tokenizer
+
+Metadata = dict[str, Any]  # An export's bert_jax.json. It is empty for a model from another library.
+
+
+class EncoderExport:
+    """An encoder with any pretraining heads. The other kinds change what differs."""
+
+    def __init__(self, model: Pretrained) -> None:
+        self.model, self.config, self.family = model, model.config, family_of(model.config)
+
+    # Its names in transformers and on the Hub.
+
+    @property
+    def class_suffix(self) -> str:
+        """What follows `AutoModel` in the name of the class that loads it."""
+        return "ForMaskedLM" if "mlm" in self.model.heads else ""
+
+    def architecture(self, family: Family) -> str:
+        is_pretraining = "rtd" in self.model.heads or (self.class_suffix and self.model.pairs != "none")
+        return family.class_prefix + ("ForPreTraining" if is_pretraining else self.class_suffix or "Model")
+
+    @property
+    def pipeline_tag(self) -> str:
+        if self.model.embedder:
+            return "sentence-similarity"
+        return "fill-mask" if "mlm" in self.model.heads else "feature-extraction"
+
+    @property
+    def pretraining_tag(self) -> str:
+        """The task of a pretraining run's scores, which are on masked tokens even for an embedder."""
+        return "fill-mask" if self.model.embedder else self.pipeline_tag
+
+    @property
+    def usage(self) -> Usage:
+        if self.model.embedder:
+            return IN_SENTENCE_TRANSFORMERS
+        return in_transformers(self.model, self.pipeline_tag, f"AutoModel{self.class_suffix}")
+
+    # Its weights.
+
+    def weights(self, config: ModelConfig) -> dict[str, Weight]:
+        """All that a file of this kind may hold: here, every pretraining head that the family has."""
+        parts = {"encoder", *(name.partition(".")[0] for name in self.family.pretraining)}
+        weights = _global_token_weights(config)
+        weights |= ModelDef(PretrainingModel(config, ComputeConfig(), pairs=True)).weights
+        weights |= ModelDef(Discriminator(config, ComputeConfig())).weights
+        return {name: weight for name, weight in weights.items() if name.partition(".")[0] in parts}
+
+    @property
+    def head_names(self) -> Names:
+        return {}
+
+    @property
+    def onnx_states(self) -> tuple[str, ...]:
+        """The outputs of an ONNX graph beside those of a head."""
+        return "last_hidden_state", *["sentence_embedding"] * bool(self.model.embedder)
+
+    # Writing it.
+
+    def unscaled(self) -> Pretrained:
+        """The same model for libraries that do not rescale a head's outputs."""
+        return self.model
+
+    def with_modules(self, seq_len: int) -> Pretrained:
+        """The model, declaring to sentence-transformers the settings under which it runs here."""
+        settings = self.model.vector_settings
+        settings = settings.model_copy(update={"seq_len": settings.seq_len or seq_len})
+        return replace(self.model, embedder=settings)
+
+    @property
+    def config_fields(self) -> Settings:
+        """What it adds to its family's config.json."""
+        return {}
+
+    @property
+    def reranker_settings(self) -> RerankerConfig | None:
+        """For an ONNX export, which has no weights from which to tell that it reranks."""
+        return None
+
+    @property
+    def tokenizer(self) -> Tokenizer:
+        return self.model.tokenizer
+
+    @property
+    def tokenizer_options(self) -> dict[str, Any]:
+        """For `Tokenizer.save`."""
+        return {"trim_offsets": self.tokenizer.separators == 2}  # As RoBERTa's does.
+
+    def write_declarations(self, folder: Path) -> None:
+        """Adds the files that go beside config.json and the weights."""
+        if self.model.embedder:
+            sentence_modules.write_embedder(self.model, self.model.embedder, folder)
+
+    # Reading it. `self.model` is what has been read so far.
+
+    @property
+    def spare_pieces(self) -> int:
+        """How many of the tokenizer's last pieces may lack an embedding."""
+        return 0
+
+    def read_head(self, stored: Settings, metadata: Metadata) -> Head | None:
+        exported = metadata.get("head")
+        if (head := head_from_hf(stored, self.model.name, (exported or {}).get("task"))) is None:
+            return None
+        activation = self.family.heads[model_of(head).head_kind].activation
+        pooling = stored.get(self.family.pooling_key, "cls")
+        return head.restored(exported).model_copy(update={"activation": activation, "pooling": pooling})
+
+    def with_weights(self, params: Tensors, folder: Path, stored: Settings, metadata: Metadata) -> Pretrained:
+        # `architectures` may name a head that the file lacks, so the weights decide.
+        parts = {name.partition(".")[0] for name in params}
+        heads = tuple(part for part in ("mlm", "rtd") if part in parts)
+        if parts >= {"pooler", "nsp"} and (pairs := metadata.get("pairs", self.family.pairs)) != "none":
+            heads += (pairs,)
+        return replace(self.model, params=params, heads=heads)
+
+    def read_modules(self, folder: Path) -> Pretrained:
+        if self.model.head or not (folder / sentence_modules.MODULES_FILE).exists():
+            return self.model
+        embedder, weights = sentence_modules.read_embedder(self.model, folder)
+        return replace(self.model, embedder=embedder, params=self.model.params | weights)
+
+
+class TunedExport(EncoderExport):
+    """An encoder with a task's head. Its names come from the task's model."""
+
+    def __init__(self, model: Pretrained) -> None:
+        super().__init__(model)
+        assert model.head is not None
+        self.task = model_of(model.head)
+
+    @property
+    def class_suffix(self) -> str:
+        return self.task.hub.architecture
+
+    @property
+    def pipeline_tag(self) -> str:
+        return self.task.hub.pipeline_tag
+
+    def weights(self, config: ModelConfig) -> dict[str, Weight]:
+        return _global_token_weights(config) | ModelDef(self.task.module(config, ComputeConfig())).weights
+
+    @property
+    def head_names(self) -> Names:
+        layers = self.family.heads[self.task.head_kind]
+        return {
+            "head.dense": layers.dense,
+            "head.norm": layers.norm,
+            "head.feed_forward.input": layers.feed_forward[0],
+            "head.feed_forward.output": layers.feed_forward[1],
+            "head.output": layers.output,
+        }
+
+    def unscaled(self) -> Pretrained:
+        """The head's mean and spread go into its output layer."""
+        head, params = self.task.head, self.model.params
+        kernel, bias = (params[f"head.output.{name}"] * head.spread for name in ("kernel", "bias"))
+        output = {"head.output.kernel": kernel, "head.output.bias": bias + head.mean}
+        plain = head.model_copy(update={"mean": 0.0, "spread": 1.0})
+        return replace(self.model, params=params | output, head=plain)
+
+    def with_modules(self, seq_len: int) -> Pretrained:
+        return replace(self.model, reranker=self.model.reranker or RerankerConfig(seq_len=seq_len))
+
+    @property
+    def config_fields(self) -> Settings:
+        return self.task.to_hf()
+
+    @property
+    def reranker_settings(self) -> RerankerConfig | None:
+        return (self.model.reranker or RerankerConfig()) if can_rerank(self.model) else None
+
+    @property
+    def tokenizer(self) -> Tokenizer:
+        """A tagger is trained on each word as it is after a space."""
+        return super().tokenizer.with_prefix_space() if self.task.head_kind == "token" else super().tokenizer
+
+    @property
+    def tokenizer_options(self) -> dict[str, Any]:
+        return {"trim_offsets": True} if self.task.per_token else super().tokenizer_options
+
+    def write_declarations(self, folder: Path) -> None:
+        super().write_declarations(folder)
+        if self.model.reranker:
+            sentence_modules.write_reranker(self.model, self.model.reranker, self.task.outputs, folder)
+
+    def read_modules(self, folder: Path) -> Pretrained:
+        if not can_rerank(self.model):
+            return self.model
+        reranker = sentence_modules.read_reranker(self.model, self.task.outputs, folder)
+        return replace(self.model, reranker=reranker)
+
+
+class GenerativeExport(EncoderExport):
+    """A decoder or an encoder-decoder. It has the same layers, fine-tuned or not."""
+
+    @property
+    def spare_pieces(self) -> int:
+        """Some fine-tuned BARTs have dropped the mask token's embedding, which is the last."""
+        return int(self.tokenizer.roles.get("mask") == self.config.vocab_size)
+
+    @property
+    def class_suffix(self) -> str:
+        return "ForCausalLM" if self.config.causal else "ForSeq2SeqLM"
+
+    def architecture(self, family: Family) -> str:
+        return family.language_model
+
+    @property
+    def pipeline_tag(self) -> str:
+        return "text-generation" if self.config.causal else "text2text-generation"
+
+    def weights(self, config: ModelConfig) -> dict[str, Weight]:
+        return ModelDef(LanguageModel(config, ComputeConfig())).weights
+
+    @property
+    def tokenizer_options(self) -> dict[str, Any]:
+        template = " ".join([*["cls"] * self.config.start_token, "$A", *["sep"] * (not self.config.causal)])
+        is_like_roberta = self.tokenizer.separators == 2 or not self.config.causal
+        return {"template": template, "trim_offsets": is_like_roberta}
+
+    def write_declarations(self, folder: Path) -> None:
+        write_generation(self.model, folder)
+        super().write_declarations(folder)
+
+    def read_head(self, stored: Settings, metadata: Metadata) -> Head | None:
+        return Head.model_validate(metadata["head"]) if metadata.get("head") else None
+
+    def with_weights(self, params: Tensors, folder: Path, stored: Settings, metadata: Metadata) -> Pretrained:
+        rules = read_generation(self.model, folder, stored)
+        return replace(self.model, params=params, heads=("lm",), generation=rules)
+
+
+_CLASSES: dict[Kind, type[EncoderExport]] = {
+    "encoder": EncoderExport,
+    "embedder": EncoderExport,
+    "fine-tuned": TunedExport,
+    "generative": GenerativeExport,
+}
+
+
+def export_kind(model: Pretrained) -> EncoderExport:
+    return _CLASSES[kind_of(model)](model)
+
+
+def with_inherited(model: Pretrained, run: RunFolder) -> Pretrained:
+    """Adds the pooling, dense layers or generation rules of the model that a pretraining run began from."""
+    kept = run.metadata()
+    dense = run.embedder_weights() if kept.embedder and kept.embedder.dense else {}
+    return replace(
+        model,
+        params=model.params | dense,
+        embedder=kept.embedder,
+        unsupported=kept.unsupported_modules,
+        generation=kept.generation or model.generation,
+    )
+
+
+def _global_token_weights(config: ModelConfig) -> dict[str, Weight]:
+    """Longformer's files have them whatever their head."""
+    return ModelDef(EncoderAlone(config, ComputeConfig(), "first")).weights if config.global_tokens else {}

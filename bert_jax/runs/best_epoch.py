@@ -1,0 +1,70 @@
+"""Keeps the weights of the epoch that the dev set chooses, and says when to stop early."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from bert_jax.checkpoint import CheckpointWriter, read_newest
+from bert_jax.checkpoint.writing import discard_after
+from bert_jax.distributed import hosts
+from bert_jax.distributed.sharding import place, sharding
+from bert_jax.model.definition import Params
+from bert_jax.run_folder.folder import RunFolder
+from bert_jax.runs.trainer import Trainer
+from bert_jax.storage.files import write_json
+
+
+class BestEpoch:
+    def __init__(self, trainer: Trainer, folder: RunFolder) -> None:
+        self._trainer, self._dataset, self._folder = trainer, trainer.dataset, folder
+        self._writer = CheckpointWriter(folder.best, 1, trainer.dataset.data.tokenizer.fingerprint)
+        best = best_scores(folder, self._dataset.metric)
+        self._step, self._rank = (int(best["step"]), self._rank_of(best)) if best else (0, (-np.inf,))
+        hosts.exchange(None)
+        hosts.on_leader(lambda: discard_after(folder.best, self._step))
+
+    def __call__(self, params: Params, step: int, after_batch: Callable[[], None]) -> dict[str, float]:
+        scores, tuned, _ = result = self._trainer.score(params, after_batch)
+        if self._dataset.metric not in scores:
+            return scores
+        # A resumed run may repeat the best epoch, whose weights and tuned fields are stored already.
+        if tuned and step != self._step:
+            hosts.on_leader(lambda: self._folder.write_tuned(step, tuned))
+        if hosts.on_leader(lambda: step > self._step and self._is_chosen(step, scores)):
+            self._step, self._rank = step, self._rank_of(scores)
+            stored = {name: np.array(score, np.float32) for name, score in scores.items()}
+            stored = place(stored, dict.fromkeys(stored, sharding(self._trainer.train_step.mesh)))
+            self._writer.save(step, {"params": params, "scores": stored})
+            self._writer.wait()  # Before the run's own checkpoint can say that this epoch is done.
+        if step == self._step:
+            found = self._trainer.score.breakdown(result, params, after_batch)
+            hosts.on_leader(lambda: write_json(self._folder.breakdown_file, {"step": step} | found))
+        return scores
+
+    def stops_early(self, step: int) -> bool:
+        """It depends only on the stored best step, and so is the same on every host and after a resume."""
+        config, folder = self._trainer.config, self._folder
+        patience = config.task.patience if self._dataset.dev_set.chooses else None
+        if not patience or step - self._step < patience * config.eval.every_steps:
+            return False
+        hosts.on_leader(lambda: folder.update_metadata(stopped_at=step))
+        return True
+
+    def _is_chosen(self, step: int, scores: dict[str, float]) -> bool:
+        if self._dataset.dev_set.chooses:
+            return self._rank_of(scores) > self._rank
+        return step == self._trainer.config.train.steps
+
+    def _rank_of(self, scores: Mapping[str, Any]) -> tuple[float, ...]:
+        """Rounded to float32, as stored scores are. The loss breaks a tie."""
+        return float(np.float32(scores[self._dataset.metric])), -float(np.float32(scores["loss"]))
+
+
+def best_scores(folder: RunFolder, metric: str) -> dict[str, float] | None:
+    """Those of the stored best epoch, with its `step`."""
+    if (best := read_newest(folder.best, ["scores"])) is None:
+        return None
+    # By way of `str`, a float32 gains no spurious digits.
+    scores = {"step": best.step} | {name: float(str(score)) for name, score in best.groups["scores"].items()}
+    return scores if metric in scores else scores | {metric: scores["f1"]}  # As 0.1.0 called `macro_f1`.

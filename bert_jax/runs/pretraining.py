@@ -1,0 +1,159 @@
+"""Gives an open run what pretraining needs: its config, corpora, first weights, batches and scores."""
+
+import logging
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, cast
+
+from bert_jax.checkpoint import list_steps
+from bert_jax.config import Config
+from bert_jax.data.pretraining.heldout import heldout_batch, samples_of
+from bert_jax.distributed import hosts
+from bert_jax.errors import InputError
+from bert_jax.interop.families import exact_family
+from bert_jax.model.definition import Params
+from bert_jax.model.kernel_check import check_kernel
+from bert_jax.pretrained import Pretrained
+from bert_jax.run_folder.metrics import Callback
+from bert_jax.runs.open import Run
+from bert_jax.runs.origin import InitialModels, Origin, load_initial_models
+from bert_jax.runs.resolve import ModelFacts, resolve_config
+from bert_jax.runs.train import build_loop, build_train_step
+from bert_jax.sizing.layout import Layout
+from bert_jax.storage.files import write_json
+from bert_jax.tasks.pretraining import objective_class
+from bert_jax.tasks.pretraining.architecture import check_settings
+from bert_jax.tasks.pretraining.init_record import InitLoss, keep_declared
+from bert_jax.tasks.pretraining.inputs import (
+    Inputs,
+    check_pairs,
+    claim_folder,
+    metadata_of,
+    open_inputs,
+    prepare_inputs,
+    with_whitespace,
+)
+from bert_jax.tasks.pretraining.objective import Objective
+from bert_jax.tasks.pretraining.passes import batches, warn_of_many_passes, with_epochs
+from bert_jax.training.layout import check_memory, layout_for
+from bert_jax.training.loop import Loop, Score
+from bert_jax.training.scoring import Scorer
+from bert_jax.training.step import TrainStep
+
+log = logging.getLogger(__name__)
+
+Probe = Callable[[Params, int], dict[str, float]]  # More scores for the weights at a step.
+
+
+def pretraining_loop(
+    run: Run,
+    origin: Origin,
+    devices: Sequence[Any],
+    callbacks: Sequence[Callback] = (),
+    make_probe: Callable[[Config, Inputs], Probe] | None = None,
+) -> Loop | None:
+    """None if the run is finished. The loop keeps no copy of the first weights on the host."""
+    if run.stored and list_steps(run.folder.checkpoints):  # Checkpoints have the weights.
+        models = InitialModels(ModelFacts(teacher=run.folder.metadata().teacher))
+    else:
+        models = load_initial_models(run.request.config, origin)
+    config, inputs = _prepare(run, models, devices)
+    probe = make_probe(config, inputs) if make_probe else None
+    run.start(
+        config,
+        origin,
+        tokenizer_fingerprint=inputs.tokenizer.fingerprint,
+        corpora=metadata_of(inputs.corpora),
+        eval_corpora=metadata_of(inputs.eval_corpora),
+        heads=config.objective.heads,
+        teacher=models.facts.teacher,
+    )
+    if run.is_finished:
+        log.info(f"It ended at step {run.step:,}. More --steps or --epochs extend it.")
+        return None
+    layout = layout_for(config, devices, models.facts.teacher)
+    train_step = build_train_step(config, layout, devices, teacher=models.facts.teacher)
+    for seq_len in {stage.seq_len for stage in layout.microbatches}:
+        check_kernel(config.model, seq_len, train_step.loss_def.compute)
+    streams = inputs.train_streams()
+    log.info(
+        f"{train_step.parameters:,} parameters, {sum(s.documents for s in streams):,} documents, "
+        f"{sum(s.tokens for s in streams):,} tokens; {len(devices)} x {devices[0].device_kind} ({layout}). "
+        f"Writing to {run.folder.path}."
+    )
+    warn_of_many_passes(config, inputs)
+
+    def initial_weights() -> Params:
+        start = models.start and keep_declared(models.start, config, run.folder)
+        return cast(Objective, train_step.loss_def).initial_weights(
+            start, models.teacher, inputs.token_counts()
+        )
+
+    score = _scorer(run, train_step, layout, inputs, models.start, probe)
+    return build_loop(
+        run, train_step, layout, partial(batches, config, inputs, layout), score, initial_weights, callbacks
+    )
+
+
+def _prepare(run: Run, models: InitialModels, devices: Sequence[Any]) -> tuple[Config, Inputs]:
+    """The checks that need no corpus come first, since preparing one may take hours."""
+    request, folder = run.request, run.folder
+    config = run.stored or resolve_config(request.config, request.typed, models.facts)
+    check_memory(config, devices)
+    check_settings(config)
+    try:
+        exact_family(config.model, config.objective.pairs)
+    except InputError as error:
+        log.warning("This run cannot be exported to transformers. %s", error)
+    hosts.exchange(None)  # A barrier: every host has read the folder before process 0 changes it.
+    if hosts.is_leader():
+        if not run.stored:
+            claim_folder(folder, request.config, request.inputs)
+        named = {"--init": models.start, "--teacher": models.teacher}
+        prepare_inputs(config, folder, {f"{flag} {m.name}": m.tokenizer for flag, m in named.items() if m})
+    hosts.exchange(None)
+    inputs = open_inputs(config, folder)
+    config = run.stored or resolve_config(
+        request.config, request.typed, models.facts, inputs.tokenizer.vocab_size
+    )
+    if request.epochs:
+        config = with_epochs(config, inputs, request.epochs)
+    config = with_whitespace(config, inputs)
+    check_memory(config, devices, models.facts.teacher)  # Now with the tokenizer's true size.
+    for corpus, stream in zip(inputs.corpora, inputs.train_streams(), strict=True):
+        check_pairs(corpus, stream, config.objective.pairs)
+    if models.start:
+        objective_class(config.objective).check_start(config, models.start, inputs.token_counts())
+    return config, inputs
+
+
+def _scorer(
+    run: Run,
+    train_step: TrainStep,
+    layout: Layout,
+    inputs: Inputs,
+    start: Pretrained | None,
+    probe: Probe | None,
+) -> Score | None:
+    config, objective = train_step.config, cast(Objective, train_step.loss_def)
+    if not (streams := inputs.eval_streams()):
+        log.warning("No text is held out, so this run is not scored. Give --eval-data, or more documents.")
+        return None
+    rows = heldout_batch(streams, inputs.tokenizer, config)
+    if not rows.weights.any():
+        raise InputError("The held-out text has only unknown tokens. Use a tokenizer that suits it.")
+    if hosts.is_leader():
+        write_json(run.folder.samples_file, samples_of(rows, inputs.tokenizer))
+    baseline = objective.corpus_baselines(rows, inputs.token_counts())
+    stage, microbatches = next(iter(layout.microbatches.items()))
+    scorer = Scorer(
+        objective, train_step.mesh, rows, config.eval.batch_size or stage.batch_size // microbatches
+    )
+    init_loss = InitLoss(config, run.folder, start, run.step, baseline)
+
+    def score(params: Params, step: int, after_batch: Callable[[], None]) -> dict[str, float]:
+        probed = probe(params, step) if probe else {}
+        scores = scorer(params, after_batch)
+        return scores | baseline | init_loss(step, scores) | probed
+
+    return score

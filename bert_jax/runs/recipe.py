@@ -1,0 +1,62 @@
+"""From a request to a new fine-tuning run's config. What is not set follows from the model and the data."""
+
+import math
+
+from bert_jax.config import Config, load_config
+from bert_jax.config.sections import MOST_STEPS, NOT_ARCHITECTURE
+from bert_jax.errors import InputError
+from bert_jax.interop.families import family_of
+from bert_jax.pretrained import Pretrained
+from bert_jax.runs.request import Request
+from bert_jax.runs.resolve import with_architecture
+from bert_jax.tasks.parts.dataset import Dataset
+from bert_jax.tasks.task import default_length, task_named
+from bert_jax.tasks.weights import contrastive_rate
+
+_LEAST_BATCH, _LEAST_STEPS_IN_EPOCH = 4, 10
+_LEAST_EPOCHS, _MOST_EPOCHS = 3, 30
+_EPOCHS_FROM_SCRATCH = 12
+
+
+def finetuning_config(request: Request, start: Pretrained, dataset: Dataset | None = None) -> Config:
+    """Without a `dataset`, it has only what is needed to read one."""
+    asked, given, task = request.config, request.given, task_named(request.config.task.name)
+    task.model.check_start(start, str(asked.task.name))
+    filled = {f"model.{name}": getattr(start.config, name) for name in NOT_ARCHITECTURE} | {
+        "data.seq_len": default_length(start, asked.task.name),
+        "train.learning_rate": _rate(start, is_unlabelled=bool(dataset and dataset.unlabelled)),
+        "train.warmup": 0.1,
+        "train.log_every": 10,
+        "checkpoint.keep": 2,
+    }
+    if dataset:  # A small set gets smaller batches and more epochs, since too few updates make a run fail.
+        size = dataset.data.epoch_size(dataset.train)
+        usual = min(max(size // _LEAST_STEPS_IN_EPOCH, _LEAST_BATCH), task.settings.batch_size)
+        batch_size = asked.train.batch_size if "train.batch_size" in given else usual
+        steps, least_steps = math.ceil(size / batch_size), 1000 if start.config.hidden_size <= 256 else 300
+        least_epochs = _LEAST_EPOCHS if asked.init else _EPOCHS_FROM_SCRATCH
+        epochs = asked.task.epochs or min(max(math.ceil(least_steps / steps), least_epochs), _MOST_EPOCHS)
+        filled |= {"train.batch_size": batch_size, "train.steps": epochs * steps, "eval.every_steps": steps}
+        filled["task.epochs"] = None if "train.steps" in given else epochs
+        given = given | {"task.metric": dataset.metric}
+    config = with_architecture(load_config(Config(), filled | given), start.config, {"pairs": "none"}, given)
+    if config.train.steps > MOST_STEPS:
+        raise InputError(f"The run would take {config.train.steps:,} steps. Lower --epochs or train.steps.")
+    frozen, layers = config.task.frozen_layers, config.model.num_layers
+    if frozen > layers:
+        raise InputError(f"task.frozen_layers is {frozen}, but {start.name} has {layers} layer(s). Lower it.")
+    if config.model.shared_layers and 0 < frozen < layers:
+        raise InputError(
+            f"The layers of {start.name} share their weights. Set task.frozen_layers to 0 or {layers}."
+        )
+    return config
+
+
+def _rate(start: Pretrained, *, is_unlabelled: bool) -> float:
+    # 3e-5 for BERT-Base, as in the paper, up to the 3e-4 that Google tried on its smallest models.
+    rate = min(3e-5 * (768 / start.config.hidden_size) ** 1.25, 1e-3)
+    if is_unlabelled:
+        rate = contrastive_rate(start, rate)
+    if not start.history:  # Its weights were not trained here.
+        rate = max(rate, family_of(start.config).least_finetuning_rate)
+    return float(f"{rate:.0e}")

@@ -1,0 +1,102 @@
+"""What the loop needs to fine-tune: a train step, first weights and batches. It opens no folder."""
+
+import dataclasses
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, cached_property, partial
+from typing import Any
+
+import jax
+import numpy as np
+from numpy.typing import NDArray
+
+from bert_jax.config import Config, load_config
+from bert_jax.config.stages import Stage
+from bert_jax.distributed.sharding import build_mesh
+from bert_jax.errors import InputError
+from bert_jax.model.compute import ComputeConfig
+from bert_jax.model.definition import Params
+from bert_jax.model.kernel_check import check_kernel
+from bert_jax.pretrained import Pretrained
+from bert_jax.tasks.dev_scoring import DevScorer
+from bert_jax.tasks.parts.dataset import Dataset
+from bert_jax.tasks.task import task_named
+from bert_jax.training.layout import check_memory, layout_for
+from bert_jax.training.loop import Ending, Loop
+from bert_jax.training.loss import WholeBatchLoss
+from bert_jax.training.monitor import Monitor
+from bert_jax.training.step import TrainStep
+
+log = logging.getLogger(__name__)
+
+
+class Trainer:
+    def __init__(self, config: Config, dataset: Dataset, devices: Sequence[Any]) -> None:
+        """Nothing is compiled until it is used."""
+        self.config, self.dataset, self.epochs = config, dataset, dataset.data.epochs(dataset.train, config)
+        # The mesh is laid out for packed rows, where the run's config counts examples.
+        shape = {
+            "train.batch_size": self.epochs.most_rows(config.train.steps),
+            "data.seq_len": self.epochs.row_length,
+        }
+        check_memory(packed := load_config(config, shape), devices)
+        mesh = build_mesh(layout_for(packed, devices), devices)
+        compute = ComputeConfig.choose(config.speed, mesh)
+        if compute.scan_layers and 0 < config.task.frozen_layers < config.model.num_layers:
+            log.info("The layers are unrolled, since a scan would compute gradients for the frozen ones too.")
+            compute = dataclasses.replace(compute, scan_layers=False)
+        loss = self.loss = task_named(config.task.name).loss(dataset, config, compute, self.epochs)
+        self.layout = layout_for(packed, devices, whole_batch=isinstance(loss, WholeBatchLoss))
+        loss.frozen = frozen_prefixes(config)
+        if not loss.trainable(loss.model_def.weights):
+            raise InputError(
+                "With every layer frozen, this model has nothing to train. Lower task.frozen_layers."
+            )
+        self.train_step = TrainStep(loss, config, mesh)
+        self.check_kernel = cache(partial(check_kernel, config.model, self.epochs.row_length, compute))
+
+    @cached_property
+    def score(self) -> DevScorer:
+        return DevScorer(self.loss)
+
+    def initial_weights(self, start: Pretrained, *, quiet: bool = False) -> Params:
+        inherited = self.dataset.model.inherited_weights(start, model_def := self.loss.model_def)
+        if (new := [name for name in model_def.weights if name not in inherited]) and not quiet and inherited:
+            log.info("These weights are new: %s.", ", ".join(new))
+        return model_def.initialize(self.config.seed, self.loss.new_weights() | inherited)
+
+    def source(self, stage: Stage, start: int, rows: NDArray[np.int64]) -> Iterator[Any]:
+        typed = self.config.model.reads_type_ids
+        for step, members in enumerate(self.epochs.members(start, stage.stop), start):
+            batch = self.epochs.batch(members, step, stage.batch_size, typed=typed)
+            yield jax.tree.map(lambda x: x[rows], batch)
+
+    def fit_and_score(
+        self, start: Pretrained, after_batch: Callable[[], None] = lambda: None
+    ) -> dict[str, float]:
+        """The dev scores after the last step, with nothing written. Empty if it was stopped, or diverged.
+
+        Later calls reuse the compiled programs. The weights of `start` may be on the devices, and are kept.
+        """
+
+        def source(stage: Stage, start: int, rows: NDArray[np.int64]) -> Iterator[Any]:
+            for batch in self.source(stage, start, rows):
+                yield batch
+                after_batch()
+
+        self.check_kernel()
+        state = self.train_step.initial_state(self.initial_weights(start, quiet=True))
+        monitor = Monitor(self.loss, None, 0, self.config.train.steps, None)
+        loop = Loop(self.train_step, self.layout, source, None, None, monitor, state, 0)
+        if loop.run() is not Ending.FINISHED:
+            return {}
+        scores = self.score(loop.state["params"], after_batch).scores
+        return scores if self.dataset.metric in scores else {}
+
+
+def frozen_prefixes(config: Config) -> tuple[str, ...]:
+    """The lowest layers and all that feeds them, so that the backward pass ends above them."""
+    frozen, model = config.task.frozen_layers, config.model
+    layers = (f"encoder.layers.{n}." for n in range(min(frozen, model.distinct_layers)))
+    below = "encoder.embeddings.", "encoder.projection.", "encoder.positions."
+    return (*below, *layers, *["encoder."] * (frozen == model.num_layers)) if frozen else ()

@@ -1,0 +1,107 @@
+"""Multi-label classification: any number of labels for a text or pair, each with its own sigmoid."""
+
+import logging
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from scipy.special import expit, logit
+
+from bert_jax.config import Config, Head
+from bert_jax.data.labelled.examples import Chunks, Example, Examples, Outputs, Prediction
+from bert_jax.data.labelled.labels import distinct_classes
+from bert_jax.errors import InputError
+from bert_jax.evaluation.multilabel import MultiLabelEvaluator, multi_hot, thresholds_of
+from bert_jax.model.definition import Params
+from bert_jax.tasks.finetuning.multilabel.reading import LabelSetReader
+from bert_jax.tasks.parts.data import TaskData
+from bert_jax.tasks.parts.epochs import LabelFormat, LabelledBatch
+from bert_jax.tasks.parts.loss import SlotLoss
+from bert_jax.tasks.parts.model import HubNames, TaskModel
+from bert_jax.tasks.task import Task
+from bert_jax.tokenization import Tokenizer
+
+log = logging.getLogger(__name__)
+
+
+class LabelSetData(TaskData):
+    reader = LabelSetReader
+
+    def __init__(self, head: Head, config: Config, tokenizer: Tokenizer) -> None:
+        super().__init__(head, config, tokenizer)
+        self.label_format = LabelFormat((len(head.labels),), "float32")
+
+    @staticmethod
+    def head_fields(examples: Examples, tokenizer: Tokenizer) -> dict[str, Any]:
+        if len({example.label for example in examples}) < 2:
+            raise InputError("Every training example has the same labels. Check task.label_column.")
+        if all(len(example.label) == 1 for example in examples):
+            log.warning(
+                "Every training example has exactly one label, for which --task classify is better. "
+                "If a cell holds several, put commas between them."
+            )
+        return {"labels": distinct_classes(label for example in examples for label in example.label)}
+
+    @staticmethod
+    def is_evident(examples: Examples) -> bool:
+        return any(len(example.label) > 1 for example in examples)
+
+    def target(self, example: Example) -> np.ndarray:
+        return multi_hot(example, self.label_ids, len(self.head.labels))
+
+    def class_weights(self, chunks: Chunks) -> np.ndarray:
+        """[2, labels]. Each label is a separate problem, with two classes: absent and present."""
+        present = sum(chunk.label for chunk in chunks)
+        counts = np.stack([len(chunks) - present, present])
+        return (len(chunks) / np.count_nonzero(counts, axis=0) / np.maximum(counts, 1)).astype(np.float32)
+
+
+class MultiLabelClassifier(TaskModel):
+    hub = HubNames(problem_type="multi_label_classification")
+
+    def __init__(self, head: Head) -> None:
+        super().__init__(head)
+        self.thresholds = thresholds_of(head)
+
+    def predict(self, example: Example, chunks: Chunks, outputs: Outputs) -> Prediction:
+        brief = self.predict_for_scoring(example, chunks, outputs)
+        scores = dict(zip(self.head.labels, brief["probabilities"].tolist(), strict=True))
+        return {"labels": brief["labels"], "scores": scores}
+
+    def predict_for_scoring(self, example: Example, chunks: Chunks, outputs: Outputs) -> Prediction:
+        probabilities = expit(outputs[0].astype(float))
+        chosen = sorted(np.flatnonzero(probabilities > self.thresholds), key=lambda n: -probabilities[n])
+        return {"labels": [self.head.labels[n] for n in chosen], "probabilities": probabilities}
+
+    @classmethod
+    def accepts(cls, problem_type: str | None, labels: int) -> bool:
+        return problem_type == cls.hub.problem_type
+
+    def card(self) -> dict[str, str | tuple[str, ...]]:
+        return super().card() | {"Thresholds, in that order": ", ".join(f"{x:.4g}" for x in self.thresholds)}
+
+
+class BinaryCrossEntropy(SlotLoss):
+    def new_weights(self) -> Params:
+        """The labels' log odds. From a bias of 0, the pooler saturates to lower all logits, and stalls."""
+        if self.dataset.class_weights is not None:  # Class weights make the odds even.
+            return {}
+        chunks = self.dataset.train.all_chunks
+        shares = (sum(chunk.label for chunk in chunks) + 0.5) / (len(chunks) + 1)
+        return {"head.output.bias": logit(shares).astype(np.float32)}
+
+    def terms(self, outputs: jax.Array, labels: jax.Array) -> jax.Array:
+        return optax.sigmoid_binary_cross_entropy(outputs, labels).mean(-1)
+
+    def weighted_terms(self, outputs: jax.Array, batch: LabelledBatch) -> jax.Array:
+        if (weights := self.dataset.class_weights) is None:
+            return self.terms(outputs, batch.labels)
+        losses = optax.sigmoid_binary_cross_entropy(outputs, batch.labels)
+        return (losses * jnp.where(batch.labels > 0, weights[1], weights[0])).mean(-1)
+
+
+TASK = Task(
+    data=LabelSetData, model=MultiLabelClassifier, loss=BinaryCrossEntropy, evaluator=MultiLabelEvaluator
+)

@@ -1,0 +1,226 @@
+"""A run's tokenizer and corpora: loaded where they are given, and made once where they are not."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from bert_jax.config import Config, TextConfig, load_config
+from bert_jax.config.loading import settings_of
+from bert_jax.data.corpus import Corpus, is_corpus
+from bert_jax.data.demo import demo_json_lines
+from bert_jax.data.preparation import prepare_corpus, train_tokenizer_on
+from bert_jax.data.readers import find_sources
+from bert_jax.data.readers.plain import LAYOUTS
+from bert_jax.data.readers.sources import refuse_test_split
+from bert_jax.data.store import TokenStream
+from bert_jax.errors import InputError
+from bert_jax.run_folder.folder import CorpusMetadata, RunFolder, RunMetadata
+from bert_jax.storage.files import Path, as_path, write_text
+from bert_jax.storage.ownership import check_output
+from bert_jax.tokenization import Tokenizer, load_tokenizer
+
+log = logging.getLogger(__name__)
+
+_INPUT_KEYS = "seed", "init", "objective.teacher", "tokenizer.", "text.", "data."
+_LEAST_PAIRABLE_SHARE = 0.3
+_MLM_ONLY = "or set objective.pairs=none to train on masked tokens alone."
+# By the layout in which the text was read. None is for records.
+_FOR_LONGER_DOCUMENTS = {
+    "blank-lines": "Is there a blank line after every sentence? Put blank lines only between documents",
+    "lines": "It has no blank lines to mark where documents end, so each line is one. Put a blank line "
+    "between documents, or set text.layout=files if each file is one",
+    "files": "Each file is one document. Join the files that belong together",
+    None: "Each record is one document. Join the records that belong together",
+}
+_FOR_MORE_DOCUMENTS = {
+    "blank-lines": "Put blank lines between documents, or set text.layout=lines if each line is one",
+    "lines": "It is all on one line. Put blank lines between documents",
+    "files": "Give more files, or leave text.layout unset if this one holds several documents",
+    None: "Give each document a record of its own",
+}
+
+
+@dataclass(frozen=True)
+class Inputs:
+    tokenizer: Tokenizer
+    corpora: list[Corpus]
+    eval_corpora: list[Corpus]
+    weights: Sequence[float]
+
+    def train_streams(self) -> list[TokenStream]:
+        """With --eval-data, the held-out part of each corpus is trained on too."""
+        return [corpus.stream("all" if self.eval_corpora else "train") for corpus in self.corpora]
+
+    def eval_streams(self) -> list[TokenStream]:
+        streams = [c.stream("all") for c in self.eval_corpora] or [c.stream("heldout") for c in self.corpora]
+        return [stream for stream in streams if stream.tokens]
+
+    def token_counts(self) -> np.ndarray:
+        counts = np.array([corpus.token_counts() for corpus in self.corpora], float)
+        if not self.weights:
+            return counts.sum(axis=0)
+        shares = np.array(self.weights) / sum(self.weights)
+        return counts.sum() * shares @ (counts / counts.sum(axis=1, keepdims=True))
+
+
+def metadata_of(corpora: Sequence[Corpus]) -> list[CorpusMetadata]:
+    return [
+        CorpusMetadata(fingerprint=c.fingerprint, documents=c.documents, tokens=c.tokens) for c in corpora
+    ]
+
+
+def claim_folder(folder: RunFolder, config: Config, given: Sequence[str]) -> None:
+    """Keeps the tokenizer and corpora of a failed start only if these settings would make them again."""
+    refuse_test_split([path for path in config.data.paths if not is_corpus(path)])
+    setup = {k: v for k, v in settings_of(config, ("data.seq_len",)).items() if k.startswith(_INPUT_KEYS)}
+    if folder.exists():
+        metadata = folder.metadata()
+        if metadata.setup == setup:
+            return
+        before = [*metadata.setup.get("data.paths", ()), *metadata.setup.get("data.eval_paths", ())]
+        before += filter(None, [metadata.setup.get("tokenizer.source")])
+        made = [path for path in (folder.tokenizer, *folder.corpora()) if path.exists()]
+        made = [path for path in made if not _holds_any(path, given)]
+        for path in made:
+            if _holds_any(path, before):  # The failed start was given it, and so did not make it.
+                check_output(path)
+        for path in made:
+            path.rmtree()
+    folder.write_metadata(RunMetadata(setup=setup))
+
+
+def _holds_any(folder: Path, paths: Sequence[str]) -> bool:
+    return any(as_path(path).resolve().is_relative_to(folder.resolve()) for path in paths)
+
+
+def prepare_inputs(config: Config, folder: RunFolder, inherited: dict[str, Tokenizer]) -> None:
+    """Stores the tokenizer in the run folder, and prepares there whatever is still text."""
+    if not config.data.paths:
+        log.info("No --data was given, so the text is the Python language reference.")
+        if not _demo_file(folder).exists():  # The text differs between Pythons, so a run keeps its copy.
+            write_text(_demo_file(folder), demo_json_lines())
+    tokenizer = _choose_tokenizer(config, folder, inherited)
+    text = text_settings(config, tokenizer, hold_out=not config.data.eval_paths)
+    for group in (*_train_groups(config, folder), _eval_group(config, folder)):
+        group.prepare(tokenizer, text)
+
+
+def text_settings(config: Config, tokenizer: Tokenizer, *, hold_out: bool) -> TextConfig:
+    """A decoder writes text as it has read it, so by default it reads line breaks and indentation too."""
+    settled: dict[str, float | bool] = {} if hold_out else {"heldout_share": 0.0}
+    if config.text.keep_whitespace is not False and config.model.causal and tokenizer.keeps_whitespace:
+        without = [
+            path for path in config.data.paths if is_corpus(path) and not Corpus(path).keeps_whitespace
+        ]
+        settled["keep_whitespace"] = config.text.keep_whitespace or not without
+        for path in without:
+            log.warning(
+                f"{path} has spaces in place of its line breaks, so the model will not learn to write them. "
+                "If it should, prepare the corpus with --set text.keep_whitespace=true."
+            )
+    return config.text.model_copy(update=settled)
+
+
+def open_inputs(config: Config, folder: RunFolder) -> Inputs:
+    corpora = [corpus for group in _train_groups(config, folder) for corpus in group.corpora()]
+    eval_corpora = _eval_group(config, folder).corpora()
+    return Inputs(load_tokenizer(folder.tokenizer), corpora, eval_corpora, config.data.weights)
+
+
+def with_whitespace(config: Config, inputs: Inputs) -> Config:
+    """A decoder's run records whether its corpora have line breaks, so that `evaluate` reads text alike."""
+    is_kept = any(corpus.keeps_whitespace for corpus in inputs.corpora)
+    return load_config(config, {"text.keep_whitespace": is_kept}) if config.model.causal else config
+
+
+class DataGroup:
+    """Some `--data` paths. Prepared corpora stay where they are; the rest become one corpus in `out`."""
+
+    def __init__(self, paths: Sequence[str], out: Path) -> None:
+        self.prepared = [Corpus(path) for path in paths if is_corpus(path)]
+        self.text = [path for path in paths if not is_corpus(path)]
+        self._out = out
+
+    def prepare(self, tokenizer: Tokenizer, text: TextConfig) -> None:
+        for corpus in self.prepared:
+            if corpus.manifest.tokenizer_fingerprint != tokenizer.fingerprint:
+                raise InputError(
+                    f"{corpus.path} was prepared with another tokenizer than the model's, so its ids mean "
+                    "other words. Prepare it again with the model's tokenizer, or give its text as --data."
+                )
+        if self.text:
+            prepare_corpus(self.text, self._out, tokenizer, text)
+
+    def corpora(self) -> list[Corpus]:
+        return [*self.prepared, Corpus(self._out)] if self.text else self.prepared
+
+
+def _train_groups(config: Config, folder: RunFolder) -> list[DataGroup]:
+    paths = config.data.paths or (str(_demo_file(folder)),)
+    groups = [(path,) for path in paths] if config.data.weights else [paths]
+    return [DataGroup(group, folder.data / f"train-{n}") for n, group in enumerate(groups)]
+
+
+def _eval_group(config: Config, folder: RunFolder) -> DataGroup:
+    return DataGroup(config.data.eval_paths, folder.data / "eval")
+
+
+def _demo_file(folder: RunFolder) -> Path:
+    return folder.data / "python-reference.jsonl"
+
+
+def check_pairs(corpus: Corpus, stream: TokenStream, pairs: str) -> None:
+    if pairs == "none":
+        return
+    share = corpus.manifest.multi_sentence_tokens / corpus.tokens
+    formats = corpus.manifest.formats
+    layout = next((name for name, form in LAYOUTS.items() if form in formats), None)
+    if share < _LEAST_PAIRABLE_SHARE:
+        raise InputError(
+            f"Sentence pairs ({pairs.upper()}) need documents of two sentences or more, "
+            f"and only {share:.0%} of this text is in one. {_FOR_LONGER_DOCUMENTS[layout]}, {_MLM_ONLY}"
+        )
+    if pairs == "nsp" and stream.documents < 2:
+        raise InputError(
+            "Next-sentence prediction (NSP) needs at least two documents, "
+            f"and this text is a single document. {_FOR_MORE_DOCUMENTS[layout]}, {_MLM_ONLY}"
+        )
+
+
+def _choose_tokenizer(config: Config, folder: RunFolder, inherited: dict[str, Tokenizer]) -> Tokenizer:
+    candidates = {}
+    if (folder.tokenizer / "tokenizer.json").exists():
+        candidates[f"the run in {folder.path}"] = load_tokenizer(folder.tokenizer)
+    is_stored = bool(candidates)
+    candidates |= inherited
+    if config.tokenizer.source:
+        candidates[f"--tokenizer {config.tokenizer.source}"] = load_tokenizer(config.tokenizer.source)
+    if not candidates:
+        groups = _train_groups(config, folder)
+        prepared = [corpus for group in groups for corpus in group.prepared]
+        text = [path for group in groups for path in group.text]
+        candidates["--data"] = (
+            prepared[0].tokenizer
+            if prepared
+            else train_tokenizer_on(
+                find_sources(text, quiet=True), config.tokenizer, config.text, config.seed
+            )
+        )
+    (first, tokenizer), *others = candidates.items()
+    for other, candidate in others:
+        if candidate.fingerprint != tokenizer.fingerprint:
+            raise InputError(
+                f"The tokenizer of {other} differs from that of {first}, so ids would mean other words. "
+                "Leave --tokenizer out, or choose another --out. "
+                "`bert-jax vocabulary` gives a model a new tokenizer."
+            )
+    tokenizer.require(*config.objective.special_tokens)
+    if config.objective.kind == "span_corruption" and not tokenizer.sentinel_ids:
+        log.info(
+            f"The tokenizer has no <extra_id_N>, so {tokenizer.token(tokenizer.mask_id)} marks every span."
+        )
+    if not is_stored:
+        tokenizer.save(folder.tokenizer)
+    return tokenizer

@@ -1,0 +1,67 @@
+"""Reads, checks and tokenizes a fine-tuning run's examples, before anything is written."""
+
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import replace
+
+from bert_jax.config import TaskConfig
+from bert_jax.config.task import LEAST_DEV_EXAMPLES, DevSet
+from bert_jax.data.labelled.examples import Example, report_truncation
+from bert_jax.data.readers.earlier_rules import earlier_rules
+from bert_jax.errors import InputError
+from bert_jax.run_folder.folder import DATA_VERSION, RunFolder
+from bert_jax.tasks.parts.data import Sources, Split
+from bert_jax.tasks.parts.dataset import Dataset
+from bert_jax.tasks.task import refuse_unused, task_named
+
+
+def read_dataset(sources: Sources, run: RunFolder | None = None) -> Dataset:
+    """A `run` that has begun reads its examples as it did then, and its dev set keeps its role."""
+    config, start, task = sources.config, sources.start, task_named(sources.config.task.name)
+    version, earlier_dev_set = DATA_VERSION, None
+    if run is None:
+        refuse_unused(config, str(config.task.name))
+    else:
+        stored, earlier_dev_set = run.metadata(), run.dev_set()
+        version = stored.data_version
+        sources = replace(sources, classes=stored.head.labels, mined=run.mined()) if stored.head else sources
+    with earlier_rules() if version == 1 else nullcontext():
+        loaded = task.data.load(sources, task.model)
+    data = task.data(loaded.head, config, start.tokenizer)
+    if not run:  # A run that has begun must be able to finish.
+        data.check_text(start, loaded.train, loaded.dev)
+
+    def split(examples: list[Example], what: str) -> Split:
+        chunks = data.chunks(examples)
+        truncated = sum(any(chunk.truncated for chunk in of_example) for of_example in chunks)
+        report_truncation(truncated, len(examples), what, config.data.seq_len)
+        return Split(examples, chunks)
+
+    train, dev = split(loaded.train, "training examples"), split(loaded.dev, "dev examples")
+    evaluator = task.evaluator.for_head(loaded.head, dev.examples, data.label_ids)
+    may_choose = evaluator.size >= LEAST_DEV_EXAMPLES and not config.task.keep_last
+    chooses = earlier_dev_set.chooses if earlier_dev_set else may_choose
+    dataset = Dataset(
+        data,
+        task.model(loaded.head),
+        evaluator,
+        train,
+        dev,
+        DevSet(held_out=sources.dev is None, size=evaluator.size, chooses=chooses),
+        (run and run.metric(evaluator.metrics)) or _metric(config.task, evaluator.metrics),
+        data.class_weights(train.all_chunks) if config.task.class_weights else None,
+        loaded.mined,
+        loaded.unlabelled,
+        version,
+    )
+    if loaded.head.labels:
+        dataset.show_classes()
+    return dataset
+
+
+def _metric(settings: TaskConfig, metrics: Sequence[str]) -> str:
+    """With class weights the default is macro F1, as accuracy would pick the epoch that ignores them."""
+    balances = settings.class_weights and "macro_f1" in metrics
+    if (metric := settings.metric or ("macro_f1" if balances else metrics[0])) not in metrics:
+        raise InputError(f"task.metric is {metric}, but this task has: {', '.join(metrics)}.")
+    return metric
