@@ -22,8 +22,8 @@ class History:
         self.dev_set = folder.dev_set()
         self.restarts = [start.step for start in self.metadata.starts[1:]]
         self.metric = f"{self.config.objective.token_head}_loss"  # The held-out score that matters most.
-        if self.metadata.head:
-            self.metric = folder.metric(task_named(self.metadata.head.task).evaluator.metrics)
+        if head := self.metadata.head:
+            self.metric = folder.metric(task_named(head.task).evaluator.for_head(head, []).metrics)
 
     @property
     def is_finished(self) -> bool:

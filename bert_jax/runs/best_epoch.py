@@ -19,7 +19,7 @@ class BestEpoch:
     def __init__(self, trainer: Trainer, folder: RunFolder) -> None:
         self._trainer, self._dataset, self._folder = trainer, trainer.dataset, folder
         self._writer = CheckpointWriter(folder.best, 1, trainer.dataset.data.tokenizer.fingerprint)
-        best = best_scores(folder, self._dataset.metric)
+        best = best_scores(folder)
         self._step, self._rank = (int(best["step"]), self._rank_of(best)) if best else (0, (-np.inf,))
         hosts.exchange(None)
         hosts.on_leader(lambda: discard_after(folder.best, self._step))
@@ -58,13 +58,13 @@ class BestEpoch:
 
     def _rank_of(self, scores: Mapping[str, Any]) -> tuple[float, ...]:
         """Rounded to float32, as stored scores are. The loss breaks a tie."""
-        return float(np.float32(scores[self._dataset.metric])), -float(np.float32(scores["loss"]))
+        score = scores.get(self._dataset.metric, -np.inf)  # An earlier release may not have had the metric.
+        return float(np.float32(score)), -float(np.float32(scores["loss"]))
 
 
-def best_scores(folder: RunFolder, metric: str) -> dict[str, float] | None:
+def best_scores(folder: RunFolder) -> dict[str, float] | None:
     """Those of the stored best epoch, with its `step`."""
     if (best := read_newest(folder.best, ["scores"])) is None:
         return None
     # By way of `str`, a float32 gains no spurious digits.
-    scores = {"step": best.step} | {name: float(str(score)) for name, score in best.groups["scores"].items()}
-    return scores if metric in scores else scores | {metric: scores["f1"]}  # As 0.1.0 called `macro_f1`.
+    return {"step": best.step} | {name: float(str(score)) for name, score in best.groups["scores"].items()}

@@ -107,7 +107,7 @@ def finetune_in(
             f"The run stopped early, at step {stopped_at:,} of {steps:,}: "
             f"{config.task.patience} dev score(s) in a row gave no better {dataset.metric}."
         )
-    if (scores := best_scores(folder, dataset.metric)) is None:
+    if (scores := best_scores(folder)) is None:
         raise InputError(f"{folder.best} has been removed, and the best epoch with it. Choose another --out.")
     return scores
 

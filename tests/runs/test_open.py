@@ -1,5 +1,6 @@
 """What a refused run leaves, and runs whose folders have moved."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -8,7 +9,9 @@ from safetensors.numpy import load_file, save_file
 
 import bert_jax
 from bert_jax import DivergedError, InputError, load_config
-from bert_jax.run_folder.folder import RunFolder
+from bert_jax.config import Config, Head
+from bert_jax.reporting.history import History
+from bert_jax.run_folder.folder import RunFolder, RunMetadata
 from bert_jax.runs.open import Run
 from bert_jax.runs.origin import Origin
 from bert_jax.runs.request import Request
@@ -94,3 +97,24 @@ def test_a_moved_run_goes_on_to_its_end(stories, tmp_path):
     assert run.config().init == str(tmp_path / "there/base")
     assert list(run.metadata().model_fingerprints) == list(run.metadata().loaded_fingerprints) == ["init"]
     assert not (run.path / ".lock").exists()
+
+
+@pytest.mark.parametrize(
+    ("task", "labels", "chosen", "scored", "expected"),
+    [
+        ("classify", "abc", "f1", ["accuracy", "f1", "macro_f1"], "macro_f1"),
+        ("classify", "ab", "f1", ["accuracy", "f1", "macro_f1"], "f1"),
+        ("tag", ["O", "WHO"], None, ["accuracy"], "accuracy"),  # 0.1.0 found no entities in such tags.
+        ("tag", ["O", "WHO"], None, ["accuracy", "f1"], "f1"),
+        ("embed", (), None, ["pearson", "spearman"], "spearman"),
+    ],
+)
+def test_a_run_of_a_release_keeps_the_score_that_picked_its_epochs(
+    tmp_path, task, labels, chosen, scored, expected
+):
+    folder, head = RunFolder(tmp_path), Head(task=task, labels=tuple(labels))
+    folder.write_config(load_config(Config(), {"task.name": task, "task.metric": chosen}))
+    folder.write_metadata(RunMetadata(setup={}, head=head))
+    line = {"step": 1} | {f"eval_{name}": 0.5 for name in ("loss", *scored)}
+    (tmp_path / "metrics.jsonl").write_text(json.dumps(line) + "\n")
+    assert History("run", folder).metric == expected
