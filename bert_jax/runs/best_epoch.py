@@ -13,6 +13,7 @@ from bert_jax.model.definition import Params
 from bert_jax.run_folder.folder import RunFolder
 from bert_jax.runs.trainer import Trainer
 from bert_jax.storage.files import write_json
+from bert_jax.tasks.parts.dataset import Dataset
 
 
 class BestEpoch:
@@ -25,6 +26,7 @@ class BestEpoch:
         hosts.on_leader(lambda: discard_after(folder.best, self._step))
 
     def __call__(self, params: Params, step: int, after_batch: Callable[[], None]) -> dict[str, float]:
+        record_bag_of_words(self._folder, self._dataset)
         scores, tuned, _ = result = self._trainer.score(params, after_batch)
         if self._dataset.metric not in scores:
             return scores
@@ -60,6 +62,16 @@ class BestEpoch:
         """Rounded to float32, as stored scores are. The loss breaks a tie."""
         score = scores.get(self._dataset.metric, -np.inf)  # An earlier release may not have had the metric.
         return float(np.float32(score)), -float(np.float32(scores["loss"]))
+
+
+def record_bag_of_words(folder: RunFolder, dataset: Dataset) -> None:
+    """The baseline is fitted with the first dev scores, so that it does not delay the first step."""
+
+    def record() -> None:
+        if not folder.metadata().bag_of_words and dataset.bag_of_words:
+            folder.update_metadata(bag_of_words=dataset.bag_of_words)
+
+    hosts.on_leader(record)
 
 
 def best_scores(folder: RunFolder) -> dict[str, float] | None:

@@ -20,7 +20,7 @@ from bert_jax.interop.loading import read_run
 from bert_jax.pretrained import Pretrained
 from bert_jax.run_folder.folder import RunFolder, RunMetadata
 from bert_jax.run_folder.metrics import Callback
-from bert_jax.runs.best_epoch import BestEpoch, best_scores
+from bert_jax.runs.best_epoch import BestEpoch, best_scores, record_bag_of_words
 from bert_jax.runs.open import Run
 from bert_jax.runs.origin import Origin
 from bert_jax.runs.recipe import finetuning_config
@@ -102,6 +102,7 @@ def finetune_in(
         loop = build_loop(run, trainer.train_step, trainer.layout, trainer.source, best, weights, callbacks)
         loop.scores_first, loop.stops_early = False, best.stops_early  # A new head would only guess.
         check_finished(loop.run(), loop.step, folder)
+    record_bag_of_words(folder, dataset)
     if stopped_at := folder.metadata().stopped_at:
         log.info(
             f"The run stopped early, at step {stopped_at:,} of {steps:,}: "
@@ -123,8 +124,8 @@ def _start(run: Run, config: Config, origin: Origin, dataset: Dataset) -> None:
         if dataset.mined:
             write_json(folder.negatives_file, {"mined": dataset.mined})
 
-    bag_of_words = hosts.on_leader(lambda: stored.bag_of_words or dataset.bag_of_words)
-    if not run.stored:  # The line above waits until every process has read the folder.
+    hosts.exchange(None)  # Every process must have read the folder before process 0 changes it.
+    if not run.stored:
         hosts.on_leader(claim)
     run.start(
         config,
@@ -136,7 +137,6 @@ def _start(run: Run, config: Config, origin: Origin, dataset: Dataset) -> None:
         corpora=[dataset.train.metadata()],
         eval_corpora=[dataset.dev.metadata()],
         head=dataset.model.head,
-        bag_of_words=bag_of_words,
     )
 
 
