@@ -64,7 +64,8 @@ class Embedder:
     def __call__(self, examples: Iterable[Example], prompt: str) -> Iterator[Part]:
         """Input of any size streams through. The examples come back measured, for `screening.marks`."""
         computed = self.settings.model_copy(update={"seq_len": None})  # Any length shares one engine.
-        skipped = 1 + self.prompt_tokens(prompt) if prompt and not computed.pool_prompt else 0
+        start = len(self.model.tokenizer.input_start)
+        skipped = start + self.prompt_tokens(prompt) if prompt and not computed.pool_prompt else 0
         run, seq_len = (
             self.model.backend.vectors(computed, skipped, self.config.speed),
             self.config.data.seq_len,

@@ -8,6 +8,7 @@ import tokenizers
 from bert_jax.errors import InputError
 from bert_jax.storage.files import Path, PathLike
 from bert_jax.storage.locate import locate
+from bert_jax.tokenization.camembert import without_stale_ids
 from bert_jax.tokenization.marian import MODEL_FILES, MarianTokenizer, read_marian
 from bert_jax.tokenization.sentencepiece_model import FAIRSEQ_FILE, from_sentencepiece, parse_model
 from bert_jax.tokenization.settings import Settings, read_settings
@@ -40,10 +41,14 @@ def load_tokenizer(source: PathLike) -> Tokenizer:
             f"{path} is over {_MAX_FILE_BYTES >> 20} MB, so it is not a tokenizer. Check the path."
         )
     settings = read_settings(path)
+    if settings.kind == "Camembert":
+        settings = without_stale_ids(settings)
     backend, models = read_marian(settings) if _is_marian(settings) else (_read_backend(settings), None)
     _check_unknown_text(path, backend)
     roles = find_roles(backend, settings)
-    if len(set(roles.values())) < len(roles):
+    # Segment ids mark the padding, so an encoder may pad with its end token, as EuroBERT does.
+    pads_with_end = "mask" in roles and "pad" in roles and roles["pad"] == roles.get("sep")
+    if len(set(roles.values())) < len(roles) - pads_with_end:
         found = ", ".join(f"{role} is {token}" for role, token in roles.items())
         raise InputError(
             f"{path} uses one token for two purposes ({found}). "

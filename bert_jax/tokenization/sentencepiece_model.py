@@ -89,14 +89,18 @@ def from_sentencepiece(proto: Any, settings: Settings) -> tokenizers.Tokenizer:
     names = [piece for piece, _ in pieces]
     unknown = names.index(next(piece.piece for piece in proto.pieces if piece.type == UNKNOWN))
     build_model = models.Unigram if trainer.model_type == UNIGRAM else _bpe
-    model = build_model(pieces, unknown, trainer.byte_fallback)
+    # DeBERTa-v3's file has a piece for each byte, which transformers does not fall back on.
+    byte_fallback = trainer.byte_fallback and kind != "DebertaV2"
+    model = build_model(pieces, unknown, byte_fallback)
 
-    if kind in ("XLMRoberta", "Camembert", "T5"):
+    if kind == "DebertaV2":
+        backend = _as_deberta(proto, model, settings)
+    elif kind in ("XLMRoberta", "Camembert", "T5"):
         backend = _as_in_transformers(proto, model, kind == "T5" or settings.get("add_prefix_space", True))
     else:
         marks_first_word = kind == "generic" or settings.get("add_prefix_space", True)
         backend = convert(proto, model, _albert_steps(settings), mark_first_word=marks_first_word)
-    if trainer.byte_fallback:
+    if byte_fallback:
         backend.decoder = decoders.Sequence(
             [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse(), decoders.Strip(" ", 1, 0)]
         )
@@ -147,6 +151,20 @@ def _as_in_transformers(proto: Any, model: models.Model, marks_words: bool) -> t
         [pre_tokenizers.WhitespaceSplit(), pre_tokenizers.Metaspace(prepend_scheme=scheme)]
     )
     backend.decoder = decoders.Metaspace(prepend_scheme=scheme)
+    return backend
+
+
+def _as_deberta(proto: Any, model: models.Model, settings: Settings) -> tokenizers.Tokenizer:
+    """Uses the rules of transformers' class, since the released models have no tokenizer.json."""
+    steps: list[normalizers.Normalizer] = [normalizers.Lowercase()] if settings.get("do_lower_case") else []
+    strip = normalizers.Strip(left=False, right=True)
+    if charsmap := proto.normalizer.precompiled_charsmap:
+        steps += [normalizers.Precompiled(charsmap), strip, normalizers.Replace(Regex(" {2,}"), " ")]
+    else:
+        steps += [normalizers.Replace(Regex(r"\s{2,}|[\t\n\r]"), " "), normalizers.NFC(), strip]
+    backend = assemble(model, steps)
+    if settings.get("add_prefix_space", True):
+        backend.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="always")
     return backend
 
 

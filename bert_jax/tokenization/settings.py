@@ -1,7 +1,7 @@
 """The settings that transformers keeps beside a tokenizer. Each is supported, harmless or refused by name."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from bert_jax.errors import InputError
@@ -12,10 +12,11 @@ GENERIC_CLASS = "PreTrainedTokenizerFast"
 
 # Which of transformers' tokenizer classes build the same rules. A "generic" class adds none to its files.
 Kind = Literal[
-    "generic", "Bert", "Roberta", "GPT2", "Albert", "BigBird", "XLMRoberta", "Camembert", "T5", "Marian"
-]
+    "generic", "Bert", "Roberta", "GPT2", "Albert", "BigBird", "XLMRoberta", "Camembert", "T5", "Marian",
+    "DebertaV2", "EuroBert",
+]  # fmt: skip
 _CLASSES: dict[Kind, str] = {
-    "generic": "PreTrained TokenizersBackend PythonBackend Auto Bloom CodeGen Deberta DebertaV2 Gemma "
+    "generic": "PreTrained TokenizersBackend PythonBackend Auto Bloom CodeGen Deberta Gemma "
     "GPTNeoX Llama ModernBert Qwen2",
     "Bert": "Bert BertLegacy BertJapanese ConvBert DistilBert Electra LayoutLM Lxmert MobileBert MPNet "
     "RetriBert SqueezeBert DPRContextEncoder DPRQuestionEncoder",
@@ -25,6 +26,8 @@ _CLASSES: dict[Kind, str] = {
     "BigBird": "BigBird",
     "XLMRoberta": "XLMRoberta",
     "Camembert": "Camembert",
+    "DebertaV2": "DebertaV2",
+    "EuroBert": "EuroBert",  # It is only a model's kind: its tokenizer is generic.
     "T5": "T5 MT5",
     "Marian": "Marian",
 }
@@ -61,6 +64,7 @@ _HARMLESS = {
     # Old or misspelled switches that transformers does not read, and sampling of pieces for training.
     *("legacy", "remove_space", "do_lowercase", "lowercase", "lower_case", "normalization", "clean_text"),
     *("handle_chinese_chars", "wordpieces_prefix", "fix_mistral_regex", "sp_model_kwargs", "dropout"),
+    "vocab_type",
     # Only the word splitters that are refused below read these.
     *("mecab_kwargs", "sudachi_kwargs", "jumanpp_kwargs"),
 }
@@ -69,6 +73,7 @@ _SPLIT_FIRST = 'Put spaces between the words of your text with that tool first, 
 # For each key, the only supported value, and the advice for a config that has another.
 _REQUIRED: dict[str, tuple[Any, str]] = {
     "truncation_side": ("right", 'Set it to "right" to keep the start of a long text, and not its end.'),
+    "split_by_punct": (False, "Put spaces around the punctuation of your text first, and set it to false."),
     "do_basic_tokenize": (True, _NOT_IN_FAST),
     "never_split": ([], "Move its entries to `additional_special_tokens` to keep them whole, or remove it."),
     "word_tokenizer_type": ("basic", _SPLIT_FIRST),
@@ -142,7 +147,10 @@ def read_settings(file: Path) -> Settings:
     key = _spelling(spelled or str(model.get("model_type", "auto")))
     if key == "bertjapanese":
         values = {"do_lower_case": False} | values | {"tokenize_chinese_chars": False}
-    settings = Settings(file, values, model, added, _KINDS.get(key, "generic"))
+    kind = _KINDS.get(key, "generic")
+    settings = Settings(file, values, model, added, "generic" if kind == "EuroBert" else kind)
+    if settings.model_kind == "EuroBert":
+        settings = replace(settings, values=_with_start_and_end_as_roles(values, model))
     if key not in _KINDS and (name or not (folder / "tokenizer.json").exists()):
         raise settings.refusal(
             f"has the tokenizer class {name or 'of ' + key}, whose own rules are not known here",
@@ -152,6 +160,13 @@ def read_settings(file: Path) -> Settings:
     for setting in values:
         _check(settings, setting, CONFIG_FILE if setting in config else "special_tokens_map.json")
     return settings
+
+
+def _with_start_and_end_as_roles(values: Mapping[str, Any], model: Mapping[str, Any]) -> dict[str, Any]:
+    """EuroBERT has Llama's vocabulary, with no [CLS] or [SEP]. Its config.json names special tokens too."""
+    named = {key: _content(model[key]) for role in _ROLES if (key := f"{role}_token") in model} | dict(values)
+    stand_ins = {"cls_token": "bos_token", "sep_token": "eos_token", "pad_token": "eos_token"}
+    return {role: named[key] for role, key in stand_ins.items() if key in named} | named
 
 
 def _check(settings: Settings, key: str, file: str) -> None:

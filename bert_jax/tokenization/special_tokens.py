@@ -78,7 +78,11 @@ def find_conventions(
     added = {token.content for token in backend.get_added_tokens_decoder().values()}
     marked = (token["content"] for token in settings.added.values() if token.get("special"))
     named = in_vocab(backend, *settings.special_tokens, *marked)
-    start = next(iter(in_vocab(backend, _prompt_start(backend, roles, settings))), None)
+    omits_cls = _omits_cls(backend, roles, settings)
+    if settings.model_kind == "EuroBert" and "sep" in roles:
+        _check_pairs(backend, roles["sep"], settings)
+    first = None if omits_cls else _prompt_start(backend, roles, settings)
+    start = next(iter(in_vocab(backend, first)), None)
     bos, eos = (token if (token := settings.get(f"{x}_token")) in named else None for x in ("bos", "eos"))
     return Conventions(
         listed=tuple(dict.fromkeys(x for x in named if x not in added and x not in roles.values())),
@@ -86,7 +90,34 @@ def find_conventions(
         bos=start or (None if bos in (roles.get("cls"), roles.get("sep")) else bos),
         eos=None if eos == roles.get("sep") else eos,
         adds_bos=start is not None,
+        omits_cls=omits_cls,
     )
+
+
+def _omits_cls(backend: tokenizers.Tokenizer, roles: Mapping[str, str], settings: Settings) -> bool:
+    """Whether an encoder reads `text [SEP]`, as EuroBERT does. A copy that was saved here says so."""
+    says_so = settings.get("add_bos_token") is False and settings.get("add_eos_token")
+    if not (says_so or settings.model_kind == "EuroBert") or not {"cls", "sep", "mask"} <= roles.keys():
+        return False
+    return _template(backend, roles, settings) == ([], [roles["sep"]])
+
+
+def _check_pairs(backend: tokenizers.Tokenizer, sep: str, settings: Settings) -> None:
+    """Llama's tokenizers have no settled form for a pair. It matters only to a model tuned on pairs."""
+    found, wanted = _processed(backend, pair=True), [*_processed(backend), _TEXT, sep]
+    if backend.post_processor and found != wanted:
+        log.warning(
+            f"{settings.file} makes a pair of texts `{' '.join(found)}`, "
+            f"but here it is `{' '.join(wanted)}`. If this model was fine-tuned on pairs elsewhere, "
+            "fine-tune it again here before you use it."
+        )
+
+
+def _processed(backend: tokenizers.Tokenizer, *, pair: bool = False) -> list[str]:
+    """The tokens that the post-processor makes of `_TEXT`, or of a pair of it."""
+    stand_in = tokenizers.Tokenizer(tokenizers.models.WordLevel({_TEXT: 0}, _TEXT))
+    stand_in.post_processor = backend.post_processor
+    return stand_in.encode(_TEXT, _TEXT if pair else None).tokens
 
 
 def _prompt_start(backend: tokenizers.Tokenizer, roles: Mapping[str, str], settings: Settings) -> str | None:
@@ -133,9 +164,7 @@ def _template(
     if settings.kind not in ("generic", "GPT2"):
         return start, end
     if settings.file.name == "tokenizer.json":  # Its post-processor overrules the two settings below.
-        text = tokenizers.Tokenizer(tokenizers.models.WordLevel({_TEXT: 0}, _TEXT))
-        text.post_processor = backend.post_processor
-        tokens = text.encode(_TEXT).tokens
+        tokens = _processed(backend)
         at = tokens.index(_TEXT) if _TEXT in tokens else 0
         return tokens[:at], tokens[at + 1 :]
     if settings.kind == "generic":

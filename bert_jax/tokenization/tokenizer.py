@@ -42,6 +42,7 @@ class Conventions:
     bos: str | None = None  # The tokens that start and end a text, where they are not `cls` and `sep`.
     eos: str | None = None
     adds_bos: bool = False  # Whether `bos` starts each text, in a model that has no `cls` there.
+    omits_cls: bool = False  # Whether an encoder's input begins with its text, as EuroBERT's does.
     roles_in_inputs: tuple[str, ...] = ()  # The roles whose tokens an input may name.
 
 
@@ -73,9 +74,10 @@ class Tokenizer:
         vocab = backend.get_vocab()
         ids = {role: vocab[token] for role, token in specials.items()}
         if "cls" in ids and "sep" in ids:  # Any other tokenizer keeps the template that it came with.
+            single = "$A sep" if conventions.omits_cls else "cls $A sep"
             backend.post_processor = TemplateProcessing(
-                single="cls $A sep",
-                pair="cls $A sep $B:1 sep:1" if self.separators == 1 else "cls $A sep sep $B sep",
+                single=single,
+                pair=f"{single} $B:1 sep:1" if self.separators == 1 else f"{single} sep $B sep",
                 special_tokens=[{"id": r, "ids": [ids[r]], "tokens": [specials[r]]} for r in ("cls", "sep")],
             )
         self._backend, self._specials, self.roles = backend, dict(specials), ids
@@ -115,6 +117,11 @@ class Tokenizer:
     def stored_size(self) -> int:
         """How many ids a corpus may hold."""
         return max(self.vocab_size, self.bounds[0] + 1)
+
+    @property
+    def input_start(self) -> tuple[int, ...]:
+        """What an encoder reads before a text: [CLS], or nothing."""
+        return () if self.conventions.omits_cls else (self.cls_id,)
 
     @property
     def prompt_start(self) -> tuple[int, ...]:
@@ -291,6 +298,8 @@ class Tokenizer:
             **{f"{role}_token": token for role, token in self._specials.items()},
             **{key: value for key, value in optional.items() if value},
         }
+        if usage.omits_cls:
+            config |= {"eos_token": self._specials["sep"], "add_bos_token": False, "add_eos_token": True}
         if template:
             template = f"bos {template}" if usage.adds_bos and template.startswith("$A") else template
             tokens = self._specials | {"bos": usage.bos}

@@ -6,6 +6,7 @@ import tokenizers
 from tokenizers import normalizers, pre_tokenizers
 
 from bert_jax.errors import InputError
+from bert_jax.tokenization.camembert import with_one_unknown
 from bert_jax.tokenization.settings import Settings
 from bert_jax.tokenization.spec import Spec, steps
 from bert_jax.tokenization.vocab_txt import bert_normalizer
@@ -40,8 +41,14 @@ def from_tokenizer_json(content: bytes, settings: Settings) -> tokenizers.Tokeni
             backend.normalizer = bert_normalizer(in_file | dict(settings.values))
     elif settings.kind in ("Roberta", "GPT2") and isinstance(splitter, pre_tokenizers.ByteLevel):
         splitter.add_prefix_space = bool(settings.get("add_prefix_space"))
-    elif settings.kind in ("Albert", "BigBird", "XLMRoberta", "Camembert"):
+    elif settings.kind in ("Albert", "BigBird", "XLMRoberta"):
         return _with_sentencepiece_settings(backend, settings)
+    elif settings.kind == "Camembert":
+        return _with_sentencepiece_settings(with_one_unknown(backend), settings)
+    elif settings.kind == "DebertaV2":
+        spec = json.loads(backend.to_str())
+        _switch(spec, ["Lowercase"], settings.get("do_lower_case"))
+        return tokenizers.Tokenizer.from_str(json.dumps(spec))
     return backend
 
 

@@ -45,7 +45,7 @@ class Chunk:
     @classmethod
     def of(cls, tokenizer: Tokenizer, first: Sequence[int], second: Sequence[int] | None = None) -> Self:
         separators = [tokenizer.sep_id] * (1 if second is None else tokenizer.separators)
-        ids = [tokenizer.cls_id, *first, *separators]
+        ids = [*tokenizer.input_start, *first, *separators]
         rest = [] if second is None else [*second, tokenizer.sep_id]
         return cls(np.array(ids + rest, np.int32), len(ids))
 
@@ -64,7 +64,7 @@ def references(label: str | Sequence[str]) -> tuple[str, ...]:
 
 def text_capacity(tokenizer: Tokenizer, seq_len: int, parts: int) -> int:
     """How many tokens of text fit in a chunk beside the special tokens."""
-    return seq_len - 2 - (parts - 1) * tokenizer.separators
+    return seq_len - len(tokenizer.input_start) - 1 - (parts - 1) * tokenizer.separators
 
 
 def truncated_chunks(examples: Sequence[Example], tokenizer: Tokenizer, seq_len: int) -> list[list[Chunk]]:

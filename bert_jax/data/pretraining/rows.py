@@ -98,4 +98,17 @@ def pack(
     pair_indices[slot], pair_labels[slot] = column[labelled], label[labelled]
     flat = zip(Tokens._fields, (ids, per_slot(np.uint8, 0, 1, 0), segment_ids, positions), strict=True)
     tokens = {name: array.reshape(rows, seq_len) for name, array in flat}
+    if tokenizer.conventions.omits_cls and objective.kind == "mlm" and objective.pairs == "none":
+        tokens = _without_starts(tokens, tokenizer.pad_id)
     return Rows.of(**tokens, pair_indices=pair_indices, pair_labels=pair_labels)
+
+
+def _without_starts(tokens: dict[str, NDArray], pad_id: int) -> dict[str, NDArray]:
+    """For a model that reads no [CLS]. The slot of each becomes padding at the end of its row."""
+    is_kept = tokens["positions"] > 0
+    order = np.argsort(~is_kept, axis=1, kind="stable")
+    shifted = tokens | {"positions": tokens["positions"] - is_kept}
+    return {
+        name: np.take_along_axis(np.where(is_kept, x, pad_id if name == "ids" else 0), order, axis=1)
+        for name, x in shifted.items()
+    }

@@ -51,7 +51,8 @@ def word_chunks(
         stop = edges.searchsorted(edges[first] + capacity, "right") - 1
         last = stop if stop == len(words) else max(edges.searchsorted(edges[stop] - context), done + 1)
         chunk = Chunk.of(tokenizer, ids[edges[first] : edges[stop]])
-        chunk.alignment = Alignment(edges[done:last] - edges[first] + 1, spans[done:last])
+        first_pieces = edges[done:last] - edges[first] + len(tokenizer.input_start)
+        chunk.alignment = Alignment(first_pieces, spans[done:last])
         chunk.label = np.full(len(chunk.ids), UNLABELLED, np.int32)
         if len(targets):
             chunk.label[chunk.alignment.first_pieces] = targets[done:last]
