@@ -36,7 +36,9 @@ class Backend:
         if seq_len > model.longest_dense > 0:  # The gathered blocks, and the window that short texts take.
             each = attended_keys(model, seq_len) + min(each, 3 * model.longest_dense)
         working = model.num_heads * seq_len * each
-        return working if self.stores_scores else 0, working
+        stored = working if self.stores_scores else 0
+        # A disentangled term is cut from a product that has twice as many entries as the scores.
+        return stored, 3 * working if model.is_disentangled else working
 
 
 _DESCRIPTIONS = {

@@ -10,6 +10,7 @@ from bert_jax.config.registry import module_names
 
 Kind = Literal["mlm", "causal", "span_corruption", "infilling"]  # Of pretraining objective.
 TRAINING_FIELDS = "dropout", "attention_dropout", "activation_dropout", "init_std"  # They change no output.
+DISENTANGLED = "disentangled", "learned_disentangled"  # DeBERTa's values of `positions`.
 # Relative positions set no limit, but attention's memory grows with the square of the length.
 _LONGEST_RELATIVE = 8192
 # What `interop/formats/onnx/graph.py` computes: any value of these fields, and the listed values of the next.
@@ -17,12 +18,13 @@ _ONNX_FIELDS = (
     *("family", "vocab_size", "hidden_size", "embedding_size", "num_layers", "shared_layers", "num_heads"),
     *("intermediate_size", "max_positions", "type_vocab_size", "embedding_norm", "lm_head", "start_token"),
     *("bias", "local_window", "global_every", "random_blocks", "rope_theta", "local_rope_theta", "norm_eps"),
+    *("rms_norm", "key_value_heads", "position_buckets", "max_distance", "convolution_size"),
     *TRAINING_FIELDS,
 )
 _ONNX_VALUES = {
-    "positions": ("learned", "sinusoidal", "rope", "alibi", "learned_relative"),
+    "positions": ("learned", "sinusoidal", "rope", "alibi", "learned_relative", *DISENTANGLED),
     "norm": ("post", "pre"),
-    "feed_forward": ("gelu", "gelu_tanh", "geglu"),
+    "feed_forward": ("gelu", "gelu_tanh", "geglu", "swiglu"),
 }
 
 
@@ -39,20 +41,35 @@ class ModelConfig(Section):
     causal: bool = False  # Whether a token sees only those before it, as in GPT-2.
     shared_layers: bool = False
     num_heads: Positive = 12
+    key_value_heads: Positive | None = None  # If groups of heads share their keys and values.
     attention_size: Positive | None = None  # Of all heads together, if that is not `hidden_size`.
     intermediate_size: Positive = 3072
     max_positions: Positive = 512
     type_vocab_size: Annotated[int, Field(ge=0)] = 2
-    positions: Literal["learned", "sinusoidal", "rope", "alibi", "learned_relative", "relative"] = "learned"
+    positions: Literal[
+        "learned",
+        "sinusoidal",
+        "rope",
+        "alibi",
+        "learned_relative",
+        "relative",
+        "disentangled",
+        "learned_disentangled",
+    ] = "learned"
+    # Disentangled positions have this many buckets in each direction, or with None one for each distance.
+    position_buckets: Annotated[int, Field(ge=2)] | None = 256
+    max_distance: Positive = 512  # Tokens that are further apart than this share the last bucket.
+    convolution_size: Positive | None = None  # The tokens that DeBERTa-v2's convolution spans.
     norm: Literal["post", "pre"] = "post"
     rms_norm: bool = False
     embedding_norm: bool = True
     scale_embeddings: bool = False  # By the square root of their width, as in the 2017 paper.
-    feed_forward: Literal["gelu", "gelu_tanh", "geglu", "geglu_tanh", "relu", "swish"] = "gelu"
+    feed_forward: Literal["gelu", "gelu_tanh", "geglu", "geglu_tanh", "relu", "swish", "swiglu"] = "gelu"
     lm_head: Literal["dense", "tied", "biased", "untied"] = "dense"
     start_token: bool = True  # Whether a text begins with [CLS].
     bias: bool = True
     local_window: Positive | None = None
+    layer_windows: tuple[Positive, ...] | None = None  # Longformer's window in each layer, if they differ.
     global_every: Positive | None = 3
     global_tokens: bool = False  # Longformer: every layer has the window, and a task's head global tokens.
     block_size: Positive | None = None  # BigBird.
@@ -74,8 +91,21 @@ class ModelConfig(Section):
         return self.attention_size or self.hidden_size
 
     @property
+    def key_value_width(self) -> int:
+        return self.key_value_heads * self.head_size if self.key_value_heads else self.attention_width
+
+    @property
     def is_gated(self) -> bool:
-        return self.feed_forward.startswith("geglu")
+        return "glu" in self.feed_forward
+
+    @property
+    def is_disentangled(self) -> bool:
+        return self.positions in DISENTANGLED
+
+    @property
+    def buckets_each_way(self) -> int:
+        """Half of the rows in the table of disentangled positions."""
+        return self.position_buckets or self.max_distance
 
     @property
     def shape(self) -> str:
@@ -147,7 +177,7 @@ class ModelConfig(Section):
     @property
     def has_position_bias(self) -> bool:
         """Whether the position scheme adds to attention scores, which not every backend supports."""
-        return self.positions in ("alibi", "learned_relative", "relative")
+        return self.positions in ("alibi", "learned_relative", "relative", *DISENTANGLED)
 
     @property
     def idle_fields(self) -> set[str]:
@@ -159,6 +189,8 @@ class ModelConfig(Section):
             "local_window": not has_window,
             "global_every": not has_window or self.global_tokens,
             "random_blocks": not self.block_size,
+            "position_buckets": not self.is_disentangled,
+            "max_distance": not self.is_disentangled,
             "rope_theta": self.positions != "rope",
             "local_rope_theta": self.positions != "rope" or not has_window,
         }
@@ -181,6 +213,12 @@ class ModelConfig(Section):
         is_global = self.global_every and layer % self.global_every == 0 and not self.global_tokens
         return self.local_window is not None and not is_global
 
+    def of_layer(self, layer: int) -> "ModelConfig":
+        """The config whose `local_window` is that layer's."""
+        if self.layer_windows is None:
+            return self
+        return self.model_copy(update={"local_window": self.layer_windows[layer], "layer_windows": None})
+
     def theta(self, *, local: bool) -> float:
         return self.local_rope_theta if local else self.rope_theta
 
@@ -192,6 +230,8 @@ class ModelConfig(Section):
             "num_heads": heads,
             "hidden_size": width,
             "attention_size": None,
+            "key_value_heads": None,
+            "lm_head": "dense",
             "intermediate_size": max(self.intermediate_size * heads // self.num_heads, 1),
             "embedding_size": None if width == self.embedding_width else self.embedding_width,
         }
@@ -203,6 +243,11 @@ class ModelConfig(Section):
             raise ValueError(
                 f"model.{'attention' if self.attention_size else 'hidden'}_size ({self.attention_width}) "
                 f"must be a multiple of model.num_heads ({self.num_heads}); set the two together"
+            )
+        if (shared := self.key_value_heads) and (self.num_heads % shared or self.num_heads == shared):
+            raise ValueError(
+                f"model.key_value_heads ({shared}) must divide model.num_heads "
+                f"({self.num_heads}) and be smaller; set it to null for as many"
             )
         if self.positions == "rope" and self.head_size % 2:
             raise ValueError("rotary positions need model.hidden_size / model.num_heads to be even")
@@ -221,6 +266,8 @@ class ModelConfig(Section):
             "decoder_layers": ("causal", "shared_layers", "embedding_size", "local_window", "block_size"),
             "causal": ("global_tokens", "block_size"),
             "block_size": ("local_window",),
+            "convolution_size": ("causal", "decoder_layers", "shared_layers"),
+            "layer_windows": ("shared_layers",),
         }
         for key, others in unsuited.items():
             if getattr(self, key) and (other := next((x for x in others if getattr(self, x)), None)):
@@ -229,6 +276,37 @@ class ModelConfig(Section):
             raise ValueError(f"sparse attention does not take model.positions={self.positions}; use learned")
         if self.lm_head != "dense" and self.embedding_size:
             raise ValueError("model.embedding_size needs model.lm_head=dense")
+        return self
+
+    @model_validator(mode="after")
+    def _windows_fit(self) -> Self:
+        if (windows := self.layer_windows) is None:
+            return self
+        if len(windows) != self.num_layers:
+            raise ValueError(
+                f"model.layer_windows has {len(windows)} windows for {self.num_layers} layers; "
+                "give one for each layer"
+            )
+        if not self.global_tokens or max(windows) > (self.local_window or 0):
+            raise ValueError(
+                "model.layer_windows needs model.global_tokens=true, and its widest window as "
+                f"model.local_window={max(windows)}"
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _debertas_parts_fit(self) -> Self:
+        if self.convolution_size and (self.convolution_size % 2 == 0 or self.norm != "post"):
+            raise ValueError("model.convolution_size must be odd, and needs model.norm=post")
+        if self.is_disentangled and (self.causal or self.decoder_layers or self.local_window):
+            raise ValueError(
+                f"model.positions={self.positions} needs an encoder with no model.local_window; "
+                "choose other positions"
+            )
+        if self.is_disentangled and self.max_distance < (least := (self.position_buckets or 0) // 2 + 2):
+            raise ValueError(
+                f"with these model.position_buckets, model.max_distance must be at least {least}"
+            )
         return self
 
 

@@ -16,8 +16,9 @@ if TYPE_CHECKING:
 else:
     TaskName = Literal[TASK_NAMES]
 HeadKind = Literal["sequence", "token", "span"]  # What a head labels.
-Activation = Literal["none", "tanh", "relu", "gelu", "gelu_norm", "feed_forward"]
-Pooling = Literal["cls", "mean"]
+# With "biased_gelu", the dense layer has a bias even if the encoder's layers have none.
+Activation = Literal["none", "tanh", "relu", "gelu", "biased_gelu", "gelu_norm", "feed_forward"]
+Pooling = Literal["cls", "mean", "late"]  # "late" takes the mean of the head's outputs for each token.
 # What a tagger's training data took for a word, and so how raw text is split for it.
 WordUnit = Literal["word", "unspaced_word", "unspaced_character", "character", "character_or_space"]
 # With fewer, an accuracy has a standard error of up to 9 points, and the best of many epochs is mostly luck.

@@ -75,4 +75,4 @@ class JaxBackend:
 
 def _mlm_features(model: Any, tokens: Tokens) -> jax.Array:
     """What the MLM head gives for each token, before its product with the vocabulary."""
-    return model.mlm(model.encoder(tokens))
+    return model.token_features(model.encoder(tokens))

@@ -21,7 +21,7 @@ from bert_jax.data.readers import Data
 from bert_jax.errors import InputError
 from bert_jax.evaluation.evaluator import InWords
 from bert_jax.inference.loaded import LoadedModel, run_over
-from bert_jax.model.definition import TOKENS
+from bert_jax.model.definition import TOKENS, UNTIED_OUTPUT
 from bert_jax.tasks.screening import Screen, marks
 from bert_jax.tokenization import Tokenizer
 from bert_jax.tokenization.tokenizer import LONGEST_INPUT
@@ -61,7 +61,9 @@ class MaskFiller:
         self, examples: Iterable[Example], top_k: int = 5
     ) -> Iterator[tuple[Example, list[list[Guess]]]]:
         tokenizer, seq_len = self._model.tokenizer, self._config.data.seq_len
-        table, bias = (self._model.params[name][: tokenizer.vocab_size] for name in (TOKENS, "mlm.bias"))
+        params, pieces = self._model.params, tokenizer.vocab_size
+        table = params.get(UNTIED_OUTPUT, params[TOKENS])[:pieces]
+        bias = params.get("mlm.bias", np.zeros(pieces, np.float32))[:pieces]
 
         def guesses(features: np.ndarray) -> Iterator[list[Guess]]:
             for row in softmax(features @ table.T + bias, axis=1):
@@ -93,5 +95,5 @@ def _chunks(tokenizer: Tokenizer, text: str, seq_len: int) -> list[Chunk]:
         if start not in chunks:
             chunks[start] = Chunk.of(tokenizer, ids[start : start + capacity])
             chunks[start].alignment = []
-        chunks[start].alignment.append(index - start + 1)
+        chunks[start].alignment.append(index - start + len(tokenizer.input_start))
     return list(chunks.values())

@@ -52,6 +52,9 @@ NEUTRAL_IN_A_MODEL: dict[str, Any] = {
     "position_embedding_type": "absolute",
 }
 
+# The keys of `rope_parameters` beside its theta, with the values at which nothing is scaled.
+PLAIN_ROPE = {"rope_type": "default", "type": "default", "partial_rotary_factor": 1}
+
 FOLLOWED_IN_GENERATION = (
     *("max_length", "max_new_tokens", "min_length", "min_new_tokens", "num_beams", "length_penalty"),
     *("early_stopping", "do_sample", "temperature", "top_k", "top_p", "repetition_penalty"),

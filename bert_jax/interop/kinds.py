@@ -8,6 +8,7 @@ from typing import Any
 
 from bert_jax.config import Head, ModelConfig
 from bert_jax.config.embedder import RerankerConfig
+from bert_jax.errors import InputError
 from bert_jax.interop import sentence_modules
 from bert_jax.interop.families import Family, Names, Settings, Tensors, family_of
 from bert_jax.interop.generation_config import read_generation, write_generation
@@ -29,6 +30,8 @@ Metadata = dict[str, Any]  # An export's bert_jax.json. It is empty for a model 
 
 class EncoderExport:
     """An encoder with any pretraining heads. The other kinds change what differs."""
+
+    optional_parts: tuple[str, ...] = "pooler", "mlm", "lm", "nsp", "rtd"  # Those that a file may lack.
 
     def __init__(self, model: Pretrained) -> None:
         self.model, self.config, self.family = model, model.config, family_of(model.config)
@@ -128,12 +131,15 @@ class EncoderExport:
         if (head := head_from_hf(stored, self.model.name, (exported or {}).get("task"))) is None:
             return None
         activation = self.family.heads[model_of(head).head_kind].activation
-        pooling = stored.get(self.family.pooling_key, "cls")
+        pooling = self.family.read_pooling(stored, self.model.name)
         return head.restored(exported).model_copy(update={"activation": activation, "pooling": pooling})
 
     def with_weights(self, params: Tensors, folder: Path, stored: Settings, metadata: Metadata) -> Pretrained:
         # `architectures` may name a head that the file lacks, so the weights decide.
         parts = {name.partition(".")[0] for name in params}
+        # A head of the token table alone has no weight of its own, so there only the class tells.
+        is_tied = self.config.lm_head == "tied" and "ForMaskedLM" in str(stored.get("architectures"))
+        parts |= {"mlm"} if "lm" in parts or is_tied else set()
         heads = tuple(part for part in ("mlm", "rtd") if part in parts)
         if parts >= {"pooler", "nsp"} and (pairs := metadata.get("pairs", self.family.pairs)) != "none":
             heads += (pairs,)
@@ -157,6 +163,14 @@ class TunedExport(EncoderExport):
     @property
     def class_suffix(self) -> str:
         return self.task.hub.architecture
+
+    def architecture(self, family: Family) -> str:
+        name = super().architecture(family)
+        if self.task.head_kind in family.without_class:
+            raise InputError(
+                f"transformers has no {name}, so it could not load this model. Use `export --format onnx`."
+            )
+        return name
 
     @property
     def pipeline_tag(self) -> str:
@@ -218,6 +232,8 @@ class TunedExport(EncoderExport):
 
 class GenerativeExport(EncoderExport):
     """A decoder or an encoder-decoder. It has the same layers, fine-tuned or not."""
+
+    optional_parts = ()
 
     @property
     def spare_pieces(self) -> int:

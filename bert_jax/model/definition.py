@@ -8,6 +8,9 @@ import numpy as np
 from flax import nnx
 
 TOKENS, TYPES, POSITIONS = (f"encoder.embeddings.{table}" for table in ("tokens", "types", "positions"))
+UNTIED_OUTPUT = "lm.table"  # The output matrix of a model that does not use its token table for that.
+# Every weight whose first axis is the vocabulary. A model has only some of them.
+ONE_ROW_FOR_EACH_PIECE = TOKENS, UNTIED_OUTPUT, "lm.bias", "mlm.bias"
 
 Params = dict[str, Any]
 Model = TypeVar("Model", bound=nnx.Module)

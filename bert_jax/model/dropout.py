@@ -18,6 +18,7 @@ class Site(IntEnum):
     ATTENTION_WEIGHTS, ATTENTION_OUTPUT = 0, 1
     FEED_FORWARD_OUTPUT, ACTIVATION = 2, 3
     CROSS_WEIGHTS, CROSS_OUTPUT = 4, 5
+    CONVOLUTION = 6
 
 
 class DropoutKeys(NamedTuple):

@@ -18,6 +18,7 @@ from bert_jax.model.attention.multi_head import (
 )
 from bert_jax.model.attention.plain import Weights
 from bert_jax.model.compute import ComputeConfig
+from bert_jax.model.convolution import Convolution
 from bert_jax.model.dropout import NO_DROPOUT, DropoutKeys, Site, token_dropout
 from bert_jax.model.embeddings import Embeddings
 from bert_jax.model.layer_scan import run_layers
@@ -47,7 +48,7 @@ class FeedForward(nnx.Module):
     def _activate(self, x: jax.Array) -> jax.Array:
         if self.config.feed_forward == "relu":
             return jax.nn.relu(x)
-        if self.config.feed_forward == "swish":
+        if self.config.feed_forward in ("swish", "swiglu"):
             return jax.nn.swish(x)
         tanh = self.config.feed_forward.endswith("tanh")
         return lean_gelu(x) if self.compute.platform == "cpu" and not tanh else gelu(x, tanh=tanh)
@@ -58,7 +59,9 @@ class Layer(nnx.Module):
         self, config: ModelConfig, compute: ComputeConfig, index: int, global_tokens: GlobalTokens
     ) -> None:
         self.is_pre_norm = config.norm == "pre"
-        self.attention = self_attention(config, compute, config.is_local(index), global_tokens)
+        self.attention = self_attention(
+            config.of_layer(index), compute, config.is_local(index), global_tokens
+        )
         # If the embeddings end with a norm, a pre-norm stack needs none before its first attention.
         follows_norm = self.is_pre_norm and index == 0 and config.embedding_norm and not config.shared_layers
         self.attention_norm = None if follows_norm else LayerNorm(config, compute)
@@ -66,9 +69,14 @@ class Layer(nnx.Module):
         self.cross_attention_norm = LayerNorm(config, compute) if config.has_cross_attention else None
         self.feed_forward = FeedForward(config, compute)
         self.feed_forward_norm = LayerNorm(config, compute)
+        self.convolution = Convolution(config, compute) if config.convolution_size and index == 0 else None
         self.compute = compute
 
     def __call__(self, x: Hidden, inputs: LayerInputs) -> Hidden:
+        output = self.sublayers(x, inputs)
+        return output if self.convolution is None else self.convolution(x, output, inputs)
+
+    def sublayers(self, x: Hidden, inputs: LayerInputs) -> Hidden:
         with jax.named_scope("attention"):
             y = self.pre_norm(x, self.attention_norm)
             y = self.attention(y, inputs)

@@ -28,6 +28,24 @@ class MaskedTokenHead(nnx.Module):
         return self.norm(gelu(self.dense(x), tanh=self.tanh))
 
 
+class OutputLayer(nnx.Module):
+    """The output weights beyond the token table: BART's bias, or Flan-T5's and EuroBERT's matrix."""
+
+    def __init__(self, config: ModelConfig) -> None:
+        assert config.vocab_size is not None
+        entries, embed = {"entries": config.vocab_size}, {"embed": config.hidden_size}
+        self.bias = parameter(entries) if config.lm_head == "biased" else None
+        self.table = parameter(entries | embed, std=config.init_std) if config.lm_head == "untied" else None
+
+
+def output_weights(
+    tokens: nnx.Param, mlm: MaskedTokenHead | None, lm: OutputLayer
+) -> tuple[Float[Array, "vocab embed"], Float[Array, " vocab"]]:
+    table = (tokens if lm.table is None else lm.table).get_value()
+    bias = lm.bias if mlm is None else mlm.bias
+    return table, jnp.zeros(len(table)) if bias is None else bias.get_value()
+
+
 class ReplacedTokenHead(nnx.Module):
     """ELECTRA's replaced-token detection: a logit for each token."""
 
@@ -46,7 +64,8 @@ class PretrainingModel(nnx.Module):
     ) -> None:
         embed = {"embed": config.hidden_size}
         self.encoder = Encoder(config, compute, has_embeddings=has_embeddings)
-        self.mlm = MaskedTokenHead(config, compute)
+        self.mlm = MaskedTokenHead(config, compute) if config.lm_head == "dense" else None
+        self.lm = OutputLayer(config)
         self.pooler = Dense(embed, {"out": config.hidden_size}, config, compute) if pairs else None
         self.nsp = Dense(embed, {"classes": 2}, config, compute) if pairs else None
         self.compute = compute
@@ -55,11 +74,12 @@ class PretrainingModel(nnx.Module):
         """The matrix and the bias that turn token features into logits."""
         embeddings = embeddings or self.encoder.embeddings
         assert embeddings is not None
-        return embeddings.table.get_value(), self.mlm.bias.get_value()
+        return output_weights(embeddings.table, self.mlm, self.lm)
 
     def token_features(self, masked: Gathered) -> Gathered:
         """Only masked tokens get features: logits at every position would dominate a small model's work."""
-        return self.mlm(self.compute.constrain(masked, "rows", None, None))
+        masked = self.compute.constrain(masked, "rows", None, None)
+        return masked if self.mlm is None else self.mlm(masked)
 
     def token_logits(
         self, masked: Gathered, embeddings: Embeddings | None = None

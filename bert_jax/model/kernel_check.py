@@ -72,7 +72,7 @@ def check_kernel(config: ModelConfig, seq_len: int, compute: ComputeConfig) -> N
     heads = config.num_heads if seq_len <= _LONGEST_WITH_ALL_HEADS else min(config.num_heads, 2)
     radii = {None, config.window_radius}
     if config.is_sparse:  # It never attends to a whole long row.
-        radii = {config.longest_dense or config.window_radius}
+        radii = {config.longest_dense or config.of_layer(n).window_radius for n in range(config.num_layers)}
     for radius, stack in itertools.product(radii, config.stacks):
         shape = seq_len, heads, config.head_size
         error = _relative_error(compute, _Case(shape, radius, config.attention_dropout, stack.causal))

@@ -2,7 +2,6 @@
 
 from functools import partial
 
-import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float
 
@@ -13,18 +12,8 @@ from bert_jax.model.attention.multi_head import Memory
 from bert_jax.model.compute import ComputeConfig
 from bert_jax.model.dropout import NO_DROPOUT, DropoutKeys
 from bert_jax.model.encoder import Encoder
-from bert_jax.model.heads import MaskedTokenHead
-from bert_jax.model.layers import Hidden, parameter
-
-
-class OutputLayer(nnx.Module):
-    """The output weights beyond the token table: BART's bias, or Flan-T5's matrix. GPT-2 has none."""
-
-    def __init__(self, config: ModelConfig) -> None:
-        assert config.vocab_size is not None
-        entries, embed = {"entries": config.vocab_size}, {"embed": config.hidden_size}
-        self.bias = parameter(entries) if config.lm_head == "biased" else None
-        self.table = parameter(entries | embed, std=config.init_std) if config.lm_head == "untied" else None
+from bert_jax.model.heads import MaskedTokenHead, OutputLayer, output_weights
+from bert_jax.model.layers import Hidden
 
 
 class LanguageModel(nnx.Module):
@@ -60,9 +49,7 @@ class LanguageModel(nnx.Module):
 
     def vocabulary(self) -> tuple[Float[Array, "vocab embed"], Float[Array, " vocab"]]:
         """The matrix and the bias that turn features into logits."""
-        table = (self.token_table if self.lm.table is None else self.lm.table).get_value()
-        bias = self.lm.bias if self.mlm is None else self.mlm.bias
-        return table, jnp.zeros(len(table)) if bias is None else bias.get_value()
+        return output_weights(self.token_table, self.mlm, self.lm)
 
     def logits(self, features: Hidden) -> Float[Array, "batch seq vocab"]:
         table, bias = self.vocabulary()

@@ -25,9 +25,11 @@ def run_layers(
         x = run_layers(layers[:-1], x, inputs._replace(at=None), config, compute)
         return apply(layers[-1], x, len(layers) - 1, inputs.at)
 
-    # A scan needs equal bodies: whole periods of local and global layers. Pre-norm's first layer differs.
+    # A scan needs equal bodies: whole periods of local and global layers, and the same windows in each.
     period = (config.local_window and config.global_every) or 1
-    repeats = max(len(layers) - (config.norm == "pre"), 0) // period if compute.scan_layers else 0
+    first_differs = config.norm == "pre" or config.convolution_size is not None
+    scans = compute.scan_layers and config.layer_windows is None
+    repeats = max(len(layers) - first_differs, 0) // period if scans else 0
     unrolled = len(layers) - repeats * period
     for index in range(unrolled):
         x = apply(layers[index], x, index)

@@ -7,6 +7,7 @@ distance alone. So every embedding gets one shared direction, and the query and 
 import numpy as np
 
 from bert_jax.config import ModelConfig
+from bert_jax.errors import InputError
 from bert_jax.model.definition import TOKENS, Params
 
 _SHARED = 0.5  # The length of the shared part of an embedding, relative to the rest of it.
@@ -16,6 +17,8 @@ _SLOWEST_TURN = 0.05  # Radians a token. Slower pairs tell neighbours apart too 
 
 def look_at_neighbours(params: Params, config: ModelConfig) -> Params:
     """Fresh weights whose heads favour the tokens at +1, -1, +2, -2, ...; or if causal -1, -2, ..."""
+    if config.key_value_heads:
+        raise InputError("train.neighbour_init does not take model.key_value_heads. Turn one of them off.")
     direction = np.resize([1.0, -1.0], config.hidden_size)  # Its mean is zero, so that norms keep it.
     after_norm = config.hidden_size * _SHARED / np.hypot(1, _SHARED)
     changes = {TOKENS: direction * _SHARED * params[TOKENS].std()}

@@ -8,7 +8,8 @@ from flax import nnx
 from jaxtyping import Array, Float, Int
 
 from bert_jax.config import ModelConfig
-from bert_jax.model.layers import parameter
+from bert_jax.model.compute import ComputeConfig
+from bert_jax.model.layers import LayerNorm, parameter
 
 Heads = Float[Array, "batch seq heads head_size"]
 Offsets = Int[Array, "queries keys"]  # A key's index less its query's.
@@ -93,6 +94,28 @@ class LearnedRelative(Relative):
     learned = True
 
 
+class Disentangled(Positions):
+    """DeBERTa's scheme (He et al. 2021): a vector for each bucket of offsets, which every layer projects."""
+
+    def __init__(self, config: ModelConfig) -> None:
+        super().__init__(config)
+        shape = {"buckets": 2 * config.buckets_each_way, "embed": config.hidden_size}
+        self.table = parameter(shape, std=config.init_std)
+        self.norm = LayerNorm(config, ComputeConfig())  # The table is small, so it stays in float32.
+
+    def vectors(self, length: int) -> tuple[Float[Array, "buckets embed"], Int[np.ndarray, " offsets"]]:
+        """The vectors that a row of this length uses, and the index among them of each of its offsets."""
+        buckets = offset_buckets(self.config, length)
+        first, last = buckets.min(), buckets.max()
+        return self.norm(self.table.get_value()[first : last + 1]), buckets - first
+
+
+class LearnedDisentangled(Disentangled):
+    """Some models of DeBERTa's design, such as CamemBERTa, also have a learned table of positions."""
+
+    learned = True
+
+
 SCHEMES: dict[str, type[Positions]] = {
     "learned": Learned,
     "sinusoidal": Sinusoidal,
@@ -100,7 +123,24 @@ SCHEMES: dict[str, type[Positions]] = {
     "alibi": Alibi,
     "learned_relative": LearnedRelative,
     "relative": Relative,
+    "disentangled": Disentangled,
+    "learned_disentangled": LearnedDisentangled,
 }
+
+
+def offset_buckets(config: ModelConfig, length: int) -> Int[np.ndarray, " offsets"]:
+    """DeBERTa's bucket for each offset from 1 - length to length - 1.
+
+    Half of the buckets hold one distance each, and the rest widen geometrically up to `max_distance`.
+    """
+    offsets = np.arange(1 - length, length)
+    steps, each_way = abs(offsets), config.buckets_each_way
+    if config.position_buckets:
+        exact = config.position_buckets // 2
+        # In float32, as the released models were trained, since the rounding decides some boundaries.
+        logs = np.log((np.append(steps.clip(exact), config.max_distance - 1) / exact).astype(np.float32))
+        steps = steps.clip(max=exact) + np.ceil(logs[:-1] / logs[-1] * (exact - 1)).astype(int)
+    return (each_way - np.sign(offsets) * steps).clip(0, 2 * each_way - 1)
 
 
 def sinusoids(config: ModelConfig) -> Float[np.ndarray, "positions embed"]:

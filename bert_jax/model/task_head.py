@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Float
 
 from bert_jax.arrays.batch import Tokens, segment_slots
 from bert_jax.config import Head, ModelConfig
-from bert_jax.config.task import HeadKind
+from bert_jax.config.task import HeadKind, Pooling
 from bert_jax.model.compute import ComputeConfig
 from bert_jax.model.dropout import NO_DROPOUT, DropoutKeys, dropout
 from bert_jax.model.encoder import Encoder, FeedForward
@@ -24,19 +24,21 @@ class TaskHead(nnx.Module):
         self, config: ModelConfig, head: Head, kind: HeadKind, outputs: int, compute: ComputeConfig
     ) -> None:
         embed, has_dense = {"embed": config.hidden_size}, head.activation not in ("none", "feed_forward")
-        self.dense = Dense(embed, {"out": config.hidden_size}, config, compute) if has_dense else None
+        biased = config.model_copy(update={"bias": True})
+        for_dense = biased if head.activation == "biased_gelu" else config
+        self.dense = Dense(embed, {"out": config.hidden_size}, for_dense, compute) if has_dense else None
         # BigBird answers questions with one more feed-forward sublayer.
         self.feed_forward = FeedForward(config, compute) if head.activation == "feed_forward" else None
         self.norm = LayerNorm(config, compute) if head.activation in ("gelu_norm", "feed_forward") else None
         self.tanh = config.block_size is not None and config.feed_forward.endswith("tanh")
         exact = dataclasses.replace(compute, dtype=jnp.float32)
-        self.output = Dense(embed, {"classes": outputs}, config.model_copy(update={"bias": True}), exact)
+        self.output = Dense(embed, {"classes": outputs}, biased, exact)
         self.dropout = 0.0 if kind == "span" else config.dropout  # As in BERT's code.
         self.settings, self.kind = head, kind
 
     @property
-    def reads_cls(self) -> bool:
-        return self.kind == "sequence" and self.settings.pooling == "cls"
+    def pooling(self) -> Pooling | None:
+        return self.settings.pooling if self.kind == "sequence" else None
 
     def __call__(self, x: Float[Array, "batch slots embed"], rng: DropoutKeys) -> jax.Array:
         head = self.settings
@@ -56,12 +58,14 @@ class FineTunedModel(nnx.Module):
 
     def __call__(self, tokens: Tokens, rng: DropoutKeys = NO_DROPOUT) -> Float[Array, "batch slots outputs"]:
         """Outputs for each token, or for each packed segment."""
-        if self.head.reads_cls:
+        if self.head.pooling == "cls":
             x = self.encoder(tokens, rng, at=segment_masks(tokens).argmax(-1)).astype(jnp.float32)
         else:
             x = self.encoder(tokens, rng)
-            x = mean_pool(x, tokens) if self.head.kind == "sequence" else x
+            x = mean_pool(x, tokens) if self.head.pooling == "mean" else x
         outputs = self.head(x, rng.at(2))
+        if self.head.pooling == "late":
+            return mean_pool(outputs, tokens)
         if self.head.feed_forward is None:
             return outputs
         is_question = (tokens.type_ids == 0) & (tokens.positions > 0)

@@ -100,6 +100,10 @@ def check_divides(model: ModelConfig, fsdp: int, tensor: int, whose: str) -> Non
             f"mesh.tensor ({tensor}) must divide {whose}num_heads ({model.num_heads}) and "
             f"{whose}intermediate_size ({model.intermediate_size}). Choose one that does."
         )
+    if (model.key_value_heads or 0) % tensor:
+        raise InputError(
+            f"mesh.tensor ({tensor}) must divide {whose}key_value_heads ({model.key_value_heads}). Lower it."
+        )
     for key, width in (("hidden_size", model.hidden_size), ("embedding_size", model.embedding_width)):
         if width % fsdp:
             raise InputError(f"mesh.fsdp ({fsdp}) must divide {whose}{key} ({width}). Lower it.")

@@ -13,7 +13,8 @@ _COUNTED_FIELDS = (
     *("vocab_size", "hidden_size", "embedding_size", "num_layers", "decoder_layers", "causal", "num_heads"),
     *("shared_layers", "attention_size", "intermediate_size", "max_positions", "type_vocab_size", "bias"),
     *("positions", "norm", "embedding_norm", "feed_forward", "lm_head", "local_window", "global_every"),
-    *("global_tokens", "block_size", "random_blocks"),
+    *("global_tokens", "block_size", "random_blocks", "layer_windows", "key_value_heads"),
+    *("position_buckets", "max_distance", "convolution_size"),
 )
 # These add no weight and no matmul.
 _FREE_FIELDS = (
@@ -61,7 +62,7 @@ def workload(config: Config, teacher: Teacher | None = None) -> Workload:
     hidden, shared = model.hidden_size, _embeddings(model, vocab) + _encoder(model)
 
     def mlm_multiplications(model: ModelConfig, entries: int = vocab) -> float:
-        return objective.mask_rate * model.embedding_width * (model.hidden_size + entries)
+        return objective.mask_rate * _head_multiplications(model, entries)
 
     if model.stacks[-1].causal:  # Its loss is on every next token, and not on masked ones.
         share = 1 if config.task.name else objective.target_length(config.data.seq_len) / config.data.seq_len
@@ -71,10 +72,10 @@ def workload(config: Config, teacher: Teacher | None = None) -> Workload:
     if objective.generator_share:
         generator = model.generator(objective.generator_share)
         rtd_head = _dense(model, hidden, hidden) + hidden + 1
-        parameters = shared + rtd_head + _encoder(generator) + _mlm_head(generator, vocab)
+        parameters = shared + rtd_head + _encoder(generator) + _token_head(generator, vocab)
         flops = 6 * (mlm_multiplications(generator) + hidden**2)
         return Workload((model, generator), (), parameters, 0, flops, 2 * vocab, objective.mask_rate)
-    parameters = shared + _mlm_head(model, vocab)
+    parameters = shared + _token_head(model, vocab)
     if objective.pairs != "none":
         parameters += _dense(model, hidden, hidden) + _dense(model, hidden, 2)
     if teacher is None:
@@ -86,7 +87,7 @@ def workload(config: Config, teacher: Teacher | None = None) -> Workload:
     if theirs.hidden_size != hidden:
         parameters += _dense(model, hidden, theirs.hidden_size)
     frozen = _embeddings(theirs, their_vocab) + _encoder(theirs)
-    frozen += _mlm_head(theirs, their_vocab) if teacher.fills_masks else 0
+    frozen += _token_head(theirs, their_vocab) if teacher.fills_masks else 0
     flops = 6 * mlm_multiplications(model) + 2 * mlm_multiplications(theirs)
     return Workload((model,), (theirs,), parameters, frozen, flops, (3 if teacher.fills_masks else 2) * vocab)
 
@@ -95,10 +96,9 @@ def language_model_workload(
     model: ModelConfig, vocab: int, label_share: float, softmax_samples: int | None = None
 ) -> Workload:
     width, entries = model.embedding_width, min(softmax_samples or vocab, vocab)
-    head = {"dense": _mlm_head(model, vocab), "tied": 0, "biased": vocab, "untied": vocab * width}
     stacks = sum(_embeddings(stack, 0) + _encoder(stack) for stack in model.stacks)
-    flops = 6 * label_share * width * (entries + model.hidden_size * (model.lm_head == "dense"))
-    parameters = vocab * width + stacks + head[model.lm_head]
+    flops = 6 * label_share * _head_multiplications(model, entries)
+    parameters = vocab * width + stacks + _token_head(model, vocab)
     return Workload(model.stacks, (), parameters, 0, flops, entries, label_share=label_share)
 
 
@@ -117,7 +117,7 @@ def feed_forward_width(model: ModelConfig) -> int:
 
 
 def _kernels_of_one_layer(model: ModelConfig) -> int:
-    attention = 4 * model.attention_width * (1 + model.has_cross_attention)
+    attention = (2 + 4 * model.has_cross_attention) * model.attention_width + 2 * model.key_value_width
     return model.hidden_size * (attention + feed_forward_width(model) + model.intermediate_size)
 
 
@@ -130,9 +130,18 @@ def decoder_multiplications(decoder: ModelConfig, source: int, target: int) -> f
 
 def multiplications(model: ModelConfig, seq_len: int, output_share: float = 1.0) -> float:
     """For one token, in the forward pass. The last layer makes keys and values even for unread tokens."""
-    keys = (attended_keys(model, seq_len, local=model.is_local(n)) for n in range(model.num_layers))
-    layers = [_kernels_of_one_layer(model) + 2 * model.attention_width * count for count in keys]
-    return sum(layers) - (1 - output_share) * (layers[-1] - 2 * model.hidden_size * model.attention_width)
+    depths = range(model.num_layers)
+    keys = (attended_keys(model.of_layer(n), seq_len, local=model.is_local(n)) for n in depths)
+    # Each of the two disentangled terms is a product with twice as many offsets as there are keys.
+    products = 6 if model.is_disentangled else 2
+    layers = [_kernels_of_one_layer(model) + products * model.attention_width * count for count in keys]
+    unread = (1 - output_share) * (layers[-1] - 2 * model.hidden_size * model.key_value_width)
+    return sum(layers) - unread + (model.convolution_size or 0) * model.hidden_size**2
+
+
+def _head_multiplications(model: ModelConfig, entries: int) -> int:
+    """For one predicted token."""
+    return model.embedding_width * (entries + model.hidden_size * (model.lm_head == "dense"))
 
 
 def _embeddings(model: ModelConfig, vocab: int) -> int:
@@ -146,18 +155,24 @@ def _encoder(model: ModelConfig) -> int:
     hidden, layers = model.hidden_size, model.distinct_layers
     attentions = 1 + model.has_cross_attention
     biases = attentions * (3 * model.attention_width + hidden) + hidden + feed_forward_width(model)
+    biases -= 2 * (model.attention_width - model.key_value_width)
     biases *= layers * model.bias
     # A pre-norm stack ends with a norm. After the embeddings' norm, its first layer has one fewer.
     has_extra = model.norm == "pre" and (model.shared_layers or not model.embedding_norm)
     norms = (1 + attentions) * layers + has_extra
     projection = _dense(model, model.embedding_width, hidden) if model.embedding_size else 0
     relative = 32 * model.num_heads if model.positions.endswith("relative") else 0  # A bias for each bucket.
-    return layer_kernels(model) + biases + norms * _norm(model, hidden) + projection + relative
+    if model.is_disentangled:
+        relative, norms = 2 * model.buckets_each_way * hidden, norms + 1
+    convolution = _dense(model, model.convolution_size * hidden, hidden) if model.convolution_size else 0
+    norms += model.convolution_size is not None
+    return layer_kernels(model) + biases + norms * _norm(model, hidden) + projection + relative + convolution
 
 
-def _mlm_head(model: ModelConfig, vocab: int) -> int:
+def _token_head(model: ModelConfig, vocab: int) -> int:
     width = model.embedding_width
-    return _dense(model, model.hidden_size, width) + _norm(model, width) + vocab
+    dense = _dense(model, model.hidden_size, width) + _norm(model, width) + vocab
+    return {"dense": dense, "tied": 0, "biased": vocab, "untied": vocab * width}[model.lm_head]
 
 
 def _dense(model: ModelConfig, inputs: int, outputs: int) -> int:

@@ -19,6 +19,9 @@ from tests.interop.test_language_models import TEXTS, largest_error
 from tests.support import SMALL_MODEL, exhaustive, lively, numbered_tokenizer, packed
 
 ONE_TYPE = {"type_vocab_size": 1}
+DEBERTA = {"positions": "disentangled", "position_buckets": 8, "max_distance": 16, "type_vocab_size": 0}
+EUROBERT = {"positions": "rope", "norm": "pre", "rms_norm": True, "embedding_norm": False, "bias": False}
+EUROBERT |= {"feed_forward": "swiglu", "lm_head": "untied", "type_vocab_size": 0}
 STARTS = {
     "bert": ("bert-tiny", {}),
     "albert": ("albert-base", {"embedding_size": 16}),
@@ -26,6 +29,9 @@ STARTS = {
     "electra": ("bert-tiny", {"embedding_size": 16}),
     "roberta": ("bert-tiny", ONE_TYPE),
     "xlm-roberta": ("bert-tiny", ONE_TYPE),
+    "camembert": ("bert-tiny", ONE_TYPE),
+    "deberta-v2": ("bert-tiny", DEBERTA),
+    "eurobert": ("bert-tiny", EUROBERT),
     "mpnet": ("bert-tiny", {"type_vocab_size": 0, "positions": "learned_relative"}),
     "longformer": ("bert-tiny", ONE_TYPE | {"local_window": 8, "global_tokens": True}),
     "big-bird": ("bert-tiny", {"block_size": 4}),
@@ -50,6 +56,11 @@ VALUES = {
     "num_layers": [1, 3],
     "decoder_layers": [0, 2],
     "num_heads": [1, 4],
+    "key_value_heads": [None, 1],
+    "position_buckets": [None, 5],
+    "max_distance": [12],
+    "convolution_size": [None, 3],
+    "layer_windows": [None, (4, 8), (4, 4), (3, 8)],
     "attention_size": [32, 48],
     "intermediate_size": [40],
     "max_positions": [80],
@@ -97,6 +108,11 @@ def model_of(config, tokenizer):
 
 def fields(config):
     """Sinusoids are exported as a learned table, and a model that names no family is given one."""
+    if config.layer_windows:  # config.json has only the windows that layers use.
+        windows = config.layer_windows if len(set(config.layer_windows)) > 1 else None
+        config = config.model_copy(
+            update={"layer_windows": windows, "local_window": max(config.layer_windows)}
+        )
     is_table = config.positions == "sinusoidal" and config.shape == "encoder"
     return config.model_dump(exclude={"family"}) | ({"positions": "learned"} if is_table else {})
 
@@ -180,7 +196,7 @@ def test_an_export_reads_back_equal_and_transformers_agrees(torch, tokenizers, t
 
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", [0, *exhaustive(1, 2)])
-@pytest.mark.parametrize("family", ["bert", "albert", "modernbert"])
+@pytest.mark.parametrize("family", ["bert", "albert", "modernbert", *exhaustive("deberta-v2", "eurobert")])
 def test_an_onnx_export_reads_back_equal(tokenizers, tmp_path, family, seed):
     pytest.importorskip("onnxruntime")
     model, folder = next(exports(family, seed, tokenizers[family], tmp_path, "onnx"))

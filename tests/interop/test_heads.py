@@ -59,7 +59,7 @@ def check_predictions(model, inputs, outputs):
             ]
             _, first, last = max(spans)
             start, end = inputs.token_to_chars(row, first).start, inputs.token_to_chars(row, last).end
-            assert prediction["answer"] == PAIRS[row][1][start:end]
+            assert prediction["answer"] == PAIRS[row][1][start:end].strip()
 
 
 @pytest.mark.parametrize(

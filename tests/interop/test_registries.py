@@ -84,6 +84,12 @@ def test_a_config_that_names_no_family_gets_the_one_that_its_stored_runs_were_gi
         assert family_of(config).name == expected
 
 
+def test_a_config_gets_a_later_family_only_by_what_sets_that_family_apart():
+    assert family_of(ModelConfig(positions="disentangled")).name == "deberta-v2"
+    assert family_of(ModelConfig(feed_forward="swiglu")).name == "eurobert"
+    assert family_of(ModelConfig(norm="pre", positions="rope", rms_norm=True)).name == "modernbert"
+
+
 def test_an_unknown_family_or_format_is_refused_with_the_known_ones(tmp_path):
     with pytest.raises(InputError, match=r"model\.family.*berta.*xlm-roberta"):
         bert_jax.load_config("bert-tiny", {"model.family": "berta"})
@@ -94,8 +100,8 @@ def test_an_unknown_family_or_format_is_refused_with_the_known_ones(tmp_path):
 NEW_FAMILY = """
 from bert_jax.interop.families.roberta import Roberta
 
-class Camembert(Roberta):
-    name, class_prefix = "camembert", "Camembert"
+class Brie(Roberta):
+    name, class_prefix = "brie", "Brie"
 """
 NEW_FORMAT = """
 FILES, CHECKED = ("family.txt",), "it is there"
@@ -108,12 +114,12 @@ def write(model, folder):
 @pytest.mark.slow
 def test_a_new_family_and_a_new_format_are_one_file_each(story_corpus, tmp_path):
     copy = shutil.copytree(PACKAGE, tmp_path / "bert_jax")
-    (copy / "interop/families/camembert.py").write_text(NEW_FAMILY)
+    (copy / "interop/families/brie.py").write_text(NEW_FAMILY)
     (copy / "interop/formats/family_name.py").write_text(NEW_FORMAT)
     config = (
         bert_jax.export(untrained(story_corpus.tokenizer, "roberta-base"), tmp_path / "hf") / "config.json"
     )
-    config.write_text(json.dumps(json.loads(config.read_text()) | {"model_type": "camembert"}))
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"model_type": "brie"}))
     command = [sys.executable, "-m", "bert_jax", "export", "hf", "--format", "family-name", "--out", "out"]
     subprocess.run(command, cwd=tmp_path, check=True)
-    assert (tmp_path / "out/family.txt").read_text() == "camembert"
+    assert (tmp_path / "out/family.txt").read_text() == "brie"

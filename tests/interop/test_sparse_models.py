@@ -9,7 +9,7 @@ from bert_jax.model.compute import ComputeConfig
 from bert_jax.model.definition import ModelDef
 from bert_jax.model.heads import PretrainingModel
 from bert_jax.tasks.task import model_of
-from tests.support import packed
+from tests.support import exhaustive, packed
 
 SIZES = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 64}
 SIZES |= {"max_position_embeddings": 160, "initializer_range": 0.2}
@@ -69,13 +69,23 @@ def ours_for(model, rows):
 @pytest.mark.parametrize("family", PATTERNS)
 @pytest.mark.slow
 def test_import_and_export_packed_and_unpacked(torch, story_corpus, tmp_path, family, head):
+    check_import_and_export(torch, story_corpus, tmp_path, family, head, PATTERNS[family])
+
+
+@pytest.mark.parametrize("head", ["QuestionAnswering", *exhaustive("MaskedLM", "SequenceClassification")])
+@pytest.mark.slow
+def test_longformer_with_a_window_for_each_layer(torch, story_corpus, tmp_path, head):
+    pattern = PATTERNS["Longformer"] | {"attention_window": [8, 32]}
+    check_import_and_export(torch, story_corpus, tmp_path, "Longformer", head, pattern)
+    assert load_model(tmp_path / "b").config.layer_windows == (8, 32)
+
+
+def check_import_and_export(torch, story_corpus, tmp_path, family, head, pattern):
     import transformers
 
     torch.manual_seed(0)
     kind, vocab_size = getattr(transformers, f"{family}For{head}"), story_corpus.tokenizer.vocab_size
-    kind(kind.config_class(vocab_size=vocab_size, **SIZES, **PATTERNS[family])).save_pretrained(
-        tmp_path / "a"
-    )
+    kind(kind.config_class(vocab_size=vocab_size, **SIZES, **pattern)).save_pretrained(tmp_path / "a")
     story_corpus.tokenizer.save(tmp_path / "a")
     model = load_model(tmp_path / "a")
     examples = pairs_of(model.tokenizer)

@@ -16,7 +16,15 @@ from bert_jax.model.compute import ComputeConfig
 from bert_jax.model.definition import ModelDef
 from bert_jax.model.encoder import EncoderAlone
 from bert_jax.model.layers import parameter
-from bert_jax.model.positions import SCHEMES, Alibi, Learned, alibi_slopes, sinusoids
+from bert_jax.model.positions import (
+    SCHEMES,
+    Alibi,
+    Disentangled,
+    Learned,
+    alibi_slopes,
+    offset_buckets,
+    sinusoids,
+)
 
 
 @pytest.mark.parametrize("heads", [1, 8, 12])
@@ -43,7 +51,22 @@ def test_sinusoids_are_distilberts_at_the_size_of_an_embedding(torch):
 @pytest.mark.parametrize("name", typing.get_args(ModelConfig.model_fields["positions"].annotation))
 def test_the_config_knows_which_schemes_need_a_backend_with_a_bias(name):
     config = ModelConfig(positions=name)
-    assert ("bias" in model_needs(config)) == (SCHEMES[name](config).score_bias is not None)
+    scheme = SCHEMES[name](config)
+    assert ("bias" in model_needs(config)) == (
+        scheme.score_bias is not None or isinstance(scheme, Disentangled)
+    )
+
+
+@pytest.mark.parametrize(("buckets", "distance"), [(256, 512), (256, 1025), (7, 20), (None, 30)])
+def test_every_offset_falls_into_the_bucket_that_deberta_gives_it(torch, buckets, distance):
+    from transformers.models.deberta_v2.modeling_deberta_v2 import make_log_bucket_position
+
+    config = ModelConfig(positions="disentangled", position_buckets=buckets, max_distance=distance)
+    theirs, each_way = -torch.arange(-2999, 3000), buckets or distance  # A query's index less its key's.
+    theirs = make_log_bucket_position(theirs, buckets, distance) if buckets else theirs
+    np.testing.assert_array_equal(
+        offset_buckets(config, 3000), (theirs + each_way).clamp(0, 2 * each_way - 1)
+    )
 
 
 class LeftOrRight(Learned):

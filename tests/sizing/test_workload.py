@@ -2,7 +2,7 @@
 
 import jax
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from bert_jax.config import ModelConfig, Teacher, load_config, preset_names
@@ -23,6 +23,7 @@ BLOCKS = {
     x: any_value(x) for x in ("positions", "norm", "rms_norm", "embedding_norm", "feed_forward", "bias")
 }
 BLOCKS["attention_size"] = st.sampled_from([None, 48])
+BLOCKS["key_value_heads"] = st.sampled_from([None, 1])
 
 
 def assert_counts_match(config, teacher):
@@ -41,6 +42,14 @@ def test_every_preset(preset):
     assert_counts_match(config, teacher if config.objective.teacher else None)
 
 
+@pytest.mark.parametrize(
+    "model",
+    [{"convolution_size": 3, "positions": "disentangled"}, {"lm_head": "untied"}, {"lm_head": "tied"}],
+)
+def test_debertas_convolution_and_eurobert_heads(model):
+    assert_counts_match(load_config("bert-tiny", {"model": model}), None)
+
+
 @pytest.mark.parametrize("preset", ["bert-tiny", "modern-tiny"])
 def test_the_state_under_adam_and_muon(preset):
     real, memory = assert_counts_match(load_config(preset), None)
@@ -55,6 +64,7 @@ def test_the_state_under_adam_and_muon(preset):
             "embedding_size": st.sampled_from([None, 16]),
             "shared_layers": st.booleans(),
             "type_vocab_size": st.integers(0, 2),
+            "position_buckets": st.sampled_from([None, 8]),
         }
         | BLOCKS
     ),
@@ -74,6 +84,7 @@ def test_any_architecture_under_any_objective(model, objective, fills_masks):
     st.sampled_from([{"causal": True}, {"decoder_layers": 2}]),
 )
 def test_any_language_model(blocks, stacks):
+    assume("disentangled" not in blocks["positions"])
     model = ModelConfig(vocab_size=50, num_layers=1, num_heads=2, **blocks, **stacks)
     real = ModelDef(LanguageModel(model, ComputeConfig()))
     assert language_model_workload(model, 50, 1).parameters == real.size

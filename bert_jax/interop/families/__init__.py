@@ -25,6 +25,7 @@ Tensors = dict[str, np.ndarray]  # By their names.
 
 # A family need not list these fields: each changes no output, or acts only with a field that it lists.
 _UNLISTED = {"family", "start_token", "global_every", "random_blocks", "rope_theta", "local_rope_theta"}
+_UNLISTED |= {"position_buckets", "max_distance"}
 # A family that has a key for one of these fields needs it to be set.
 _NEEDED = {
     "type_vocab_size": "a model.type_vocab_size above 0",
@@ -57,6 +58,8 @@ class Family:
     shape = "encoder"
     class_prefix: str
     language_model = ""  # The name of its generative class, if it has one.
+    # A field and some values of it. A config that names no family gets this one only with such a value.
+    mark: tuple[str, tuple[str, ...]] | None = None
 
     # Its config. A field of ours that is in none of `fixed`, `keys` and `varies` must have its default.
     fixed: Settings  # The fields that it cannot vary, with their values.
@@ -76,7 +79,8 @@ class Family:
     encoder: Names
     decoder_stack: Names = {}
     pretraining: Names
-    heads: dict[HeadKind, HeadNames]
+    heads: dict[HeadKind, HeadNames] = {}
+    without_class: tuple[HeadKind, ...] = ()  # The heads for which transformers has no class.
     decoder: str  # The output layer that is tied to the token table.
     copies: tuple[str, ...] = ()  # Further names of the token table.
     rounding = 0.0  # The relative error of a weight that is exported and imported again.
@@ -93,9 +97,7 @@ class Family:
 
     def from_hf(self, stored: Settings, name: str) -> Settings:
         """The fields of our config."""
-        for key, value in self.required.items():
-            if stored.get(key, value) != value:
-                raise InputError(f"{name} has {key}={stored[key]}, and bert-jax computes only {key}={value}.")
+        require(stored, self.required, name)
         fields = {"init_std": 0.02} | self.defaults | self.fixed
         read = {ours: stored[key] for ours, key in self.keys.items() if key in stored or ours not in fields}
         if offset := self.position_offset(stored):
@@ -110,6 +112,9 @@ class Family:
         if value not in known:
             raise InputError(f"{name} has {key}={value}, and bert-jax computes only: {', '.join(known)}.")
         return ACTIVATIONS[value]
+
+    def read_pooling(self, stored: Settings, name: str) -> Pooling:
+        return stored.get(self.pooling_key, "cls")
 
     def check_keys(self, stored: Settings, config: ModelConfig, name: str) -> None:
         """Refuses a key that is neither followed nor known to be harmless."""
@@ -170,6 +175,13 @@ class Family:
         return {}
 
 
+def require(stored: Settings, values: Settings, name: str) -> None:
+    """Refuses a config.json that gives one of these keys another value."""
+    for key, value in values.items():
+        if stored.get(key, value) != value:
+            raise InputError(f"{name} has {key}={stored[key]}, and bert-jax computes only {key}={value}.")
+
+
 def activation_name(ours: str) -> str:
     return next(theirs for theirs, same in ACTIVATIONS.items() if same == ours)
 
@@ -182,6 +194,7 @@ def family_of(config: ModelConfig) -> Family:
         pattern = "global_tokens" in family.fixed, "block_size" in family.keys
         return [
             family.shape == config.shape,
+            0 if family.mark is None else 1 if getattr(config, family.mark[0]) in family.mark[1] else -1,
             *(key not in family.fixed or family.fixed[key] == getattr(config, key) for key in block),
             pattern == (config.global_tokens, bool(config.block_size)),
             family.segment_types == min(config.type_vocab_size, 2),

@@ -4,7 +4,7 @@ from bert_jax.config import ModelConfig
 from bert_jax.errors import InputError
 from bert_jax.interop.families import Family, HeadNames, Settings
 from bert_jax.interop.families.bert import SIZES
-from bert_jax.interop.foreign_keys import unfollowed
+from bert_jax.interop.foreign_keys import PLAIN_ROPE, unfollowed
 from bert_jax.pretrained import Pretrained
 
 _BIASES = ("attention_bias", "mlp_bias", "norm_bias", "classifier_bias")
@@ -60,8 +60,7 @@ class ModernBert(Family):
             every = [*layers, "full_attention"].index("full_attention", 1)
         irregular = any((kind == "full_attention") != (i % every == 0) for i, kind in enumerate(layers or ()))
         ropes = stored.get("rope_parameters") or {}
-        plain = {"rope_type": "default", "type": "default", "partial_rotary_factor": 1}
-        scaled = any(unfollowed(rope or {}, ["rope_theta"], plain) for rope in ropes.values())
+        scaled = any(unfollowed(rope or {}, ["rope_theta"], PLAIN_ROPE) for rope in ropes.values())
         if len(biases) > 1 or irregular or scaled:
             raise InputError(
                 f"{name} mixes biases, layer types or rotary scaling in a way that bert-jax does not compute."

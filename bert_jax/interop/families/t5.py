@@ -115,6 +115,8 @@ class T5(Family):
         needs = super().unmet(config)
         if config.lm_head != (head := "tied" if config.scale_embeddings else "untied"):
             needs.append(f"model.lm_head={head}")
+        if config.feed_forward == "swiglu":
+            needs.append("model.feed_forward=geglu or geglu_tanh")
         return needs
 
     def imported(self, tensors: Tensors, config: ModelConfig) -> Tensors:

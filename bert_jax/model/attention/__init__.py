@@ -13,7 +13,8 @@ from bert_jax.model.positions import Heads
 def attend(query: Heads, key: Heads, value: Heads, options: Options) -> Heads:
     """Each backend's `attend` has this signature. The queries are already scaled."""
     mask, compute = options.mask, options.compute
-    needs = mask.features | {jnp.dtype(compute.dtype).name} | ({"bias"} if options.bias else set())
+    needs = mask.features | {jnp.dtype(compute.dtype).name}
+    needs |= {"bias"} if options.bias or options.offset_vectors else set()
     backend = select_backend(compute.attention, needs, compute.platform, query.shape[1])
     module = importlib.import_module(f"{__name__}.{backend.name}")
     if mask.sparse is not None:

@@ -15,7 +15,7 @@ from bert_jax.model.positions import Heads
 
 
 def attend(query: Heads, key: Heads, value: Heads, options: Options) -> Heads:
-    mask, compute, _, dropout_rate, rng = options
+    mask, compute, _, dropout_rate, rng, _ = options
     rows, length, heads, head_size = query.shape
     blocks = -(-length // compute.attention_block)
     if blocks == 1 or plain.sliding_block(mask):  # These have few scores for each query already.

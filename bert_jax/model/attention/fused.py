@@ -13,7 +13,7 @@ from bert_jax.model.positions import Heads
 
 
 def attend(query: Heads, key: Heads, value: Heads, options: Options) -> Heads:
-    mask, compute, _, dropout_rate, rng = options
+    mask, compute, _, dropout_rate, rng, _ = options
     rows, length, heads, head_size = query.shape
     block = _block(length, mask.radius, compute.attention_block)
     padding = -length % block

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from jaxtyping import Array, Bool, Int
 
+from bert_jax.model.attention.disentangled import OffsetVectors
 from bert_jax.model.compute import ComputeConfig
 from bert_jax.model.dropout import NO_DROPOUT, DropoutKeys
 from bert_jax.model.positions import Bias, Heads
@@ -71,3 +72,4 @@ class Options(NamedTuple):
     bias: Bias | None = None
     dropout_rate: float = 0.0
     rng: DropoutKeys = NO_DROPOUT
+    offset_vectors: OffsetVectors | None = None  # They make a bias that depends on the queries and keys.

@@ -17,7 +17,7 @@ _OUTSIDE = -1  # Pads a row at both ends. It is no token's segment.
 
 
 def attend(query: Heads, key: Heads, value: Heads, options: Options) -> Heads:
-    mask, compute, _, dropout_rate, rng = options
+    mask, compute, _, dropout_rate, rng, _ = options
     rows, length, heads, _ = query.shape
     if not (block := sliding_block(mask)):
         weights, keys = attention_weights(query, key, options), key.shape[1]
@@ -52,6 +52,8 @@ def attention_weights(query: Heads, key: Heads, options: Options, first_query: i
         scores = compute.einsum("bqhd,bkhd->bhqk", query, key, wide=True)
     if options.bias:
         scores += options.bias(offsets)
+    if options.offset_vectors:
+        scores += options.offset_vectors.scores(query, key, first_query, compute)
     return jax.nn.softmax(jnp.where(visible, scores, MASKED_SCORE))
 
 

@@ -60,7 +60,7 @@ def attend(
 
 def _attend_tiles(options: Options, query: Heads, key: Heads, value: Heads, tiles: Tiles) -> Heads:
     """A query that sees nothing gets zeros."""
-    _, compute, _, rate, rng = options
+    _, compute, _, rate, rng, _ = options
     _, length, heads, _ = query.shape
     queries, keys = (jnp.clip(indices, 0, length - 1) for indices in tiles[:2])
 

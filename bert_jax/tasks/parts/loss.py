@@ -83,7 +83,7 @@ class SlotLoss(TaskLoss):
     def flops_per_row(self, seq_len: int) -> float:
         model, head = self.config.model, self.model_def.bind(dict(self.model_def.weights)).head
         frozen = sum(name.startswith("encoder.layers.") for name in self.frozen) / model.distinct_layers
-        share = segment_slots(seq_len) / seq_len if head.reads_cls else 1
+        share = segment_slots(seq_len) / seq_len if head.pooling == "cls" else 1
         return (6 - 4 * frozen) * seq_len * multiplications(model, seq_len, share)
 
 

@@ -11,7 +11,8 @@ def under_objective(model: ModelConfig, objective: ObjectiveConfig) -> ModelConf
     is_other = objective.kind == ("mlm" if model.causal else "causal")
     if not is_other or model.decoder_layers or "kind" not in objective.model_fields_set:
         return model
-    changes = {"causal": not model.causal, "lm_head": "dense", "start_token": True, "family": None}
+    head = "untied" if model.lm_head == "untied" else "dense"  # A trained output matrix suits either.
+    changes = {"causal": not model.causal, "lm_head": head, "start_token": True, "family": None}
     return model.model_copy(update=changes)
 
 
@@ -20,12 +21,18 @@ def made_sparse(config: Config, model: ModelConfig) -> dict[str, Any]:
     asked = config.model
     if not asked.is_sparse or model.is_sparse:
         return {}
+    if model.is_disentangled:
+        raise InputError(
+            f"The positions of {config.init} add to attention scores, so it cannot be made sparse. "
+            "Leave out model.global_tokens and model.block_size."
+        )
     if model.local_window or model.shape != "encoder":
         raise InputError(
             f"Only an encoder with full attention can be made sparse, and {config.init} is none. "
             "Leave out model.global_tokens and model.block_size."
         )
-    pattern = asked.model_dump(include={"local_window", "global_tokens", "block_size", "random_blocks"})
+    fields = {"local_window", "layer_windows", "global_tokens", "block_size", "random_blocks"}
+    pattern = asked.model_dump(include=fields)
     # In transformers, Longformer has one segment type and BigBird two.
     types = model.type_vocab_size and (1 if asked.global_tokens else 2)
     return pattern | {"type_vocab_size": types, "family": None}
@@ -39,8 +46,8 @@ def check_objective(config: Config) -> None:
             f"objective.kind={objective.kind} does not suit a model with model.causal={model.causal} and "
             f"model.decoder_layers={model.decoder_layers}. Set objective.kind to {kinds}, or change those."
         )
-    if objective.kind == "mlm" and (model.lm_head != "dense" or config.train.label_smoothing):
-        key = "train.label_smoothing" if config.train.label_smoothing else "model.lm_head"
+    if objective.kind == "mlm" and (model.lm_head == "biased" or config.train.label_smoothing):
+        key = "train.label_smoothing" if config.train.label_smoothing else "model.lm_head=biased"
         raise InputError(f"{key} is for generative models, and not for objective.kind=mlm. Leave it out.")
     if objective.softmax_samples and model.lm_head in ("tied", "untied"):
         raise InputError(

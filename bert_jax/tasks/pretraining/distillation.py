@@ -29,6 +29,7 @@ log = logging.getLogger(__name__)
 _MUST_MATCH_TO_COPY = {
     *("hidden_size", "embedding_size", "num_heads", "intermediate_size", "vocab_size"),
     *("shared_layers", "positions", "norm", "feed_forward", "bias"),
+    *("key_value_heads", "position_buckets", "max_distance", "convolution_size"),
 }
 
 

@@ -98,6 +98,7 @@ EXEMPT = [
     # They build, size or name the architecture, of which the mask and the second stack are parts.
     (("model/", "sizing/", "config/model.py", "config/attention.py"), ARCHITECTURE),
     (("interop/families/",), ARCHITECTURE),
+    (("interop/formats/onnx/graph.py",), {"rms_norm"}),  # It restates the norm, which EuroBERT has too.
     # Only a generative model reaches them. They tell a decoder from an encoder-decoder.
     (("data/framing.py", "engines/generation.py", "inference/generator.py"), {"causal", "decoder_layers"}),
     (("interop/generation_config.py",), {"causal"}),

@@ -17,8 +17,6 @@ log = logging.getLogger(__name__)
 
 Weights = dict[str, Weight]
 
-_OPTIONAL_PARTS = "pooler", "mlm", "nsp", "rtd"  # The pretraining heads of an encoder.
-
 
 def to_hf(model: Pretrained, offset: int = 0) -> Tensors:
     """`offset` is the family's `position_offset`."""
@@ -60,7 +58,7 @@ def from_hf(tensors: Tensors, model: Pretrained, offset: int) -> Tensors:
             piece = piece.T if weights[name].inputs else piece
             params[name] = np.ascontiguousarray(piece, np.float32).reshape(weights[name].shape)
     for part, absent in missing.items():
-        if part not in _OPTIONAL_PARTS or any(_part(name) == part for name in params):
+        if part not in export_kind(model).optional_parts or any(_part(name) == part for name in params):
             more = f" and {len(absent) - 1} more" if len(absent) > 1 else ""
             raise InputError(
                 f"{model.name} lacks the weight {absent[0]}{more}. Use a complete copy of the model."
@@ -105,6 +103,7 @@ def _with_standard_names(tensors: Tensors, family: Family) -> Tensors:
     """Drops buffers. Old checkpoints say gamma and beta, and a bare encoder's names have no prefix."""
     modules = *family.encoder.values(), *family.decoder_stack.values()
     bare = {"pooler", *(_part(name) for name in modules if isinstance(name, str))}
+    bare -= {_part(head.dense) for head in family.heads.values()}  # DeBERTa's pooler belongs to its head.
     renamed = {}
     for name, tensor in tensors.items():
         name = re.sub(r"\.gamma$", ".weight", re.sub(r"\.beta$", ".bias", name))

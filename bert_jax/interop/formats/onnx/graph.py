@@ -16,9 +16,9 @@ from onnx import TensorProto, helper, numpy_helper
 from bert_jax.config.embedder import EmbedderConfig, PoolingMode
 from bert_jax.interop.kinds import export_kind
 from bert_jax.model.compute import ComputeConfig
-from bert_jax.model.definition import ModelDef
+from bert_jax.model.definition import TOKENS, UNTIED_OUTPUT, ModelDef
 from bert_jax.model.encoder import EncoderAlone
-from bert_jax.model.positions import alibi_slopes
+from bert_jax.model.positions import alibi_slopes, offset_buckets
 from bert_jax.pretrained import EMBEDDER, Pretrained
 from bert_jax.tasks.parts.model import TaskModel
 from bert_jax.tasks.task import model_of
@@ -98,8 +98,9 @@ class _Builder:
         biases = {local: self.score_bias(local=local) for local in sorted(kinds)}
         for index in range(config.num_layers):
             at, local = f"encoder.layers.{index % config.distinct_layers}", config.is_local(index)
-            x = self.residual(x, f"{at}.attention", self.attention, local, biases[local])
-            x = self.residual(x, f"{at}.feed_forward", self.feed_forward)
+            y = self.residual(x, f"{at}.attention", self.attention, local, biases[local])
+            y = self.residual(y, f"{at}.feed_forward", self.feed_forward)
+            x = self.convolution(x, y, f"{at}.convolution") if config.convolution_size and index == 0 else y
         return self.norm(x, "encoder.final_norm")
 
     def residual(self, x: str, at: str, sublayer: Callable[..., str], *arguments: Any) -> str:
@@ -107,12 +108,26 @@ class _Builder:
             return self.op("Add", x, sublayer(self.norm(x, f"{at}_norm"), at, *arguments))
         return self.norm(self.op("Add", x, sublayer(x, at, *arguments)), f"{at}_norm")
 
+    def convolution(self, x: str, output: str, at: str) -> str:
+        """Of the layer's input `x`, added to its `output`."""
+        assert self.config.convolution_size is not None
+        size = self.config.convolution_size
+        x = self.op("Where", self.op("Unsqueeze", self.is_real, [2]), x, 0.0)
+        x = self.op("Pad", x, [0, size // 2, 0] * 2)
+        neighbours = (self.op("Gather", x, self.op("Add", self.positions, n), axis=1) for n in range(size))
+        y = self.gelu(self.dense(self.op("Concat", *neighbours, axis=2), f"{at}.dense"))
+        return self.norm(self.op("Add", output, y), f"{at}.norm")
+
+    def offsets(self) -> str:
+        """Each key's index less each query's."""
+        return self.op("Sub", self.positions, self.op("Unsqueeze", self.positions, [1]))
+
     def score_bias(self, *, local: bool) -> str:
         """What is added to the attention scores: the position scheme's bias, and the mask."""
         config, visible = self.config, self.op("Unsqueeze", self.is_real, [1, 2])
         if not local and not self.scheme.score_bias:
             return self.op("Where", visible, 0.0, -1e30)
-        offsets = self.op("Sub", self.positions, self.op("Unsqueeze", self.positions, [1]))
+        offsets = self.offsets()
         distances, most = self.op("Abs", offsets), config.max_positions - 1
         if local:
             visible = self.op("And", visible, self.op("LessOrEqual", distances, config.window_radius))
@@ -127,17 +142,45 @@ class _Builder:
 
     def attention(self, x: str, at: str, local: bool, bias: str) -> str:
         config = self.config
-        query, key, value = (
-            self.op("Reshape", self.dense(x, f"{at}.qkv", part), [0, 0, config.num_heads, config.head_size])
-            for part in range(3)
-        )
+        query, key, value = (self.project(x, f"{at}.qkv", part) for part in range(3))
         if config.positions == "rope":
             query, key = (self.rotate(part, config.theta(local=local)) for part in (query, key))
         query, value = (self.op("Transpose", part, perm=[0, 2, 1, 3]) for part in (query, value))
         scores = self.op("MatMul", query, self.op("Transpose", key, perm=[0, 2, 3, 1]))
-        weights = self.op("Softmax", self.op("Add", self.op("Div", scores, config.head_size**0.5), bias))
+        if config.is_disentangled:
+            scores = self.with_offsets(scores, query, self.op("Transpose", key, perm=[0, 2, 1, 3]), at)
+        scores = self.op("Div", scores, ((3 if config.is_disentangled else 1) * config.head_size) ** 0.5)
+        weights = self.op("Softmax", self.op("Add", scores, bias))
         context = self.op("Transpose", self.op("MatMul", weights, value), perm=[0, 2, 1, 3])
         return self.dense(self.op("Reshape", context, [0, 0, config.hidden_size]), f"{at}.output")
+
+    def project(self, x: str, at: str, part: int) -> str:
+        """The query, the key or the value, in heads."""
+        config, in_heads = self.config, [0, 0, -1, self.config.head_size]
+        if not config.key_value_heads:
+            return self.op("Reshape", self.dense(x, at, part), [0, 0, config.num_heads, config.head_size])
+        if part == 0:
+            return self.op("Reshape", self.dense(x, f"{at}.query"), in_heads)
+        shared = self.op("Reshape", self.dense(x, f"{at}.key_value", part - 1), in_heads)
+        groups = np.arange(config.num_heads) * config.key_value_heads // config.num_heads
+        return self.op("Gather", shared, groups, axis=2)
+
+    def with_offsets(self, scores: str, query: str, key: str, at: str) -> str:
+        """Adds the two disentangled terms. The query and the key are [batch, heads, length, head_size]."""
+        most = self.config.max_positions
+        vectors = self.norm(self.weight("encoder.positions.table"), "encoder.positions.norm")
+        vectors, shape = self.op("Unsqueeze", vectors, [0]), self.op("Shape", scores)
+        buckets = self.op(
+            "Gather", offset_buckets(self.config, most), self.op("Add", self.offsets(), most - 1)
+        )
+
+        def term(tokens: str, part: int, buckets: str) -> str:
+            projected = self.op("Transpose", self.project(vectors, f"{at}.qkv", part), perm=[0, 2, 3, 1])
+            products = self.op("MatMul", tokens, projected)
+            return self.op("GatherElements", products, self.op("Expand", buckets, shape), axis=3)
+
+        of_keys = self.op("Transpose", term(key, 0, self.op("Transpose", buckets)), perm=[0, 1, 3, 2])
+        return self.op("Sum", scores, term(query, 1, buckets), of_keys)
 
     def rotate(self, x: str, theta: float) -> str:
         half = self.config.head_size // 2
@@ -149,27 +192,33 @@ class _Builder:
         return self.op("Add", self.op("Mul", x, cos), self.op("Mul", turned, sin))
 
     def feed_forward(self, x: str, at: str) -> str:
-        inner = self.activation(self.dense(x, f"{at}.input"))
-        if self.config.feed_forward == "geglu":
+        inner = self.dense(x, f"{at}.input")
+        is_swish = self.config.feed_forward == "swiglu"
+        inner = self.op("Mul", inner, self.op("Sigmoid", inner)) if is_swish else self.activation(inner)
+        if self.config.is_gated:
             inner = self.op("Mul", inner, self.dense(x, f"{at}.gate"))
         return self.dense(inner, f"{at}.output")
 
     def token_logits(self, hidden: str) -> str:
+        if self.config.lm_head != "dense":
+            table = self.weight(UNTIED_OUTPUT if self.config.lm_head == "untied" else TOKENS)
+            return self.op("MatMul", hidden, self.op("Transpose", table))
         features = self.norm(self.activation(self.dense(hidden, "mlm.dense")), "mlm.norm")
-        table = self.op("Transpose", self.weight("encoder.embeddings.tokens"))
+        table = self.op("Transpose", self.weight(TOKENS))
         return self.op("Add", self.op("MatMul", features, table), self.weight("mlm.bias"))
 
     def task_head(self, x: str, task: TaskModel) -> str:
-        head = task.head
-        if not task.per_token and head.pooling == "cls":
+        head, pooling = task.head, None if task.per_token else task.head.pooling
+        if pooling == "cls":
             x = self.op("Gather", x, 0, axis=1)
-        elif not task.per_token:
+        elif pooling == "mean":
             x = self.pool(x, "mean", self.is_real)
         if head.activation in ("tanh", "relu"):
             x = self.op(head.activation.title(), self.dense(x, "head.dense"))
         elif head.activation != "none":
             x = self.norm(self.gelu(self.dense(x, "head.dense")), "head.norm")
-        return self.dense(x, "head.output")
+        x = self.dense(x, "head.output")
+        return self.pool(x, "mean", self.is_real) if pooling == "late" else x
 
     def embedding_head(self, hidden: str, embedder: EmbedderConfig) -> str:
         chosen = self.is_real
@@ -232,7 +281,13 @@ class _Builder:
     def norm(self, x: str, at: str) -> str:
         """`x` itself, where the model has no such norm."""
         weights = [self.weight(name) for name in (f"{at}.scale", f"{at}.bias") if name in self.params]
-        return self.op("LayerNormalization", x, *weights, epsilon=self.config.norm_eps) if weights else x
+        if not weights:
+            return x
+        if not self.config.rms_norm:
+            return self.op("LayerNormalization", x, *weights, epsilon=self.config.norm_eps)
+        square = self.op("Add", self.op("ReduceMean", self.op("Mul", x, x), axes=[-1]), self.config.norm_eps)
+        y = self.op("Mul", self.op("Div", x, self.op("Sqrt", square)), weights[0])
+        return self.op("Add", y, weights[1]) if self.config.bias else y
 
     def weight(self, name: str, part: int | None = None) -> str:
         """`part` picks the query, key or value."""
