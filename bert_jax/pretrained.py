@@ -34,6 +34,7 @@ class Pretrained:
     unsupported: str = ""  # Why its sentence-transformers modules cannot be used. Its encoder still works.
     onnx: bytes | None = field(default=None, repr=False)  # An ONNX export has this file, and no `params`.
     generation: Generation = Generation()  # noqa: RUF009 (it is frozen)
+    is_trimmed: bool = False  # Whether its vocabulary has just been cut down to one text's.
 
     @cached_property
     def encoder_fingerprint(self) -> str:

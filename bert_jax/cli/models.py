@@ -112,9 +112,10 @@ def search(arguments: Arguments) -> None:
     print_json_lines(bert_jax.search(**options | inputs))
 
 
-@command("vocabulary", "Give a trained model more words, or a new tokenizer.", JSON)
+@command("vocabulary", "Give a trained model more words or fewer, or a new tokenizer.", SET, JSON)
 @MODEL
 @flag("--add", "FILE", "words to add, one on each line")
+@list_flag("--trim", "PATH", "text; the pieces that it does not need are dropped")
 @flag("--tokenizer", "T", "a tokenizer to replace the model's")
 @flag("--out", "DIR", "an export, to give to `pretrain --init`", required=True)
 def vocabulary(arguments: Arguments) -> None:

@@ -222,6 +222,11 @@ class ModelConfig(Section):
     def theta(self, *, local: bool) -> float:
         return self.local_rope_theta if local else self.rope_theta
 
+    def with_layers(self, count: int) -> "ModelConfig":
+        """Only the lowest layers."""
+        windows = self.layer_windows and self.layer_windows[:count]
+        return self.model_copy(update={"num_layers": count, "layer_windows": windows})
+
     def generator(self, share: float) -> "ModelConfig":
         """ELECTRA's generator, which has the same depth and embeddings, and is narrower."""
         heads = max(round(share * self.num_heads), 1)

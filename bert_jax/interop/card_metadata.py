@@ -48,6 +48,8 @@ def origin_fields(source: Pretrained | PathLike, given: Fields) -> Fields:
     name = _source_of(source) if isinstance(source, Pretrained) else os.fspath(source)
     replaced = (*given, *(_LICENSE_KEYS if "license" in given else ()))
     known = source.history.get("hub_names", []) if isinstance(source, Pretrained) else []
+    if isinstance(source, Pretrained) and not _keeps_languages(source):
+        replaced += ("language",)
     inherited = {key: value for key, value in _inherited(name, known).items() if key not in replaced}
     if taken := [key for key in ("language", "license") if key in inherited]:
         log.info("The model card takes its %s from the model that this was made from.", " and ".join(taken))
@@ -55,6 +57,11 @@ def origin_fields(source: Pretrained | PathLike, given: Fields) -> Fields:
         flags = " and ".join(f"--{key}" for key in absent)
         log.info("The model card states no %s. Before you share it, give %s.", " or ".join(absent), flags)
     return inherited | given
+
+
+def _keeps_languages(model: Pretrained) -> bool:
+    """A model that was adapted or trimmed no longer covers the languages of the one that it came from."""
+    return not model.is_trimmed and not model.history.get("config", {}).get("adapt", {}).get("enabled")
 
 
 def score_fields(model: Pretrained, name: str) -> Fields:
@@ -94,10 +101,10 @@ def _source_of(model: Pretrained) -> str | None:
     return config["init"] or config["objective"]["teacher"]
 
 
-def _inherited(name: str | None, hub_names: list[str]) -> Fields:
+def _inherited(name: str | None, hub_names: list[str], steps: int = _LONGEST_ANCESTRY) -> Fields:
     """Follows runs back to the model that the first started from. Only a Hub name can be a `base_model`."""
     try:
-        for _ in range(_LONGEST_ANCESTRY):
+        for n in range(steps):
             if not name:
                 break
             if name in hub_names or is_hub_name(name):
@@ -110,6 +117,9 @@ def _inherited(name: str | None, hub_names: list[str]) -> Fields:
                 return _terms(path, *["base_model"] * (path / METADATA_FILE).exists())
             config, hub_names = runs[0].config(), runs[0].metadata().hub_names
             name = config.init or config.objective.teacher
+            if config.adapt.enabled and name:
+                earlier = _inherited(name, hub_names, steps - n - 1)
+                return {key: x for key, x in earlier.items() if key != "language"}
     except (BertJaxError, OSError) as error:
         log.warning("The model card inherits nothing from %s, which could not be read: %s", name, error)
     return {}

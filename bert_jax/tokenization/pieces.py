@@ -1,21 +1,33 @@
 """Adds pieces to a tokenizer, and spells one tokenizer's pieces in those of another."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from bert_jax.errors import InputError
 from bert_jax.tokenization import spec as specs
 from bert_jax.tokenization.tokenizer import Tokenizer, build_backend
 
 
-def with_pieces(tokenizer: Tokenizer, spec: specs.Spec, pieces: Mapping[str, Sequence[int]]) -> Tokenizer:
-    """Appends pieces to the tokenizer's `spec`. Each maps to the ids that spelled it before, if any did."""
+def inner_prefix(spec: specs.Spec) -> str:
+    """What marks a piece inside a word, as `##` does in WordPiece."""
+    return str(spec["model"].get("continuing_subword_prefix") or "")
+
+
+def with_pieces(
+    tokenizer: Tokenizer,
+    spec: specs.Spec,
+    pieces: Mapping[str, Sequence[int]],
+    score_of: Callable[[list[float]], float] = min,
+) -> Tokenizer:
+    """Appends pieces to the tokenizer's `spec`. Each maps to the ids that spelled it before, if any did.
+
+    `score_of` gives a Unigram piece's score from theirs. They are negative, so the lowest beats their sum.
+    """
     model, size = spec["model"], tokenizer.vocab_size
     # Tokens added on top of the model's vocabulary move into it, or the new pieces would take their ids.
     if model["type"] == "Unigram":
         vocab, lowest = model["vocab"], min(score for _, score in model["vocab"])
         vocab += [[tokenizer.token(id_), lowest] for id_ in range(len(vocab), size)]
-        # Scores are negative, so the score of a word's rarest piece beats the sum over its pieces.
-        vocab += [[piece, min((vocab[n][1] for n in ids), default=lowest)] for piece, ids in pieces.items()]
+        vocab += [[piece, score_of([vocab[n][1] for n in ids] or [lowest])] for piece, ids in pieces.items()]
     else:
         model["vocab"] = tokenizer.get_vocab() | {piece: id_ for id_, piece in enumerate(pieces, size)}
     return tokenizer.with_spec(spec)
@@ -43,7 +55,7 @@ def with_words(tokenizer: Tokenizer, words: Sequence[str]) -> Tokenizer:
 def spell_in(old: Tokenizer, new: Tokenizer) -> list[list[int]]:
     """For each id of `new`, the ids of `old` that spell its text. A piece that both have is a single id."""
     convention, old_spec = _convention(new.spec()), old.spec()
-    shared = {old.token(n): n for n in range(old.vocab_size)} if convention == _convention(old_spec) else {}
+    shared = old.get_vocab() if convention == _convention(old_spec) else {}
     by_role = {id_: old.roles[role] for role, id_ in new.roles.items() if role in old.roles}
     word_endings = build_backend(specs.with_specials_hidden(specs.for_word_endings(old_spec)))
 
@@ -63,7 +75,7 @@ def _convention(spec: specs.Spec) -> str:
     """How the tokenizer's pieces show where a word starts."""
     if any(step["type"] == "ByteLevel" for step in specs.steps(spec)):
         return "bytes"
-    return "wordpiece" if spec["model"].get("continuing_subword_prefix") else "sentencepiece"
+    return "wordpiece" if inner_prefix(spec) else "sentencepiece"
 
 
 def _as_piece(tokenizer: Tokenizer, word: str) -> str:

@@ -9,7 +9,7 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from bert_jax.errors import InputError
-from bert_jax.tokenization.pieces import with_pieces
+from bert_jax.tokenization.pieces import inner_prefix, with_pieces
 from bert_jax.tokenization.tokenizer import Tokenizer
 from bert_jax.tokenization.unknown import MOST, MUCH, SETTING, lacking, lost_text, name_characters
 
@@ -66,17 +66,18 @@ def check_targets(
 
 
 def missing_characters(tokenizer: Tokenizer, texts: Sequence[str]) -> Counter[str]:
-    """The characters of the texts that the vocabulary lacks, after normalisation.
+    """As `lacking_characters`, but none if most of the text is unknown: fine-tuning teaches no new script."""
+    missing = lacking_characters(tokenizer.for_targets, texts)
+    letters = sum(count for character, count in missing.items() if character.isalpha())
+    return Counter() if letters > MOST * sum(sum(map(str.isalpha, text)) for text in texts) else missing
 
-    There are none if most of the text is unknown, since a few new pieces do not teach a model a script.
-    """
-    tokenizer, lost = tokenizer.for_targets, Counter[str]()
+
+def lacking_characters(tokenizer: Tokenizer, texts: Sequence[str]) -> Counter[str]:
+    """The characters of the texts that the vocabulary lacks, after normalisation."""
+    lost = Counter[str]()
     for start in range(0, len(texts), _TEXTS_AT_ONCE):
         some = texts[start : start + _TEXTS_AT_ONCE]
         lost.update("".join(lost_text(tokenizer, some, tokenizer.encode_inputs(some))))
-    letters = sum(count for character, count in lacking(tokenizer, lost).items() if character.isalpha())
-    if not lost or letters > MOST * sum(sum(map(str.isalpha, text)) for text in texts):
-        return Counter()
     # Whole texts are normalised, because a letter and the accent after it may become one character.
     affected = (text for text in texts if not lost.keys().isdisjoint(text))
     characters = Counter[str]()
@@ -88,7 +89,7 @@ def missing_characters(tokenizer: Tokenizer, texts: Sequence[str]) -> Counter[st
 def with_characters(tokenizer: Tokenizer, characters: Sequence[str]) -> Tokenizer:
     """Each character becomes a piece, with an id after all the others. Text without them keeps its ids."""
     spec, known = tokenizer.spec(), tokenizer.get_vocab()
-    prefixes = "", spec["model"].get("continuing_subword_prefix") or ""
+    prefixes = "", inner_prefix(spec)
     pieces = (prefix + character for character in characters for prefix in prefixes)
     return with_pieces(tokenizer, spec, {piece: () for piece in pieces if piece not in known})
 

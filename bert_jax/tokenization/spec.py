@@ -74,6 +74,12 @@ def with_leading_space(spec: Spec) -> Spec:
     return spec | {"pre_tokenizer": {"type": "Sequence", "pretokenizers": [space, *others]}}
 
 
+def with_composition(spec: Spec) -> Spec:
+    """A spec that first normalises text to NFC."""
+    others = list(steps(spec | {"pre_tokenizer": None}))
+    return spec | {"normalizer": {"type": "Sequence", "normalizers": [{"type": "NFC"}, *others]}}
+
+
 def for_word_endings(spec: Spec) -> Spec:
     """A spec that encodes a text as the rest of a word."""
     model = spec["model"]

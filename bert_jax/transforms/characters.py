@@ -4,11 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from bert_jax.model.definition import TOKENS
+from bert_jax.model.definition import ONE_ROW_FOR_EACH_PIECE
 from bert_jax.pretrained import Pretrained
 from bert_jax.tokenization.round_trip import with_characters
-
-_ONE_ROW_FOR_EACH_PIECE = TOKENS, "lm.table", "lm.bias", "mlm.bias"
 
 
 def with_new_characters(model: Pretrained, characters: list[str]) -> Pretrained:
@@ -20,7 +18,7 @@ def with_new_characters(model: Pretrained, characters: list[str]) -> Pretrained:
     old, size = model.tokenizer.vocab_size, max(model.config.vocab_size or 0, tokenizer.vocab_size)
     alike = [id_ for id_ in range(old) if len(tokenizer.token(id_)) == 1]
     rng, params = np.random.default_rng(0), dict(model.params)
-    for name in (name for name in _ONE_ROW_FOR_EACH_PIECE if name in params):
+    for name in (name for name in ONE_ROW_FOR_EACH_PIECE if name in params):
         table = params[name]
         shape = (tokenizer.vocab_size - old, *table.shape[1:])
         new = rng.normal(table[alike].mean(0), table[alike].std(0), shape).astype(table.dtype)
