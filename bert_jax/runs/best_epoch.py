@@ -11,9 +11,12 @@ from bert_jax.distributed import hosts
 from bert_jax.distributed.sharding import place, sharding
 from bert_jax.model.definition import Params
 from bert_jax.run_folder.folder import RunFolder
+from bert_jax.run_folder.metrics import read_metrics
 from bert_jax.runs.trainer import Trainer
 from bert_jax.storage.files import write_json
 from bert_jax.tasks.parts.dataset import Dataset
+
+_CLEAR_GAIN, _LEAST_GAIN = 0.02, 0.01  # As a share of the score, and in its own unit.
 
 
 class BestEpoch:
@@ -72,6 +75,23 @@ def record_bag_of_words(folder: RunFolder, dataset: Dataset) -> None:
             folder.update_metadata(bag_of_words=dataset.bag_of_words)
 
     hosts.on_leader(record)
+
+
+def still_improving(folder: RunFolder, metric: str) -> str | None:
+    """A message if a fine-tuning run took all its steps, and its dev score rose clearly in the last third."""
+    steps, dev_set, key = folder.config().train.steps, folder.dev_set(), f"eval_{metric}"
+    scores = {line["step"]: line[key] for line in read_metrics(folder.path) if line.get(key) is not None}
+    earlier = [score for step, score in scores.items() if 3 * step <= 2 * steps]
+    if not dev_set or dev_set.too_small or not earlier or steps not in scores:
+        return None
+    before, last = max(earlier), scores[steps]
+    # The rate decays to nothing, so the very last steps are flat even in a run that is far too short.
+    if last - before <= max(_CLEAR_GAIN * abs(last), _LEAST_GAIN):
+        return None
+    return (
+        f"The run ended while it was still improving: its dev {metric} rose from {before:.3g} to {last:.3g} "
+        "in the last third. Try twice the --epochs, with another --out."
+    )
 
 
 def best_scores(folder: RunFolder) -> dict[str, float] | None:

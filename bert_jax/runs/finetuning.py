@@ -20,7 +20,7 @@ from bert_jax.interop.loading import read_run
 from bert_jax.pretrained import Pretrained
 from bert_jax.run_folder.folder import RunFolder, RunMetadata
 from bert_jax.run_folder.metrics import Callback
-from bert_jax.runs.best_epoch import BestEpoch, best_scores, record_bag_of_words
+from bert_jax.runs.best_epoch import BestEpoch, best_scores, record_bag_of_words, still_improving
 from bert_jax.runs.open import Run
 from bert_jax.runs.origin import Origin
 from bert_jax.runs.recipe import finetuning_config
@@ -108,6 +108,8 @@ def finetune_in(
             f"The run stopped early, at step {stopped_at:,} of {steps:,}: "
             f"{config.task.patience} dev score(s) in a row gave no better {dataset.metric}."
         )
+    if message := still_improving(folder, dataset.metric):
+        log.warning(message)
     if (scores := best_scores(folder)) is None:
         raise InputError(f"{folder.best} has been removed, and the best epoch with it. Choose another --out.")
     return scores

@@ -10,7 +10,7 @@ from bert_jax.pretrained import Pretrained
 from bert_jax.runs.request import Request
 from bert_jax.runs.resolve import with_architecture
 from bert_jax.tasks.parts.dataset import Dataset
-from bert_jax.tasks.task import default_length, task_named
+from bert_jax.tasks.task import TaskSettings, default_length, task_named
 from bert_jax.tasks.weights import contrastive_rate
 
 _LEAST_BATCH, _LEAST_STEPS_IN_EPOCH = 4, 10
@@ -24,7 +24,9 @@ def finetuning_config(request: Request, start: Pretrained, dataset: Dataset | No
     task.model.check_start(start, str(asked.task.name))
     filled = {f"model.{name}": getattr(start.config, name) for name in NOT_ARCHITECTURE} | {
         "data.seq_len": default_length(start, asked.task.name),
-        "train.learning_rate": _rate(start, is_unlabelled=bool(dataset and dataset.unlabelled)),
+        "train.learning_rate": _rate(
+            start, task.settings, is_unlabelled=bool(dataset and dataset.unlabelled)
+        ),
         "train.warmup": 0.1,
         "train.log_every": 10,
         "checkpoint.keep": 2,
@@ -33,7 +35,7 @@ def finetuning_config(request: Request, start: Pretrained, dataset: Dataset | No
         size = dataset.data.epoch_size(dataset.train)
         usual = min(max(size // _LEAST_STEPS_IN_EPOCH, _LEAST_BATCH), task.settings.batch_size)
         batch_size = asked.train.batch_size if "train.batch_size" in given else usual
-        steps, least_steps = math.ceil(size / batch_size), 1000 if start.config.hidden_size <= 256 else 300
+        steps, least_steps = math.ceil(size / batch_size), _least_steps(start, task.settings)
         least_epochs = _LEAST_EPOCHS if asked.init else _EPOCHS_FROM_SCRATCH
         epochs = asked.task.epochs or min(max(math.ceil(least_steps / steps), least_epochs), _MOST_EPOCHS)
         filled |= {"train.batch_size": batch_size, "train.steps": epochs * steps, "eval.every_steps": steps}
@@ -52,9 +54,17 @@ def finetuning_config(request: Request, start: Pretrained, dataset: Dataset | No
     return config
 
 
-def _rate(start: Pretrained, *, is_unlabelled: bool) -> float:
+def _least_steps(start: Pretrained, task: TaskSettings) -> int:
+    return 1000 if start.config.hidden_size <= 256 else 700 if task.has_new_head else 300
+
+
+def _rate(start: Pretrained, task: TaskSettings, *, is_unlabelled: bool) -> float:
     # 3e-5 for BERT-Base, as in the paper, up to the 3e-4 that Google tried on its smallest models.
-    rate = min(3e-5 * (768 / start.config.hidden_size) ** 1.25, 1e-3)
+    model = start.config
+    rate = min(3e-5 * (768 / model.hidden_size) ** 1.25, 1e-3)
+    # An encoder has to move far to serve a new head, and a shallow or narrow one stays stable as it does.
+    if task.has_new_head and not model.shared_layers:
+        rate = max(rate, min(5e-5 * (768 / model.hidden_size) ** 2 * (12 / model.num_layers) ** 0.75, 2e-4))
     if is_unlabelled:
         rate = contrastive_rate(start, rate)
     if not start.history:  # Its weights were not trained here.

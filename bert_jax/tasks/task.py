@@ -23,6 +23,10 @@ class TaskSettings:
     seq_len: int = 512  # The default, if the model was trained on rows that long.
     batch_size: int = 32  # The default, if the dataset is large enough.
     usage: str = "predict {} --data YOUR_FILE"  # The command that uses its model.
+    has_new_head: bool = True  # Or else its usual start can do the task already, and trains more gently.
+    takes_encoder: bool = True  # Or else it needs a generative model.
+    gains_from_case: bool = False  # `advise` then proposes no model that folds capitals.
+    starts_from_embedder: bool = False  # `advise` then proposes a sentence embedder.
 
 
 @dataclass(frozen=True, kw_only=True)

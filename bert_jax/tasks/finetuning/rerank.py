@@ -136,7 +136,7 @@ class RelevanceLoss(SlotLoss):
 
 
 TASK = Task(
-    settings=TaskSettings(keys=("task.hard_negatives", "task.miner", "task.unlabelled")),
+    settings=TaskSettings(keys=("task.hard_negatives", "task.miner", "task.unlabelled"), has_new_head=False),
     data=CandidateData,
     model=RelevanceModel,
     loss=RelevanceLoss,

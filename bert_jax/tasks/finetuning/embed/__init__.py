@@ -130,7 +130,13 @@ _KEYS = (
     *("task.query_prompt", "task.document_prompt", "text.layout"),
 )
 TASK = Task(
-    settings=TaskSettings(keys=_KEYS, batch_size=64, usage="search {} --data YOUR_TEXT --query QUERY"),
+    settings=TaskSettings(
+        keys=_KEYS,
+        batch_size=64,
+        usage="search {} --data YOUR_TEXT --query QUERY",
+        has_new_head=False,
+        starts_from_embedder=True,
+    ),
     data=PairData,
     model=VectorModel,
     loss=Contrastive,

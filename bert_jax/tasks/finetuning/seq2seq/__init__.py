@@ -187,6 +187,8 @@ TASK = Task(
         keys=("task.prefix", "task.beams", "train.label_smoothing"),
         seq_len=1024,
         usage="generate {} --data YOUR_FILE",
+        has_new_head=False,
+        takes_encoder=False,
     ),
     data=ParallelData,
     model=EncoderDecoder,

@@ -20,7 +20,7 @@ from bert_jax.tasks.parts.data import TaskData
 from bert_jax.tasks.parts.epochs import LabelFormat
 from bert_jax.tasks.parts.loss import CrossEntropy
 from bert_jax.tasks.parts.model import HubNames, TaskModel
-from bert_jax.tasks.task import Task
+from bert_jax.tasks.task import Task, TaskSettings
 from bert_jax.tokenization import Tokenizer
 
 log = logging.getLogger(__name__)
@@ -121,4 +121,10 @@ class Tagger(TaskModel):
         return prediction
 
 
-TASK = Task(data=TagData, model=Tagger, loss=CrossEntropy, evaluator=TaggingEvaluator)
+TASK = Task(
+    settings=TaskSettings(gains_from_case=True),
+    data=TagData,
+    model=Tagger,
+    loss=CrossEntropy,
+    evaluator=TaggingEvaluator,
+)
