@@ -22,7 +22,7 @@ RNG = DropoutKeys(np.array([7, 2**31 + 5], np.uint32))
 
 def dense_attention(query, key, value, options):
     """The formula, with a mask made in NumPy."""
-    mask, _, bias, rate, rng = options
+    mask, _, bias, rate, rng, _ = options
     keys = mask.segments if mask.key_segments is None else mask.key_segments
     offsets = -np.subtract.outer(np.arange(query.shape[1]), np.arange(key.shape[1]))
     low, high = (-np.inf, np.inf) if mask.radius is None else (-mask.radius, mask.radius)
