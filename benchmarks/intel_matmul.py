@@ -10,12 +10,12 @@ import jax
 import numpy as np
 
 import bert_jax
-from bert_jax.commands.bench import random_batch
 from bert_jax.config.stages import stages
 from bert_jax.distributed.devices import open_devices
 from bert_jax.model.kernels import cpu_matmul
 from bert_jax.runs.train import build_train_step
 from bert_jax.training.layout import layout_for
+from bert_jax.training.timing import random_batch
 
 SECONDS = 20
 SIZES = ["model.vocab_size=4096", "model.num_layers=2", "data.seq_len=128", "train.batch_size=8"]

@@ -17,11 +17,11 @@ import torch
 from transformers import AutoModelForCausalLM, AutoModelForSeq2SeqLM, AutoTokenizer
 
 import bert_jax
-from bert_jax.commands.bench import random_batch
 from bert_jax.config.stages import stages
 from bert_jax.distributed.devices import open_devices
 from bert_jax.runs.train import build_train_step
 from bert_jax.training.layout import layout_for
+from bert_jax.training.timing import random_batch
 
 ROWS, LENGTH, LINES, NEW_TOKENS = 8, 128, 100, 32
 

@@ -18,7 +18,6 @@ import jax
 import numpy as np
 
 import bert_jax
-from bert_jax.commands.bench import random_batch
 from bert_jax.config import Head
 from bert_jax.config.stages import stages
 from bert_jax.distributed.devices import open_devices
@@ -26,6 +25,7 @@ from bert_jax.runs.train import build_train_step
 from bert_jax.tasks.task import task_named
 from bert_jax.training.layout import layout_for
 from bert_jax.training.step import TrainStep
+from bert_jax.training.timing import random_batch
 
 SETTINGS = {
     "model.vocab_size": 16_384,

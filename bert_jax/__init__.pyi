@@ -1,4 +1,5 @@
 from .advice.api import advise as advise
+from .commands.adapt import adapt as adapt
 from .commands.bench import bench as bench
 from .commands.comparison.api import compare as compare
 from .commands.evaluate import evaluate as evaluate

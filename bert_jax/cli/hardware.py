@@ -53,6 +53,12 @@ def plan(arguments: Arguments) -> None:
 @flag("--out", "gs://...", "the run's folder", required=True)
 @flag("--steps", "N", type=int)
 @flag("--epochs", "N", "passes over --data or --train", type=float)
+@flag(
+    "--hours",
+    "H",
+    "time to fit the whole schedule into; for `adapt`, add --config adapt --init MODEL",
+    type=float,
+)
 @flag("--probe", "gs://...", "labelled examples, as in `pretrain`")
 @parsing.PROBE_TASK
 @switch("--selftest", "only check a slice, and then delete it")

@@ -1,25 +1,30 @@
-"""From text to a pretrained model: `advise`, `pretrain`, `prepare`, `tokenizer` and `inspect`."""
+"""From text to a pretrained model: `advise`, `adapt`, `pretrain`, `prepare`, `tokenizer` and `inspect`."""
 
 import itertools
 import json
 import os
 import shlex
 import textwrap
+from collections.abc import Callable
 from typing import Any
 
 import bert_jax
 from bert_jax.cli import parsing
-from bert_jax.cli.output import print_json_lines, show
+from bert_jax.cli.output import print_json_lines, show, table
 from bert_jax.cli.parsing import DATA, HARDWARE, JSON, SET, Arguments, command, flag, list_flag, switch
 from bert_jax.cli.signals import sigterm_as_interrupt
 from bert_jax.config import Config, load_config, preset_names
 from bert_jax.config.loading import parse_overrides
+from bert_jax.config.task import TASK_NAMES
 from bert_jax.data.demo import DEMO_PROMPTS
 from bert_jax.errors import InputError
 
 _NEW_FOLDER = flag("--out", "DIR", "a new folder, local or gs://", required=True)
 _TOKENIZER_HELP = (
     "a run, corpus or exported folder, a Hub name, or a vocab.txt, tokenizer.json or SentencePiece model"
+)
+_EVAL_DATA = list_flag(
+    "--eval-data", "PATH", "text to score on, in place of a held-out share of --data", default=[]
 )
 _LINES_AT_ONCE = 1024
 
@@ -28,9 +33,8 @@ _LINES_AT_ONCE = 1024
 @DATA
 @flag("--tpu", "TYPE", "such as v5e-16 (default: this machine)")
 @flag("--hours", "H", "the most to spend (default: 1 on a CPU, and otherwise 24)", type=float)
-@list_flag(
-    "--init", "MODEL", "models that it may continue, the best first (default: three from the Hub)", default=[]
-)
+@list_flag("--init", "MODEL", "models that it may start from (default: a few from the Hub)", default=[])
+@flag("--task", help="what the model will be fine-tuned for", choices=TASK_NAMES)
 @switch("--scratch", "continue no model, and leave the Hub alone")
 def advise(arguments: Arguments) -> None:
     result = bert_jax.advise(**arguments.options)
@@ -38,16 +42,30 @@ def advise(arguments: Arguments) -> None:
     show(arguments, result, "\n".join([*map(bullet.fill, result["reasons"]), "", result["command"]]))
 
 
+@command("adapt", "Fit a released model to a new language or domain.", SET, HARDWARE, JSON)
+@parsing.MODEL
+@DATA
+@flag("--out", "DIR", "the run folder; a run there is resumed", required=True)
+@flag("--hours", "H", "time to fit the whole schedule into (default: 1)", type=float)
+@flag("--layers", "N", "keep only this many of the model's layers", type=int)
+@_EVAL_DATA
+@flag("--probe", "FILE", "labelled examples, to score both models on at the end")
+@parsing.PROBE_TASK
+def adapt(arguments: Arguments) -> None:
+    _train(bert_jax.adapt, arguments)
+
+
 @command("pretrain", "Train a model on text; with no arguments, a small demo.", SET, HARDWARE, JSON)
 @flag("--config", "NAME|FILE", f"a YAML file, or one of: {', '.join(preset_names())}")
 @parsing.OPTIONAL_DATA
-@list_flag("--eval-data", "PATH", "text to score on, in place of a held-out share of --data", default=[])
+@_EVAL_DATA
 @flag("--tokenizer", "T", "a tokenizer to use, in place of training one")
 @flag("--init", "MODEL", "a run, an export or a Hub model to start from")
 @flag("--teacher", "MODEL", "a model to distil a student from")
 @flag("--out", "DIR", "the run folder (default: runs/CONFIG); a run there is resumed")
 @flag("--steps", "N", "the run's length; the schedule is scaled to it", type=int)
 @flag("--epochs", "N", "passes over the text, in place of --steps", type=float)
+@flag("--hours", "H", "time to fit the whole schedule into, in place of --steps", type=float)
 @flag(
     "--probe",
     "FILE",
@@ -55,13 +73,22 @@ def advise(arguments: Arguments) -> None:
 )
 @parsing.PROBE_TASK
 def pretrain(arguments: Arguments) -> None:
+    is_demo = not any(arguments.options[key] for key in ("data", "config", "init", "teacher", "coordinator"))
+    _train(bert_jax.pretrain, arguments, is_demo=is_demo)
+
+
+def _train(function: Callable[..., Any], arguments: Arguments, *, is_demo: bool = False) -> None:
+    from bert_jax.interop.outcome import outcome_rows, verdict
+
     # With this, TensorFlow skips importing Keras, which takes seconds. A caller in Python may need Keras.
     os.environ.setdefault("TF_USE_LEGACY_KERAS", "1")
     with sigterm_as_interrupt():
-        result = bert_jax.pretrain(**arguments.options)
-    metrics = result.metrics
+        result = function(**arguments.options)
+    metrics, outcome = result.metrics, result.outcome
     if arguments.json:
         compared = {"against_init": result.against_init} if result.against_init else {}
+        if outcome:
+            compared |= outcome.model_dump(exclude={"step"}) | {"helped": verdict(outcome).helped}
         print_json_lines([{"out": result.path} | metrics | compared])
         return
     folder = result.path.removeprefix(os.getcwd() + os.sep)
@@ -69,6 +96,8 @@ def pretrain(arguments: Arguments) -> None:
     if "eval_unigram_loss" in metrics:
         loss = metrics["eval_mlm_loss" if "eval_mlm_loss" in metrics else "eval_lm_loss"]
         print(f"Held-out loss {loss:.3f}; word frequencies alone give {metrics['eval_unigram_loss']:.3f}.")
+    if outcome:
+        print(f"\n{table([('', 'Before', 'After'), *outcome_rows(outcome)], numeric=True)}\n")
     if result.against_init:
         print(result.against_init)
     for key, score in metrics.items():
@@ -76,7 +105,7 @@ def pretrain(arguments: Arguments) -> None:
             baseline = metrics[f"eval_baseline_probe_{metric}"]
             print(f"The probe's {metric} is {score:.3f}; with no model it is {baseline:.3f}.")
     next_commands = [f"bert-jax export {shlex.quote(folder)} --out {shlex.quote(folder + '-hf')}"]
-    if not any(arguments.options[key] for key in ("data", "config", "init", "teacher", "coordinator")):
+    if is_demo:
         _show_demo_guesses(result.path)
         next_commands.append("bert-jax pretrain --config modern-tiny --data YOUR_TEXT_FILES --out runs/mine")
     print("\nNext:", *next_commands, sep="\n  ")

@@ -8,14 +8,17 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 
-from bert_jax.commands.probe import Probe, probe_settings
+from bert_jax.commands.outcome import record_outcome
+from bert_jax.commands.probe import Probe, probe_model, probe_settings
 from bert_jax.config import Config
+from bert_jax.config.adaptation import Outcome
 from bert_jax.config.loading import Overrides, default_preset, parse_overrides, pretraining_config
 from bert_jax.data.readers import Data, data_paths
 from bert_jax.distributed import hosts
 from bert_jax.distributed.devices import open_devices, select_platform
 from bert_jax.errors import InputError
 from bert_jax.interop.caveats import WORSE_ADVICE, against_init, is_worse_than_init
+from bert_jax.interop.outcome import verdict
 from bert_jax.pretrained import Pretrained, name_of
 from bert_jax.run_folder.folder import RunFolder
 from bert_jax.run_folder.metrics import Callback, read_metrics
@@ -40,6 +43,7 @@ class RunResult:
     step: int
     metrics: dict[str, float]  # The last line of metrics.jsonl.
     against_init: str | None = None  # In words, how it compares with the model that it began from.
+    outcome: Outcome | None = None  # Of `adapt`: the figures `before` and `after`.
 
     def __fspath__(self) -> str:
         return self.path
@@ -56,6 +60,7 @@ def pretrain(
     out: PathLike | None = None,
     steps: int | None = None,
     epochs: float | None = None,
+    hours: float | None = None,
     probe: PathLike | None = None,
     probe_task: str | None = None,
     overrides: Overrides = (),
@@ -67,9 +72,9 @@ def pretrain(
 ) -> RunResult:
     """Trains to the last step, resuming the run in `out` if there is one.
 
-    `data` and `eval_data` are paths, or a table. `epochs` sets the steps by the size of the text. `probe` is
-    a labelled file, on which a copy is fine-tuned at each evaluation, or "overlap", which needs no labels.
-    Each of `callbacks` gets every line of metrics.jsonl.
+    `data` and `eval_data` are paths, or a table. `epochs` sets the steps by the size of the text, and `hours`
+    by the measured speed. `probe` is a labelled file, on which a copy is fine-tuned at each evaluation, or
+    "overlap", which needs no labels. Each of `callbacks` gets every line of metrics.jsonl.
 
     Raises InputError for bad input, DivergedError, or ResumableError after a save on Ctrl-C or SIGTERM.
     With several processes, any other failure ends them all at once.
@@ -89,20 +94,26 @@ def pretrain(
             init=name_of(init),
             teacher=teacher,
         )
-        request = pretraining_request(settings, typed, epochs)
+        request = pretraining_request(settings, typed, epochs, hours)
         folder = RunFolder(out or _default_out(config, settings))
         cluster, platform = hosts.Cluster(coordinator, num_processes, process_id), select_platform(platform)
         with hosts.joined(cluster, platform, 60 * settings.mesh.join_minutes), ExitStack() as locks:
             devices, run = open_devices(platform), open_run(folder, request, locks)
-            make_probe = (
-                partial(Probe, probe_settings(settings), folder, devices) if settings.eval.probe else None
-            )
-            loop = pretraining_loop(run, Origin(settings, init), devices, callbacks, make_probe)
+            origin, probing = Origin(settings, init), settings.eval.probe and probe_settings(settings)
+            make_probe = partial(Probe, probing, folder, devices) if probing else None
+            loop = pretraining_loop(run, origin, devices, callbacks, make_probe)
             ending, step = (loop.run(), loop.step) if loop else (Ending.FINISHED, run.step)
+            del loop  # Its weights and optimizer state must leave the devices before two more models come.
+            if ending is Ending.FINISHED and settings.adapt.enabled:
+                record_outcome(
+                    folder, origin, partial(probe_model, probing, settings, devices) if probing else None
+                )
     check_finished(ending, step, folder)
     resolved, last = folder.config(), (read_metrics(folder.path) or [{}])[-1]
     if warning := objective_class(resolved.objective).warning(last):
         log.warning("%s Train for longer, or try another train.learning_rate.", warning)
+    if outcome := folder.outcome(step):
+        return RunResult(str(folder.path), step, last, verdict(outcome).text, outcome)
     compared = against_init(resolved, last, folder.metadata().init_unscored)
     if is_worse_than_init(resolved, last):
         log.warning("%s %s", compared, WORSE_ADVICE)

@@ -10,10 +10,11 @@ from typing import Any
 from bert_jax.checkpoint import list_steps
 from bert_jax.commands.overlap_probe import overlap_records
 from bert_jax.config import Config, TaskConfig, load_config
+from bert_jax.config.adaptation import ProbeFacts
 from bert_jax.config.loading import given_settings
 from bert_jax.config.task import OVERLAP
 from bert_jax.distributed import hosts
-from bert_jax.errors import InputError
+from bert_jax.errors import InputError, ResumableError
 from bert_jax.interop.families import family_of
 from bert_jax.model.definition import Params
 from bert_jax.pretrained import Pretrained
@@ -57,6 +58,20 @@ def probe_settings(config: Config) -> dict[str, Any]:
         with quietly():
             task_named(task).data.read(reading, file)
     return settings | {"task.name": task or evident_task(file, reading)}
+
+
+def probe_model(
+    settings: dict[str, Any], run: Config, devices: Sequence[Any], model: Pretrained
+) -> tuple[float, ProbeFacts]:
+    """The score of any model on the run's probe."""
+    request = Request(load_config(Config(), settings | {"text.allow_unknown": True}), {})
+    with quietly():
+        dataset = dataset_for(finetuning_config(request, model), model, str(run.eval.probe))
+    dataset = dataset.sampled(_EXAMPLES_FOR_A_STEP * run.eval.probe_steps, _MOST_DEV_EXAMPLES)
+    scores = Trainer(finetuning_config(request, model, dataset), dataset, devices).fit_and_score(model)
+    if not scores:
+        raise ResumableError("The probe was stopped, or diverged. Run the same command to try it again.")
+    return scores[dataset.metric], ProbeFacts(metric=dataset.metric, examples=len(dataset.dev.examples))
 
 
 class Probe:
@@ -123,6 +138,8 @@ class Probe:
 
     def __call__(self, params: Params, step: int) -> dict[str, float]:
         """`probe_METRIC`, and as its baseline the better of a bag of words and a constant answer."""
+        if self._run.adapt.enabled:  # It probes both models at the end, with `probe_model`.
+            return {}
         if step % (self._run.eval.probe_every_steps or 1) and step != self._run.train.steps:
             return {}
         with Watchdog(60 * self._run.train.stall_minutes) as watchdog:

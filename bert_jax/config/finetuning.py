@@ -10,8 +10,16 @@ from bert_jax.storage.files import PathLike
 
 MOST_SEEDS = 1000
 _ONLY_FOR_PRETRAINING = (
-    *("objective.", "tokenizer.", "data.paths", "data.eval_paths", "data.weights", "eval.max_tokens"),
-    *("train.phases", "train.unigram_bias", "train.neighbour_init", "eval.probe"),
+    *(
+        "adapt.",
+        "objective.",
+        "tokenizer.",
+        "data.paths",
+        "data.eval_paths",
+        "data.weights",
+        "eval.max_tokens",
+    ),
+    *("train.phases", "train.unigram_bias", "train.neighbour_init", "train.layers_wait", "eval.probe"),
     *("text.field", "text.deduplicate", "text.heldout_share"),
 )
 _LENGTH = {"task.epochs", "train.steps"}

@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
+from bert_jax.config.adaptation import AdaptConfig
 from bert_jax.config.attention import BACKENDS, check_support, model_needs
 from bert_jax.config.base import Positive, PositiveFloat, Section, Share
 from bert_jax.config.model import ModelConfig as ModelConfig
@@ -55,6 +56,7 @@ class TrainConfig(Section):
     optimizer: Literal["adamw", "lamb", "muon"] = "adamw"
     learning_rate: PositiveFloat = 1e-4
     muon_learning_rate: PositiveFloat = 0.01
+    layers_wait: Share = 0.0  # The share of the steps in which only the token embeddings and head train.
     beta1: Share = 0.9
     beta2: Share = 0.999
     eps: PositiveFloat = 1e-6
@@ -119,6 +121,7 @@ class Config(Section):
 
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     init: str | None = None
+    adapt: AdaptConfig = AdaptConfig()
     model: ModelConfig = ModelConfig()
     tokenizer: TokenizerConfig = TokenizerConfig()
     text: TextConfig = TextConfig()

@@ -1,8 +1,11 @@
 """A run's phases, resolved to steps."""
 
+import bisect
+from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 
-from bert_jax.config.sections import Config
+from bert_jax.config.sections import MOST_STEPS, Config
 from bert_jax.errors import InputError
 
 
@@ -37,3 +40,15 @@ def stages(config: Config) -> list[Stage]:
     shapes, bounds = phase_shapes(config), [*phase_starts(config), config.train.steps]
     every = [Stage(index, bounds[index], bounds[index + 1], *shape) for index, shape in enumerate(shapes)]
     return [stage for stage in every if stage.start < stage.stop]
+
+
+def steps_reaching(config: Config, costs: Iterable[float], total: float) -> int:
+    """The fewest steps whose costs add up to `total`, or more than MOST_STEPS. Each phase has one cost."""
+    costs = list(costs)
+
+    def cost_of(steps: int) -> float:
+        # Phases that start at a step and at a share may be out of order at the lengths that are only tried.
+        starts = accumulate([0, *(min(p.first_step(steps), steps) for p in config.train.phases), steps], max)
+        return round(sum((b - a) * x for (a, b), x in zip(pairwise(starts), costs, strict=True)), 12)
+
+    return bisect.bisect_left(range(MOST_STEPS + 1), total, 1, key=cost_of)

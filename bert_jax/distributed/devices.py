@@ -137,10 +137,19 @@ def release_freed_memory() -> None:
         ctypes.CDLL(None).malloc_trim(0)
 
 
-@functools.cache
 def is_intel() -> bool:
+    return "GenuineIntel" in _cpu_description()
+
+
+def cpu_has_bfloat16() -> bool:
+    """Any other processor emulates it, and is faster in float32."""
+    return "avx512_bf16" in _cpu_description()
+
+
+@functools.cache
+def _cpu_description() -> str:
     description = pathlib.Path("/proc/cpuinfo")
-    return description.exists() and "GenuineIntel" in description.read_text()
+    return description.read_text() if description.exists() else ""
 
 
 def compiler_options(platform: str) -> dict[str, Any]:

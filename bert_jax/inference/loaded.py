@@ -21,6 +21,7 @@ from bert_jax.engines.engine import Program
 from bert_jax.errors import InputError
 from bert_jax.inference.jax_backend import JaxBackend
 from bert_jax.inference.onnx_backend import OnnxBackend
+from bert_jax.model.definition import TOKENS, UNTIED_OUTPUT
 from bert_jax.pretrained import Pretrained
 from bert_jax.tasks.task import default_length
 
@@ -46,6 +47,13 @@ class LoadedModel(Pretrained):
     def __getstate__(self) -> dict[str, Any]:
         """Compiled programs cannot be pickled or copied, so a copy compiles them again."""
         return {name: value for name, value in vars(self).items() if name != "backend"}
+
+    @property
+    def output_layer(self) -> tuple[np.ndarray, np.ndarray]:
+        """The matrix and the bias that turn the backend's mask features into logits."""
+        params, pieces = self.params, self.tokenizer.vocab_size
+        bias = params.get("mlm.bias", np.zeros(pieces, np.float32))
+        return params.get(UNTIED_OUTPUT, params[TOKENS])[:pieces], bias[:pieces]
 
     def input_length(self, task: str | None) -> int:
         return default_length(self, task)

@@ -21,7 +21,6 @@ from bert_jax.data.readers import Data
 from bert_jax.errors import InputError
 from bert_jax.evaluation.evaluator import InWords
 from bert_jax.inference.loaded import LoadedModel, run_over
-from bert_jax.model.definition import TOKENS, UNTIED_OUTPUT
 from bert_jax.tasks.screening import Screen, marks
 from bert_jax.tokenization import Tokenizer
 from bert_jax.tokenization.tokenizer import LONGEST_INPUT
@@ -61,9 +60,7 @@ class MaskFiller:
         self, examples: Iterable[Example], top_k: int = 5
     ) -> Iterator[tuple[Example, list[list[Guess]]]]:
         tokenizer, seq_len = self._model.tokenizer, self._config.data.seq_len
-        params, pieces = self._model.params, tokenizer.vocab_size
-        table = params.get(UNTIED_OUTPUT, params[TOKENS])[:pieces]
-        bias = params.get("mlm.bias", np.zeros(pieces, np.float32))[:pieces]
+        table, bias = self._model.output_layer
 
         def guesses(features: np.ndarray) -> Iterator[list[Guess]]:
             for row in softmax(features @ table.T + bias, axis=1):

@@ -82,6 +82,8 @@ def read_run(folder: RunFolder, step: int | None = None) -> Pretrained:
             history["best_lost"] = "damaged" if best_is_damaged else "gone"
     else:
         history["init_unscored"] = metadata.init_unscored
+        if outcome := folder.outcome(checkpoint.step):
+            history["outcome"] = outcome.model_dump()
     name, stored, generator = last_part(str(folder.path)), checkpoint.groups["params"], None
     params = {n: x for n, x in stored.items() if not n.startswith(_ONLY_FOR_TRAINING)}
     if config.generator:

@@ -8,9 +8,11 @@ from typing import Any
 import yaml
 
 from bert_jax.config import Config
+from bert_jax.config.adaptation import Outcome
 from bert_jax.config.stages import stages
 from bert_jax.interop.caveats import HELD_OUT_NOTE, against_init, caveats, dev_note, dev_role
 from bert_jax.interop.kinds import export_kind
+from bert_jax.interop.outcome import outcome_rows, verdict
 from bert_jax.interop.privacy import is_hub_name, last_part
 from bert_jax.interop.usage import Usage
 from bert_jax.pretrained import Pretrained
@@ -66,6 +68,7 @@ def model_card(model: Pretrained, history: dict[str, Any], architecture: str, us
         *(f"> {caveat}\n" for caveat in caveats(history).values()),
         *_table(rows),
         *(["", "## Usage", "", "```python", _with_model(usage.example), "```"] if usage.example else []),
+        *_outcome_section(history),
         *_training_section(history),
         *_scores_section(history),
     ]
@@ -105,6 +108,23 @@ def is_fine_tuned(history: dict[str, Any]) -> bool:
     return bool(history["config"].get("task", {}).get("name"))
 
 
+def _outcome_section(history: dict[str, Any]) -> list[str]:
+    if not history.get("outcome") or not history.get("scores"):  # A changed model has dropped its scores.
+        return []
+    outcome = Outcome.model_validate(history["outcome"])
+    rows = (f"| {' | '.join(row)} |" for row in outcome_rows(outcome))
+    return [
+        "",
+        "## Did adapting help?",
+        "",
+        verdict(outcome).text,
+        "",
+        "| | Before | After |",
+        "|---|---|---|",
+        *rows,
+    ]
+
+
 def _training_section(history: dict[str, Any]) -> list[str]:
     if not history:
         return []
@@ -122,7 +142,8 @@ def _scores_section(history: dict[str, Any]) -> list[str]:
         rows = {"Dev set": files} if files else {}
         labels = {key: key.removeprefix("eval_").replace("_", " ") for key in scores if key != "step"}
     else:
-        compared = against_init(config, scores, history.get("init_unscored", ""))
+        unscored = "" if history.get("outcome") else history.get("init_unscored", "")
+        compared = against_init(config, scores, unscored)
         heading, note = f"Held-out scores at step {step:,}", " ".join(filter(None, [HELD_OUT_NOTE, compared]))
         rows, labels = {"Held-out text": files} if files else {}, _SCORES
     rows |= {label: f"{scores[key]:.3f}" for key, label in labels.items() if scores.get(key) is not None}

@@ -9,7 +9,9 @@ from bert_jax.errors import InputError
 from bert_jax.evaluation.evaluator import WORD_MATCHING
 from bert_jax.interop.caveats import WORSE_ADVICE, against_init, caveats, is_worse_than_init
 from bert_jax.interop.loading import read_run
+from bert_jax.interop.outcome import has_worse_vectors, verdict
 from bert_jax.reporting.history import History
+from bert_jax.runs.best_epoch import still_improving
 from bert_jax.tasks.pretraining import objective_class
 from bert_jax.tasks.task import task_named
 
@@ -49,6 +51,10 @@ def findings(run: History) -> Iterator[tuple[str, str]]:
         yield "small-dev", _SMALL_DEV.format(run.dev_set.name, LEAST_DEV_EXAMPLES)
     if is_worse_than_init(run.config, run.last_scores) and _is_settled(run, run.metric):
         yield "worse-than-init", f"{against_init(run.config, run.last_scores, '')} {WORSE_ADVICE}"
+    if run.outcome and (verdict(run.outcome).helped is False or has_worse_vectors(run.outcome)):
+        yield "worse-than-init", verdict(run.outcome).text
+    if message := still_improving(run.folder, run.metric):
+        yield "still-improving", message
     if skipped := max(run.values("skipped"), default=0):
         yield "unstable", _UNSTABLE.format(skipped)
     if message := _stuck(run):

@@ -19,7 +19,7 @@ class History:
         self.metadata, self.config, self.lines = folder.metadata(), folder.config(), read_metrics(folder.path)
         self.step: int = self.lines[-1]["step"] if self.lines else 0
         self.last_step = self.metadata.stopped_at or self.config.train.steps
-        self.dev_set = folder.dev_set()
+        self.dev_set, self.outcome = folder.dev_set(), folder.outcome(self.step)
         self.restarts = [start.step for start in self.metadata.starts[1:]]
         self.metric = f"{self.config.objective.token_head}_loss"  # The held-out score that matters most.
         if head := self.metadata.head:
@@ -52,7 +52,8 @@ class History:
         """Which set its scores come from and what that chose, and how it compares with its `init`."""
         if self.dev_set:
             return self.dev_set.note
-        compared = against_init(self.config, self.last_scores, self.metadata.init_unscored)
+        unscored = "" if self.outcome else self.metadata.init_unscored
+        compared = against_init(self.config, self.last_scores, unscored)
         return " ".join(filter(None, [HELD_OUT_NOTE, compared]))
 
     def series(self, key: str) -> Series:

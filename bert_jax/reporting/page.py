@@ -13,6 +13,7 @@ import yaml
 
 from bert_jax.config.loading import flatten, settings_of
 from bert_jax.errors import InputError
+from bert_jax.interop.outcome import outcome_rows, verdict
 from bert_jax.interop.privacy import last_part
 from bert_jax.reporting import charts
 from bert_jax.reporting.classes import class_tables
@@ -44,6 +45,8 @@ def report(runs: PathLike | Sequence[PathLike], out: PathLike = "report.html") -
         "yaml": partial(yaml.safe_dump, sort_keys=False, allow_unicode=True),
         "last_part": last_part,
         "class_tables": class_tables,
+        "outcome_rows": outcome_rows,
+        "verdict": verdict,
         "utc": lambda t: f"{datetime.fromtimestamp(t, UTC):%Y-%m-%d %H:%M} UTC",
     }
     template = environment.from_string(resources.files(__package__).joinpath("page.html").read_text("utf-8"))

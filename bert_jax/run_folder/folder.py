@@ -9,6 +9,7 @@ import safetensors.numpy
 from pydantic import BaseModel, ValidationError
 
 from bert_jax.config import Config, Head, Teacher, load_config
+from bert_jax.config.adaptation import Outcome
 from bert_jax.config.embedder import EmbedderConfig
 from bert_jax.config.generation import Generation
 from bert_jax.config.loading import to_yaml
@@ -69,6 +70,7 @@ class RunMetadata(BaseModel):
     unsupported_modules: str = ""  # Why its sentence-transformers modules could not be followed.
     generation: Generation | None = None  # The rules by which it generated text.
     init_unscored: str = ""  # Why the held-out loss at step 0 is not the loss of that model.
+    outcome: Outcome | None = None  # Of `adapt`, once it has finished.
 
     @property
     def started(self) -> bool:
@@ -82,6 +84,7 @@ class StoredRequest(BaseModel):
     preset_keys: list[str] = []  # The settings whose values it took from the preset.
     settings: dict[str, Any]  # Beyond the preset's, by dotted keys.
     epochs: float | None = None
+    hours: float | None = None
 
 
 class RunFolder:
@@ -146,6 +149,11 @@ class RunFolder:
             return metadata.dev_set
         is_held_out = not self.config().data.eval_paths
         return DevSet(held_out=is_held_out, size=metadata.eval_corpora[0].documents, chooses=True)
+
+    def outcome(self, step: int) -> Outcome | None:
+        """What `adapt` found, if that was for the weights of this step."""
+        outcome = self.metadata().outcome
+        return outcome if outcome and outcome.step == step else None
 
     def tuned(self, step: int) -> dict[str, Any]:
         """The fields of the head that were last fitted to the dev set at or before `step`."""

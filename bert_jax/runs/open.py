@@ -122,7 +122,8 @@ def _check_hosts_agree(request: Request, folder: RunFolder) -> None:
     ]
     settings = settings_of(request.config, without=("data.paths", "data.eval_paths"))
     _require_equal(
-        settings | {"--data": text, "--epochs": request.epochs}, "Give every host the same command and files."
+        settings | {"--data": text, "--epochs": request.epochs, "--hours": request.hours},
+        "Give every host the same command and files.",
     )
     marker = folder.path / f".seen-{hosts.on_leader(lambda: uuid.uuid4().hex)}"
     hosts.on_leader(lambda: write_text(marker, ""))

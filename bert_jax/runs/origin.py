@@ -69,10 +69,23 @@ class Origin:
                 f"now. Choose another --out to train with it{other_fix * (has_checkpoint and key == 'init')}."
             )
 
+    def init_as_it_began(self, folder: RunFolder) -> Pretrained | None:
+        """The model that the run began from, unless that has gone or changed since."""
+        metadata = folder.metadata()
+        if self._is_gone("init", was_folder="init" in metadata.model_fingerprints):
+            return None
+        with quietly():
+            model = self.load("init")
+        return model if self.fingerprints["init"] == metadata.loaded_fingerprints["init"] else None
+
+    def _is_gone(self, key: str, *, was_folder: bool) -> bool:
+        """A folder's name must not be looked up on the Hub."""
+        given = self._given[key]
+        return was_folder and not isinstance(given, Pretrained) and not as_path(given).exists()
+
     def _fingerprint(self, key: str, *, was_folder: bool) -> str | None:
         given = self._given[key]
-        is_gone = was_folder and not isinstance(given, Pretrained) and not as_path(given).exists()
-        if key not in self.fingerprints and not is_gone:  # A folder's name must not be looked up on the Hub.
+        if key not in self.fingerprints and not self._is_gone(key, was_folder=was_folder):
             try:
                 with quietly():
                     self.load(key)
@@ -84,10 +97,14 @@ class Origin:
 def load_initial_models(config: Config, origin: Origin | None = None) -> InitialModels:
     """Those of --init and --teacher."""
     start, teacher = map((origin or Origin(config)).load, MODEL_FLAGS)
+    if start and config.adapt.enabled:
+        require_encoder(start, "adapt")
     if teacher:
         require_encoder(teacher, "--teacher")
     described = Teacher(model=teacher.config, fills_masks="mlm" in teacher.heads) if teacher else None
-    facts = ModelFacts(start.config, start.objective, described) if start else ModelFacts(teacher=described)
+    facts = ModelFacts(teacher=described)
+    if start:
+        facts = ModelFacts(start.config, start.objective, described, "mlm" in start.heads)
     return InitialModels(facts, start, teacher)
 
 

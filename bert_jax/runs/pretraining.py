@@ -1,12 +1,14 @@
 """Gives an open run what pretraining needs: its config, corpora, first weights, batches and scores."""
 
 import logging
+import time
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, cast
 
 from bert_jax.checkpoint import list_steps
 from bert_jax.config import Config
+from bert_jax.data.preparation.fitting import passages_of
 from bert_jax.data.pretraining.heldout import heldout_batch, samples_of
 from bert_jax.distributed import hosts
 from bert_jax.errors import InputError
@@ -15,6 +17,8 @@ from bert_jax.model.definition import Params
 from bert_jax.model.kernel_check import check_kernel
 from bert_jax.pretrained import Pretrained
 from bert_jax.run_folder.metrics import Callback
+from bert_jax.runs.adaptation_recipe import DEFAULT_HOURS, Machine
+from bert_jax.runs.hours import Budget, timed_steps
 from bert_jax.runs.open import Run
 from bert_jax.runs.origin import InitialModels, Origin, load_initial_models
 from bert_jax.runs.resolve import ModelFacts, resolve_config
@@ -22,6 +26,7 @@ from bert_jax.runs.train import build_loop, build_train_step
 from bert_jax.sizing.layout import Layout
 from bert_jax.storage.files import write_json
 from bert_jax.tasks.pretraining import objective_class
+from bert_jax.tasks.pretraining.adaptation import adapted_start, fitted_tokenizer
 from bert_jax.tasks.pretraining.architecture import check_settings
 from bert_jax.tasks.pretraining.init_record import InitLoss, keep_declared
 from bert_jax.tasks.pretraining.inputs import (
@@ -34,7 +39,7 @@ from bert_jax.tasks.pretraining.inputs import (
     with_whitespace,
 )
 from bert_jax.tasks.pretraining.objective import Objective
-from bert_jax.tasks.pretraining.passes import batches, warn_of_many_passes, with_epochs
+from bert_jax.tasks.pretraining.passes import batches, steps_of_epochs, warn_of_many_passes, with_steps
 from bert_jax.training.layout import check_memory, layout_for
 from bert_jax.training.loop import Loop, Score
 from bert_jax.training.scoring import Scorer
@@ -53,11 +58,16 @@ def pretraining_loop(
     make_probe: Callable[[Config, Inputs], Probe] | None = None,
 ) -> Loop | None:
     """None if the run is finished. The loop keeps no copy of the first weights on the host."""
+    began = time.monotonic()
     if run.stored and list_steps(run.folder.checkpoints):  # Checkpoints have the weights.
         models = InitialModels(ModelFacts(teacher=run.folder.metadata().teacher))
     else:
         models = load_initial_models(run.request.config, origin)
-    config, inputs = _prepare(run, models, devices)
+    config, inputs = _prepare(run, models, devices, began)
+    if models.start and config.adapt.enabled:
+        models = models._replace(start=adapted_start(models.start, config, inputs.tokenizer))
+    if models.start:
+        objective_class(config.objective).check_start(config, models.start, inputs.token_counts())
     probe = make_probe(config, inputs) if make_probe else None
     run.start(
         config,
@@ -69,7 +79,7 @@ def pretraining_loop(
         teacher=models.facts.teacher,
     )
     if run.is_finished:
-        log.info(f"It ended at step {run.step:,}. More --steps or --epochs extend it.")
+        log.info(f"It ended at step {run.step:,}. More --hours, --steps or --epochs extend it.")
         return None
     layout = layout_for(config, devices, models.facts.teacher)
     train_step = build_train_step(config, layout, devices, teacher=models.facts.teacher)
@@ -95,36 +105,48 @@ def pretraining_loop(
     )
 
 
-def _prepare(run: Run, models: InitialModels, devices: Sequence[Any]) -> tuple[Config, Inputs]:
+def _prepare(run: Run, models: InitialModels, devices: Sequence[Any], began: float) -> tuple[Config, Inputs]:
     """The checks that need no corpus come first, since preparing one may take hours."""
     request, folder = run.request, run.folder
-    config = run.stored or resolve_config(request.config, request.typed, models.facts)
+    machine = Machine(len(devices), devices[0].platform)
+    resolved = partial(resolve_config, request.config, request.typed, models.facts, machine=machine)
+    config = run.stored or resolved()
     check_memory(config, devices)
     check_settings(config)
     try:
         exact_family(config.model, config.objective.pairs)
     except InputError as error:
         log.warning("This run cannot be exported to transformers. %s", error)
+    budget = Budget(request.hours or DEFAULT_HOURS, began, devices, models.facts.teacher)
     hosts.exchange(None)  # A barrier: every host has read the folder before process 0 changes it.
+    if hosts.is_leader() and not run.stored:
+        claim_folder(folder, request.config, request.inputs)
+    named = {"--init": models.start, "--teacher": models.teacher}
+    if config.adapt.changes_vocabulary and (start := named.pop("--init")) and not run.stored:
+        _fit_vocabulary(run, config, start, budget)
     if hosts.is_leader():
-        if not run.stored:
-            claim_folder(folder, request.config, request.inputs)
-        named = {"--init": models.start, "--teacher": models.teacher}
         prepare_inputs(config, folder, {f"{flag} {m.name}": m.tokenizer for flag, m in named.items() if m})
     hosts.exchange(None)
     inputs = open_inputs(config, folder)
-    config = run.stored or resolve_config(
-        request.config, request.typed, models.facts, inputs.tokenizer.vocab_size
-    )
+    config = with_whitespace(run.stored or resolved(inputs.tokenizer.vocab_size), inputs)
     if request.epochs:
-        config = with_epochs(config, inputs, request.epochs)
-    config = with_whitespace(config, inputs)
+        config = with_steps(config, steps_of_epochs(config, inputs, request.epochs))
     check_memory(config, devices, models.facts.teacher)  # Now with the tokenizer's true size.
     for corpus, stream in zip(inputs.corpora, inputs.train_streams(), strict=True):
         check_pairs(corpus, stream, config.objective.pairs)
-    if models.start:
-        objective_class(config.objective).check_start(config, models.start, inputs.token_counts())
+    if request.is_timed:
+        config = with_steps(config, timed_steps(run, config, inputs, budget))
     return config, inputs
+
+
+def _fit_vocabulary(run: Run, config: Config, start: Pretrained, budget: Budget) -> None:
+    """The text is read first, so that a bad file is refused before any step is timed."""
+    if hosts.on_leader((run.folder.tokenizer / "tokenizer.json").exists):  # An earlier start got this far.
+        return
+    passages = passages_of(config.data.paths, config.text) if hosts.is_leader() else []
+    steps = budget.steps(config) if run.request.is_timed else config.train.steps
+    if hosts.is_leader():
+        fitted_tokenizer(config, start, passages, steps).save(run.folder.tokenizer)
 
 
 def _scorer(

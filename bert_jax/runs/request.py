@@ -8,11 +8,14 @@ from functools import cached_property
 from typing import Any
 
 from bert_jax.config import Config, TaskConfig, load_config
+from bert_jax.config.adaptation import AdaptConfig
 from bert_jax.config.finetuning import check_seeds, finetuning_settings
 from bert_jax.config.loading import Overrides, given_settings, parse_overrides, settings_of
 from bert_jax.config.sections import MOST_STEPS
+from bert_jax.config.task import OVERLAP
 from bert_jax.errors import InputError
 from bert_jax.run_folder.folder import RunFolder, StoredRequest, read_seeds
+from bert_jax.runs.adaptation_recipe import CHOSEN
 from bert_jax.storage.files import PathLike, as_path
 from bert_jax.storage.own_files import SEEDS_FILE, is_seeds_summary
 from bert_jax.storage.ownership import check_holds_no_model, check_output
@@ -31,10 +34,16 @@ class Request:
     typed: Mapping[str, Any]  # Only --set and the flags.
     preset: str | None = None
     epochs: float | None = None  # Of pretraining, whose steps then follow from the text.
+    hours: float | None = None  # Or from the measured speed.
 
     @property
     def is_finetuning(self) -> bool:
         return self.config.task.name is not None
+
+    @property
+    def is_timed(self) -> bool:
+        """Whether hours give its length. `adapt` has a default for them, unless it is given steps."""
+        return bool(self.hours) or (self.config.adapt.enabled and "train.steps" not in self.stored.settings)
 
     @cached_property
     def given(self) -> dict[str, Any]:
@@ -50,11 +59,13 @@ class Request:
             derived += [f"objective.{name}" for name in config.objective.head_settings]
         if self.is_finetuning:
             derived += _FROM_THE_RECIPE
+        if config.adapt.enabled:
+            derived += CHOSEN
         settings = settings_of(config)
         known = {k: x for k, x in settings.items() if k in self.given or not k.startswith(tuple(derived))}
         if config.model.vocab_size is None:
             known.pop("model.vocab_size", None)
-        if self.epochs:
+        if self.epochs or self.is_timed:
             del known["train.steps"]
         return known
 
@@ -64,7 +75,9 @@ class Request:
         preset = given_settings(load_config(self.preset)) if self.preset else {}
         keys = [key for key, x in self.given.items() if key not in self.typed and (key, x) in preset.items()]
         settings = {key: x for key, x in self.given.items() if key not in keys}
-        return StoredRequest(preset=self.preset, preset_keys=keys, settings=settings, epochs=self.epochs)
+        return StoredRequest(
+            preset=self.preset, preset_keys=keys, settings=settings, epochs=self.epochs, hours=self.hours
+        )
 
     @property
     def inputs(self) -> list[str]:
@@ -76,12 +89,17 @@ class Request:
         return replace(self, config=load_config(self.config, settings), typed={**self.typed, **settings})
 
 
-def pretraining_request(config: Config, typed: Mapping[str, Any], epochs: float | None = None) -> Request:
+def pretraining_request(
+    config: Config, typed: Mapping[str, Any], epochs: float | None = None, hours: float | None = None
+) -> Request:
     """Refuses flags of `pretrain` that do not go together."""
-    if epochs is not None and "train.steps" in typed:
-        raise InputError("Both --epochs and --steps give the length of the run. Leave one out.")
-    if epochs is not None and not (isinstance(epochs, numbers.Real) and 0 < epochs < math.inf):
-        raise InputError(f"--epochs is {epochs!r}, but it should be a number above 0.")
+    lengths = {"--hours": hours, "--epochs": epochs, "--steps": typed.get("train.steps")}
+    if len(named := [flag for flag, value in lengths.items() if value is not None]) > 1:
+        raise InputError(f"Both {named[0]} and {named[1]} give the length of the run. Leave one out.")
+    for flag, value in (("--hours", hours), ("--epochs", epochs)):
+        if value is not None and not (isinstance(value, numbers.Real) and 0 < value < math.inf):
+            raise InputError(f"{flag} is {value!r}, but it should be a number above 0.")
+    _check_adaptation(config, epochs)
     if config.train.steps > MOST_STEPS:
         raise InputError(f"--steps is {config.train.steps:,}, but a run takes {MOST_STEPS:,} at most.")
     if config.eval.probe is None:
@@ -94,9 +112,22 @@ def pretraining_request(config: Config, typed: Mapping[str, Any], epochs: float 
             "A probe takes --probe-task and eval.probe_steps. Leave out task.name and task.epochs."
         )
     # The `task` settings describe the probe's file, and are no part of the run.
-    return Request(
-        config.model_copy(update={"task": TaskConfig()}), typed, config.preset, epochs and float(epochs)
-    )
+    without_task = config.model_copy(update={"task": TaskConfig()})
+    return Request(without_task, typed, config.preset, epochs and float(epochs), hours and float(hours))
+
+
+def _check_adaptation(config: Config, epochs: float | None) -> None:
+    if not config.adapt.enabled:
+        if config.adapt != AdaptConfig():
+            raise InputError("The `adapt` settings are for `bert-jax adapt`. Leave them out, or run that.")
+    elif not config.init or not config.data.paths:
+        raise InputError("Adapting needs a model and some text. Give --init and --data.")
+    elif epochs:
+        raise InputError("Adapting picks its passes over the text. Give --hours in place of --epochs.")
+    elif config.eval.probe == OVERLAP:
+        raise InputError(
+            f"--probe {OVERLAP} is for a model that is trained from scratch. Give a labelled file."
+        )
 
 
 def finetuning_request(

@@ -5,9 +5,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from bert_jax.config import Config, ModelConfig, Teacher, load_config
+from bert_jax.config.loading import given_settings
 from bert_jax.config.sections import NOT_ARCHITECTURE
 from bert_jax.errors import InputError
 from bert_jax.interop.families import family_of
+from bert_jax.runs.adaptation_recipe import ONE_CPU, Machine, adapted_architecture, chosen_settings
 from bert_jax.tasks.pretraining.architecture import check_objective, made_sparse, under_objective
 
 _BLOCK_TYPE = {"family", "positions", "norm", "feed_forward", "shared_layers"}
@@ -20,14 +22,23 @@ class ModelFacts:
     start: ModelConfig | None = None
     head_settings: Mapping[str, Any] = field(default_factory=dict)  # Those of `start`.
     teacher: Teacher | None = None
+    fills_masks: bool = True  # Whether `start` has an MLM head. Only its weights can deny that.
 
 
 def resolve_config(
-    config: Config, overrides: Mapping[str, Any], facts: ModelFacts, vocab_size: int | None = None
+    config: Config,
+    overrides: Mapping[str, Any],
+    facts: ModelFacts,
+    vocab_size: int | None = None,
+    machine: Machine = ONE_CPU,
 ) -> Config:
     """The final config. Without the tokenizer's `vocab_size`, it assumes that of a new tokenizer."""
     if facts.start:
         start = under_objective(facts.start, config.objective)
+        if config.adapt.enabled:
+            start = adapted_architecture(config, start, vocab_size)
+            chosen = chosen_settings(given_settings(config), start, machine, has_head=facts.fills_masks)
+            config = load_config(config, chosen)
         config = with_architecture(config, start, facts.head_settings, overrides)
     if facts.teacher:
         teacher = facts.teacher.model

@@ -67,7 +67,8 @@ def request_to_store(folder: RunFolder, request: Request) -> StoredRequest | Non
         return None
     settings = {key: x for key, x in earlier.settings.items() if not _may_change(key, request)}
     settings |= {key: x for key, x in request.stored.settings.items() if _may_change(key, request)}
-    return earlier.model_copy(update={"settings": settings, "epochs": request.epochs})
+    hours = request.hours or (earlier.hours if request.is_timed else None)
+    return earlier.model_copy(update={"settings": settings, "epochs": request.epochs, "hours": hours})
 
 
 def _may_change(key: str, request: Request) -> bool:
@@ -81,7 +82,7 @@ def _edited(request: Request, earlier: StoredRequest | None) -> set[str]:
         return {*now.settings, *(key for key in request.known if key.startswith("model."))}
     if earlier.preset != now.preset:
         return set(request.known)
-    return {*earlier.settings, *now.settings, *(["train.steps"] if earlier.epochs else [])}
+    return {*earlier.settings, *now.settings, *(["train.steps"] if earlier.epochs or earlier.hours else [])}
 
 
 def _left_out(request: Request, earlier: StoredRequest | None) -> list[str]:

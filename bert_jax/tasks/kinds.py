@@ -23,6 +23,11 @@ def kind_of(model: Pretrained) -> Kind:
     return "fine-tuned" if model.head else "encoder"
 
 
+def declares_vectors(model: Pretrained) -> bool:
+    """Whether it is a sentence embedder, or was pretrained further from one and has kept its modules."""
+    return model.embedder is not None and not model.unsupported
+
+
 def require_encoder(model: Pretrained, command: str) -> None:
     if kind_of(model) == "generative":
         raise not_an_encoder(model, command)

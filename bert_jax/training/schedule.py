@@ -25,6 +25,12 @@ def learning_rate_schedule(config: Config) -> optax.Schedule:
     return optax.join_schedules(schedules, stops[:-1])
 
 
+def layers_schedule(train: TrainConfig) -> optax.Schedule:
+    """A factor on the rate of the layers. After `train.layers_wait`, they have a warm-up of their own."""
+    wait, warm = round(train.layers_wait * train.steps), max(round(train.warmup * train.steps), 1)
+    return optax.linear_schedule(0.0, 1.0, warm, wait - 1) if wait else optax.constant_schedule(1.0)
+
+
 def _cycle(train: TrainConfig, steps: int, peak: float, warmup: float) -> optax.Schedule:
     """Neither the first update nor the last has a rate of zero."""
     warm = min(round(warmup * steps), max(steps - 1, 0))

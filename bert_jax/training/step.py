@@ -13,11 +13,13 @@ from jax.sharding import Mesh
 from bert_jax.config import Config
 from bert_jax.distributed.devices import compiler_options
 from bert_jax.distributed.sharding import constrain, for_each_replica, jit_over_batch, parts, place, sharding
-from bert_jax.model.definition import Params
+from bert_jax.model.definition import TOKENS, Params
 from bert_jax.model.dropout import DropoutKeys
 from bert_jax.training.loss import Loss, Scores, Sums, WholeBatchLoss
 from bert_jax.training.optimizer import Optimizer
-from bert_jax.training.schedule import learning_rate_schedule
+from bert_jax.training.schedule import layers_schedule, learning_rate_schedule
+
+_OF_THE_VOCABULARY = TOKENS, "mlm.", "lm."
 
 
 class State(TypedDict):
@@ -167,7 +169,7 @@ class TrainStep:
                 gradients = optax.tree.scale(limit / jnp.maximum(norm, limit), gradients)
             rate = jnp.asarray(self._schedule(counters["step"]), "float32")
             directions, optimizer = self._optimizer.directions(gradients, state["optimizer"], params)
-            updated = optax.tree.add_scale(params, -rate, directions), optimizer
+            updated = self._moved(params, directions, rate, counters["step"]), optimizer
             params, optimizer = optax.tree.where(finite, updated, (params, state["optimizer"]))
         skips = {
             "skipped": counters["skipped"] + ~finite,
@@ -181,6 +183,13 @@ class TrainStep:
         }
         counters = counters | skips | {"step": counters["step"] + 1}
         return State(params=state["params"] | params, optimizer=optimizer, counters=counters), metrics | skips
+
+    def _moved(self, params: Params, directions: Params, rate: jax.Array, step: jax.Array) -> Params:
+        of_layers = layers_schedule(self.config.train)(step) * rate
+        return {
+            name: x - (rate if name.startswith(_OF_THE_VOCABULARY) else of_layers) * directions[name]
+            for name, x in params.items()
+        }
 
     def _total(self, terms: Sums) -> jax.Array:
         return jnp.stack(

@@ -21,7 +21,7 @@ MAY_DERIVE = {
     "runs/resolve.py",  # The facts of the models and the tokenizer.
     "runs/resume.py",  # The changes that a stored run allows.
     "commands/finetune.py",  # Each seed.
-    "tasks/pretraining/passes.py",  # The steps that --epochs stands for.
+    "tasks/pretraining/passes.py",  # The steps that --epochs and --hours stand for.
     "tasks/pretraining/inputs.py",  # Whether the corpora have line breaks.
     # These try out or check settings, and start no run with them.
     "advice/recipe.py",

@@ -10,7 +10,6 @@ from typing import Any
 import jax
 import numpy as np
 
-from bert_jax.commands.bench import COMPARED, time_steps
 from bert_jax.commands.selftest.check import Check
 from bert_jax.config import Config, load_config
 from bert_jax.config.stages import Stage, stages
@@ -21,6 +20,7 @@ from bert_jax.data.pretraining.pipeline import batch_stream
 from bert_jax.runs.train import build_train_step
 from bert_jax.storage.files import as_path, write_text
 from bert_jax.training.layout import layout_for
+from bert_jax.training.timing import COMPARED, time_steps
 
 _ROWS_PER_DEVICE = 16
 _INPUT_TOKENS = 2**21

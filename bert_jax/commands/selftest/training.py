@@ -12,7 +12,6 @@ import jax
 import numpy as np
 
 from bert_jax.checkpoint import CheckpointWriter, read_checkpoint
-from bert_jax.commands.bench import COMPARED, repeated_steps
 from bert_jax.commands.selftest.check import Check, on_every_host
 from bert_jax.config import load_config
 from bert_jax.config.stages import stages
@@ -25,6 +24,7 @@ from bert_jax.sizing.layout import choose_layout
 from bert_jax.storage.files import Path, as_path, write_text
 from bert_jax.training.layout import layout_for
 from bert_jax.training.step import TrainStep
+from bert_jax.training.timing import COMPARED, repeated_steps
 
 _STEPS = 3
 _TOLERANCE = {"cpu": 1e-3, "gpu": 0.03, "tpu": 0.03}  # Relative. Accelerators multiply in bfloat16.

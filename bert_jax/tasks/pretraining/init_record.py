@@ -64,6 +64,8 @@ class InitLoss:
 
 def _why_unscored(init: Pretrained, config: Config) -> str:
     """Empty if the run's model at step 0 predicts tokens just as `init` does."""
+    if config.adapt.enabled:
+        return "adapting compares the two only once it has finished"
     free = {*NOT_ARCHITECTURE, "family", "max_positions"}
     is_stretched = config.longest_row > init.config.length_limit
     if is_stretched or init.config.model_dump(exclude=free) != config.model.model_dump(exclude=free):

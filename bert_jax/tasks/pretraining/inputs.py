@@ -74,7 +74,8 @@ def metadata_of(corpora: Sequence[Corpus]) -> list[CorpusMetadata]:
 def claim_folder(folder: RunFolder, config: Config, given: Sequence[str]) -> None:
     """Keeps the tokenizer and corpora of a failed start only if these settings would make them again."""
     refuse_test_split([path for path in config.data.paths if not is_corpus(path)])
-    setup = {k: v for k, v in settings_of(config, ("data.seq_len",)).items() if k.startswith(_INPUT_KEYS)}
+    keys = (*_INPUT_KEYS, "adapt.vocabulary") if config.adapt.enabled else _INPUT_KEYS
+    setup = {k: v for k, v in settings_of(config, ("data.seq_len",)).items() if k.startswith(keys)}
     if folder.exists():
         metadata = folder.metadata()
         if metadata.setup == setup:

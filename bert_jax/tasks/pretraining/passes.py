@@ -1,8 +1,7 @@
 """A pretraining run's batches, how often they read its text, and the steps that `--epochs` stands for."""
 
-import bisect
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ from numpy.typing import NDArray
 
 from bert_jax.config import Config, load_config
 from bert_jax.config.sections import MOST_STEPS
-from bert_jax.config.stages import Stage, phase_shapes, stages
+from bert_jax.config.stages import Stage, phase_shapes, stages, steps_reaching
 from bert_jax.data.pretraining.batches import Batches
 from bert_jax.data.pretraining.pipeline import batch_stream
 from bert_jax.errors import InputError
@@ -39,18 +38,16 @@ def batches(
     return batch_stream(source, start, rows)
 
 
-def with_epochs(config: Config, inputs: Inputs, epochs: float) -> Config:
-    """With the fewest steps that read `epochs` times as much text as all the corpora hold."""
-    steps_in_epoch = _steps_in_epoch(config, inputs).sum(axis=1)
-
-    def passes(steps: int) -> float:
-        # Phases that start at a step and at a share may be out of order at the lengths that are only tried.
-        starts = np.maximum.accumulate([0, *(min(p.first_step(steps), steps) for p in config.train.phases)])
-        return round(float((np.diff(starts, append=steps) / steps_in_epoch).sum()), 12)
-
-    if passes(MOST_STEPS) < epochs:
+def steps_of_epochs(config: Config, inputs: Inputs, epochs: float) -> int:
+    """The fewest steps that read `epochs` times as much text as all the corpora hold."""
+    steps = steps_reaching(config, 1 / _steps_in_epoch(config, inputs).sum(axis=1), epochs)
+    if steps > MOST_STEPS:
         raise InputError(f"--epochs {epochs:g} would take more than {MOST_STEPS:,} steps. Give fewer.")
-    return load_config(config, {"train.steps": bisect.bisect_left(range(MOST_STEPS), epochs, 1, key=passes)})
+    return steps
+
+
+def with_steps(config: Config, steps: int, others: Mapping[str, Any] = {}) -> Config:
+    return load_config(config, {"train.steps": steps, **others})
 
 
 def passes_over_each(config: Config, inputs: Inputs) -> np.ndarray:

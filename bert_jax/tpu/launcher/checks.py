@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from bert_jax.config import Config
 from bert_jax.data.corpus import Corpus, is_corpus
+from bert_jax.data.preparation.fitting import prepared_error
 from bert_jax.data.readers import find_sources
 from bert_jax.errors import InputError
 from bert_jax.runs.model_folders import read_model_config
@@ -103,7 +104,7 @@ def check_workload(workload: Workload, machines: Machines) -> None:
                 f"The workers cannot see {source}. Copy it to a bucket with "
                 "`gcloud storage cp --recursive`, and give that address."
             )
-    if is_pretraining:
+    if is_pretraining and not config.adapt.enabled:  # `adapt` picks its batch for the slice.
         tpu = parse_slice(machines.tpu)
         devices = tpu.devices * machines.slices
         choose_layout(config, devices=devices, slices=machines.slices, memory_bytes=tpu.hbm_bytes_per_device)
@@ -149,6 +150,8 @@ def check_inputs(workload: Workload, models: Sequence[Model]) -> list[Corpus]:
     for path in workload.inputs:
         with explain_bucket_errors(path):
             if is_pretraining and not glob.has_magic(path) and is_corpus(path):
+                if config.adapt.changes_vocabulary:
+                    raise prepared_error(path)
                 corpora[path] = Corpus(path)
                 _check_corpus(corpora[path], config, is_train=path in config.data.paths)
                 tokenizers[path] = corpora[path].tokenizer.fingerprint

@@ -40,6 +40,7 @@ def launch(
     init: PathLike | None = None,
     teacher: PathLike | None = None,
     steps: int | None = None,
+    hours: float | None = None,
     probe: PathLike | None = None,
     probe_task: str | None = None,
     overrides: Overrides = (),
@@ -64,14 +65,14 @@ def launch(
 ) -> str | None:
     """Pretrains on a Cloud TPU, and returns once the run has finished and the TPU is released.
 
-    With `task` it fine-tunes instead, and with `selftest` it only checks the slice. Called again with the
-    same `out`, it reattaches or resumes. With `dry_run` it leaves Google Cloud alone, and returns the plan
-    and the commands that it would run. `price` is in dollars a chip-hour.
+    With the config "adapt" it adapts `init`, with `task` it fine-tunes, and with `selftest` it only checks
+    the slice. Called again with the same `out`, it reattaches or resumes. With `dry_run` it leaves Google
+    Cloud alone, and returns the plan and the commands that it would run. `price` is in dollars a chip-hour.
     """
     out = checks.check_out(os.fspath(out))
     for_pretraining = given_flags(
         {"data": data, "eval-data": eval_data, "tokenizer": tokenizer, "teacher": teacher, "steps": steps}
-        | {"probe": probe, "probe-task": probe_task}
+        | {"hours": hours, "probe": probe, "probe-task": probe_task}
     )
     for_finetuning = given_flags(
         {"train": train, "dev": dev, "seeds": seeds, "lr": lr, "batch-size": batch_size}
@@ -106,7 +107,7 @@ def launch(
         settings = pretraining_config(
             config, typed, data=data, eval_data=eval_data, tokenizer=tokenizer, init=init, teacher=teacher
         )
-        workload = pretraining(settings, typed, epochs)
+        workload = pretraining(settings, typed, epochs, hours)
     machines = Machines(
         route=_choose_route(tpu, existing, instance_group),
         tpu=parse_slice(tpu).name,
@@ -164,6 +165,7 @@ def _start(workload: Workload, machines: Machines, out: str, price: float | None
             to_yaml(settings, defaults=False) if workload.name == "pretrain" else json.dumps(workload.command)
         )
         identity += f"epochs: {workload.epochs}" if workload.epochs else ""
+        identity += f"hours: {workload.hours}" if workload.hours else ""
         job = Job(
             machines=machines,
             config=_digest(identity.encode()),

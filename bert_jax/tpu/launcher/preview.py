@@ -33,6 +33,8 @@ def plan_summary(
     config, without_estimate = workload.settings, partial(_hourly_rate, machines, price)
     if workload.name != "pretrain":
         return without_estimate(f"There is no estimate of how long {workload.name} takes.")
+    if workload.hours:
+        return without_estimate(f"The run fits its steps into {workload.hours:g} hour(s) of training.")
     sources = {"init": config.init, "objective.teacher": config.objective.teacher}
     if unread := [name for name in sources.values() if name and name not in folders]:
         return without_estimate(f"There is no estimate, since {unread[0]} was not opened.")

@@ -11,6 +11,7 @@ from bert_jax.config.finetuning import check_seeds
 from bert_jax.config.loading import Overrides, parse_overrides, to_yaml
 from bert_jax.errors import InputError
 from bert_jax.run_folder.folder import RunFolder
+from bert_jax.runs.adaptation_recipe import DEFAULT_HOURS
 from bert_jax.runs.request import Request, finetuning_request, folders_of_seeds, pretraining_request
 from bert_jax.runs.resume import stored_config
 from bert_jax.storage.files import PathLike, path_list
@@ -31,6 +32,11 @@ class Workload:
     def epochs(self) -> float | None:
         """Of pretraining, whose steps then follow from the text."""
         return self.request.epochs if self.request else None
+
+    @property
+    def hours(self) -> float | None:
+        """Of pretraining, whose steps then follow from the speed that the workers measure."""
+        return (self.request.hours or DEFAULT_HOURS) if self.request and self.request.is_timed else None
 
     @property
     def inputs(self) -> list[str]:
@@ -61,13 +67,15 @@ class Workload:
 SELFTEST = Workload(("selftest",), Config())
 
 
-def pretraining(settings: Config, typed: Mapping[str, Any], epochs: float | None = None) -> Workload:
+def pretraining(
+    settings: Config, typed: Mapping[str, Any], epochs: float | None = None, hours: float | None = None
+) -> Workload:
     if settings.task != TaskConfig() and not settings.eval.probe:
         raise InputError("The `task` settings are for fine-tuning. Leave them out, or give --task.")
-    request = pretraining_request(settings, typed, epochs)
+    request = pretraining_request(settings, typed, epochs, hours)
     # With --init, `pretrain` ignores a config file's architecture but obeys or refuses one that was --set.
     model = {key: x for key, x in typed.items() if key.startswith("model.")}
-    length = [] if epochs is None else [f"--epochs={epochs}"]
+    length = [f"--{flag}={value}" for flag, value in (("epochs", epochs), ("hours", hours)) if value]
     return Workload(("pretrain", *length, *_set_flags(model if settings.init else {})), settings, request)
 
 

@@ -7,6 +7,7 @@ from typing import Any
 from bert_jax.config import Config, ModelConfig, Teacher
 from bert_jax.config.stages import Stage
 from bert_jax.data.corpus import Corpus
+from bert_jax.runs.adaptation_recipe import ONE_CPU, Machine
 from bert_jax.runs.model_folders import read_model_config
 from bert_jax.runs.resolve import ModelFacts, resolve_config
 from bert_jax.sizing.layout import Layout
@@ -22,15 +23,17 @@ def estimate(
     """A result like that of `plan`. It opens only the config files of `--init` and `--teacher`."""
     planner = Estimate(parse_slice(tpu), slices, price)
     vocab_size = corpora[0].tokenizer.vocab_size if corpora else None
-    return planner.plan(*read_architecture(config, vocab_size), corpora)
+    return planner.plan(*read_architecture(config, vocab_size, planner.machine), corpora)
 
 
-def read_architecture(config: Config, vocab_size: int | None = None) -> tuple[Config, Teacher | None]:
+def read_architecture(
+    config: Config, vocab_size: int | None = None, machine: Machine = ONE_CPU
+) -> tuple[Config, Teacher | None]:
     """The resolved config. No weights are read, so a teacher is taken to have a masked-language head."""
     start, head_settings = read_model_config(config.init) if config.init else (None, {})
     name = config.objective.teacher
     teacher = Teacher(model=read_model_config(name)[0], fills_masks=True) if name else None
-    return resolve_config(config, {}, ModelFacts(start, head_settings, teacher), vocab_size), teacher
+    return resolve_config(config, {}, ModelFacts(start, head_settings, teacher), vocab_size, machine), teacher
 
 
 class Estimate(Planner):

@@ -45,16 +45,14 @@ def plan(
         from bert_jax.runs.origin import load_initial_models  # Imports JAX.
 
         facts = load_initial_models(request).facts
-    settings = resolve_config(request, overrides, facts, corpora[0].tokenizer.vocab_size if corpora else None)
-    if len(planners) == 1:
-        return planners[0].plan(settings, facts.teacher, corpora)
-    plans = []
+    vocab_size, plans = corpora[0].tokenizer.vocab_size if corpora else None, []
     for planner in planners:
+        settings = resolve_config(request, overrides, facts, vocab_size, planner.machine)
         try:
             plans.append(planner.plan(settings, facts.teacher, corpora))
         except InputError as error:
-            raise InputError(f"On {planner.tpu.name}: {error}") from error
-    return {"plans": plans}
+            raise InputError(f"On {planner.tpu.name}: {error}") if len(planners) > 1 else error from None
+    return {"plans": plans} if len(plans) > 1 else plans[0]
 
 
 def _planners(tpu: str | Sequence[str], slices: int, price: float | Sequence[float] | None) -> list[Planner]:

@@ -11,6 +11,7 @@ from bert_jax.config.attention import choose_backend, usable_backends
 from bert_jax.config.stages import Stage
 from bert_jax.data.corpus import Corpus
 from bert_jax.errors import InputError
+from bert_jax.runs.adaptation_recipe import Machine
 from bert_jax.sizing.layout import Layout, choose_layout
 from bert_jax.sizing.memory import MemoryModel, input_bytes
 from bert_jax.sizing.workload import workload
@@ -51,6 +52,10 @@ class Planner(ABC):
                 f"--price is {self.price!r}, but it should be the dollars that one chip costs for an hour, "
                 "such as 1.20."
             )
+
+    @property
+    def machine(self) -> Machine:
+        return Machine(self.tpu.devices * self.slices, "tpu")
 
     @abstractmethod
     def memory_limit(self) -> int:

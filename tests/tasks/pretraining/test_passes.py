@@ -8,7 +8,12 @@ from bert_jax import InputError, load_config
 from bert_jax.config.stages import stages
 from bert_jax.data.pretraining.batches import Batches
 from bert_jax.tasks.pretraining.inputs import Inputs
-from bert_jax.tasks.pretraining.passes import passes_over_each, warn_of_many_passes, with_epochs
+from bert_jax.tasks.pretraining.passes import (
+    passes_over_each,
+    steps_of_epochs,
+    warn_of_many_passes,
+    with_steps,
+)
 from tests.support import SMALL_RUN, write_stories
 
 SETTINGS = SMALL_RUN | {"objective.pairs": "none", "objective.short_share": 0}
@@ -17,6 +22,10 @@ PHASES = [
     [{"start": 0.5, "seq_len": 64, "batch_size": 16}],
     [{"start": 5, "seq_len": 16}, {"start": 0.75, "seq_len": 64}],
 ]
+
+
+def with_epochs(config, inputs, epochs):
+    return with_steps(config, steps_of_epochs(config, inputs, epochs))
 
 
 @pytest.fixture(scope="module")
