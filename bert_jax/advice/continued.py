@@ -1,16 +1,21 @@
-"""Which trained model to continue: the best whose tokenizer suits the text, and that there is time for."""
+"""Which trained model to start from: of those that suit the text and the hours, the best at predicting it."""
 
 import statistics
+import textwrap
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from bert_jax.advice.hardware import Hardware
+from bert_jax.advice.language import is_english, is_for_english
 from bert_jax.advice.recipe import Recipe
 from bert_jax.advice.survey import Survey
+from bert_jax.config import SpeedConfig
+from bert_jax.config.adaptation import PRESET
 from bert_jax.errors import BertJaxError
 from bert_jax.progress import quietly
 from bert_jax.runs.model_folders import read_model_config
 from bert_jax.runs.resolve import ModelFacts
+from bert_jax.sizing.workload import layer_kernels
 from bert_jax.tokenization import Tokenizer, load_tokenizer
 from bert_jax.tokenization.unknown import MUCH, UnknownText
 
@@ -18,26 +23,41 @@ from bert_jax.tokenization.unknown import MUCH, UnknownText
 class Candidate(NamedTuple):
     name: str
     is_english: bool = False
+    is_for_search: bool = False
 
 
-RELEASED = (  # The better first.
+RELEASED = (  # The smaller first.
+    Candidate("distilbert/distilbert-base-uncased", is_english=True),
+    Candidate("distilbert/distilroberta-base", is_english=True),
     Candidate("answerdotai/ModernBERT-base", is_english=True),
+    Candidate("distilbert/distilbert-base-multilingual-cased"),
     Candidate("google-bert/bert-base-multilingual-cased"),
-    Candidate("google/bert_uncased_L-2_H-128_A-2", is_english=True),
+    Candidate("FacebookAI/xlm-roberta-base"),
+    Candidate("sentence-transformers/all-MiniLM-L6-v2", is_english=True, is_for_search=True),
+    Candidate("sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2", is_for_search=True),
 )
-_MOST_UNKNOWN = 0.05  # Curly quotes and dashes alone cost multilingual BERT a few percent.
-# An English tokenizer cuts other languages finer than this. In bytes, the other limit holds for any script.
-_LEAST_ENGLISH_CHARACTERS, _LEAST_BYTES = 3.7, 2.8
-_ENOUGH_TO_ADAPT = 100_000_000  # Training tokens that suffice even if they are less than one pass.
-_PASSAGES_MEASURED = 200
+# Training tokens for each parameter of a model's layers. Multilingual DistilBERT gets this many in an hour on
+# two fast cores, and a model of twice its depth does not.
+_ENOUGH_TO_ADAPT = 0.04
+_ENOUGH_PASSES = 4  # Of a text that is too small for that.
+_PASSAGES_MEASURED, _PASSAGES_PREDICTED, _SHORT_PASSAGE = 200, 64, 200
+
+
+class Needs(NamedTuple):
+    """What the user's task asks of a model."""
+
+    case: bool = False
+    vectors: bool = False
 
 
 def continued(
-    text: Survey, hardware: Hardware, hours: float, given: Sequence[str]
-) -> tuple[Recipe | None, bool, list[str]]:
-    """The recipe if any, whether its model is for English, and the reasons. `given` replaces RELEASED."""
-    reasons, unreachable = [], []
-    for name, is_english in [Candidate(name) for name in given] or RELEASED:
+    text: Survey, hardware: Hardware, hours: float, given: Sequence[str], needs: Needs
+) -> tuple[Recipe | None, list[str]]:
+    """The recipe if any, and the reasons. `given` replaces RELEASED."""
+    english, recipes, unreachable = is_english(text.passages), [], []
+    reasons = [f"The text is {'' if english else 'not all '}English, going by its commonest words."]
+    suited = (x.name for x in RELEASED if (x.is_english, x.is_for_search) == (english, needs.vectors))
+    for name in given or suited:
         try:
             with quietly():
                 facts, tokenizer = ModelFacts(*read_model_config(name)), load_tokenizer(name)
@@ -46,44 +66,73 @@ def continued(
                 raise
             unreachable.append(name)
             continue
-        suits, fit = _fit(tokenizer, text, is_english)
-        if not suits:
-            reasons.append(f"The tokenizer of {name} does not suit this text: {fit}.")
-            continue
-        assert facts.start is not None
-        settings = {"init": name} | ({"data.seq_len": n} if (n := facts.start.max_positions) < 128 else {})
-        recipe = Recipe("continued", text.tokens(tokenizer), settings, facts).fitted(hardware, hours)
-        if recipe.tokens >= min(recipe.corpus_tokens, _ENOUGH_TO_ADAPT):
-            return recipe, is_english, [*reasons, f"The tokenizer of {name} suits this text: {fit}."]
-        reasons.append(
-            f"The tokenizer of {name} suits this text ({fit}), but the time allows that model only "
-            f"{recipe.passes:.2g} passes. Fine-tuned as it is, it may still beat a smaller model, so put it "
-            "in `bert-jax compare`."
-        )
+        if not english and is_for_english(tokenizer, text.passages):
+            reasons.append(f"{name} is left out, as it is an English model.")
+        elif flaw := _flaw(tokenizer, text):
+            reasons.append(f"The tokenizer of {name} does not suit this text: {flaw}.")
+        elif needs.case and not given and tokenizer.normalize("A") == "a":
+            reasons.append(f"{name} is left out, as it cannot see the capitals that help with this task.")
+        else:
+            recipes.append(_recipe(name, facts, text, tokenizer, hardware).fitted(hardware, hours))
     if unreachable:
         reasons.append(
             f"The Hugging Face Hub did not give {', '.join(unreachable)}, so the command does without. "
             "Continuing a model that knows the language usually beats starting anew on under a billion "
             "tokens: if you have one, ask again with --init."
         )
-    return None, False, reasons
+    if not recipes:
+        return None, reasons
+    smallest = min(recipes, key=lambda recipe: layer_kernels(recipe.config.model))
+    timely = [recipe for recipe in recipes if recipe is smallest or has_time(recipe)]
+    if slow := [str(recipe.config.init) for recipe in recipes if recipe not in timely]:
+        reasons.append(
+            f"The hours are too few to adapt {' or '.join(slow)}. Fine-tuned as it is, a larger model may "
+            "still win, so put it in `bert-jax compare`."
+        )
+    best, on_losses = _best_at_predicting(timely, text)
+    return best, reasons + on_losses
 
 
-def _fit(tokenizer: Tokenizer, text: Survey, is_english: bool) -> tuple[bool, str]:
-    """Whether the tokenizer suits the text, and the evidence in words."""
+def has_time(recipe: Recipe) -> bool:
+    enough = _ENOUGH_TO_ADAPT * layer_kernels(recipe.config.model)
+    return recipe.tokens >= min(enough, _ENOUGH_PASSES * recipe.corpus_tokens)
+
+
+def _recipe(name: str, facts: ModelFacts, text: Survey, tokenizer: Tokenizer, hardware: Hardware) -> Recipe:
+    """`adapt` takes only encoders, and a prepared corpus has to keep its vocabulary."""
+    assert facts.start is not None
+    if facts.head_settings["kind"] != "mlm":
+        rows = {"data.seq_len": n} if (n := facts.start.max_positions) < 128 else {}
+        return Recipe("continued", text.tokens(tokenizer), {"init": name} | rows, facts)
+    kept = {"adapt.vocabulary": "keep"} if text.prepared else {}
+    return Recipe(PRESET, text.tokens(tokenizer), {"init": name} | kept, facts, machine=hardware.machine)
+
+
+def _flaw(tokenizer: Tokenizer, text: Survey) -> str | None:
+    """Shattered words and a few unknown characters are none, since adapting adds pieces for them."""
     if text.prepared and text.prepared[0].manifest.tokenizer_fingerprint != tokenizer.fingerprint:
-        return False, "the corpus was prepared with another; give its text as --data to choose freely"
+        return "the corpus was prepared with another; give its text as --data to choose freely"
     passages = [" ".join(passage.split()) for passage in text.passages[:_PASSAGES_MEASURED]]
-    ids = [id_ for passage in tokenizer.encode_batch(passages) for id_ in passage]
-    joined, count = "".join(passages), max(len(ids), 1)
-    unknown, characters = sum(id_ == tokenizer.unk_id for id_ in ids) / count, len(joined) / count
-    if is_english:
-        is_coarse = characters >= _LEAST_ENGLISH_CHARACTERS
-    else:
-        is_coarse = len(joined.encode()) / count >= _LEAST_BYTES
-    fit = f"{characters:.1f} characters a token, and {unknown:.1%} of the tokens unknown"
-    # One unknown token can stand for a whole sentence of a script that has no spaces.
     lost = statistics.fmean(UnknownText(tokenizer, "", "").add([[x] for x in passages], passages))
-    if lost > MUCH:
-        return False, f"{fit}, which hide {lost:.0%} of the text"
-    return is_coarse and unknown <= _MOST_UNKNOWN, fit
+    return (
+        f"it cannot read {lost:.0%} of it, so the model has not learned its script" if lost > MUCH else None
+    )
+
+
+def _best_at_predicting(recipes: list[Recipe], text: Survey) -> tuple[Recipe, list[str]]:
+    """Only this step needs the weights. Models with no MLM head come after the others, in their order."""
+    if len(recipes) == 1:
+        return recipes[0], []
+    from bert_jax.inference.models import load_model  # Imports JAX.
+    from bert_jax.inference.word_loss import loss_per_character
+
+    passages = [x for passage in text.passages for x in textwrap.wrap(passage, _SHORT_PASSAGE)[:1]]
+    losses = {}
+    for name in (str(recipe.config.init) for recipe in recipes):
+        with quietly():
+            loss = loss_per_character(load_model(name), passages[:_PASSAGES_PREDICTED], SpeedConfig())
+        if loss is not None:
+            losses[name] = loss
+    best = min(recipes, key=lambda recipe: losses.get(str(recipe.config.init), float("inf")))
+    listed = ", ".join(f"{name} {loss:.2f}" for name, loss in sorted(losses.items(), key=lambda x: x[1]))
+    return best, [f"The loss for each character of masked words in a sample: {listed}."] if losses else []

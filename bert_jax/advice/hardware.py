@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from bert_jax.config import Config
 from bert_jax.config.stages import stages
+from bert_jax.runs.adaptation_recipe import Machine
 from bert_jax.sizing.workload import workload
 from bert_jax.tpu.catalogue import Slice, parse_slice
 from bert_jax.tpu.planner.planner import ASSUMED_MFU
@@ -21,7 +22,12 @@ class Hardware:
     devices: int
     default_hours: float
     basis: str  # The assumption behind `flops`, in words.
+    platform: str
     tpu: Slice | None = None
+
+    @property
+    def machine(self) -> Machine:
+        return Machine(self.devices, self.platform)
 
     def hours(self, config: Config) -> tuple[float, float]:
         """The shortest and the longest time that a run of the resolved `config` may take."""
@@ -48,10 +54,10 @@ def this_machine() -> Hardware:
     useful = min(cores, (2 * cores) ** 0.5)  # Only two were measured, and a small step gains less from more.
     flops = useful * _FLOPS_PER_CORE[0], cores * _FLOPS_PER_CORE[1]
     basis = "the speeds measured on two kinds of processor"
-    return Hardware(f"this machine's {cores} CPU core(s)", flops, len(devices), 1.0, basis)
+    return Hardware(f"this machine's {cores} CPU core(s)", flops, len(devices), 1.0, basis, "cpu")
 
 
 def _accelerators(name: str, peak: float, devices: int, tpu: Slice | None = None) -> Hardware:
     slow, fast = ASSUMED_MFU
     basis = f"the planner's {slow:.0%} to {fast:.0%} of peak FLOPs, which a small model or batch won't reach"
-    return Hardware(name, (slow * peak, fast * peak), devices, 24.0, basis, tpu)
+    return Hardware(name, (slow * peak, fast * peak), devices, 24.0, basis, "tpu" if tpu else "gpu", tpu)

@@ -8,6 +8,7 @@ from typing import Any, Self
 from bert_jax.advice.hardware import Hardware
 from bert_jax.config import Config, load_config
 from bert_jax.config.stages import stages
+from bert_jax.runs.adaptation_recipe import MOST_PASSES, ONE_CPU, Machine
 from bert_jax.runs.resolve import ModelFacts, resolve_config
 from bert_jax.tpu.planner.planner import training_tokens
 
@@ -23,10 +24,13 @@ class Recipe:
     settings: dict[str, Any] = field(default_factory=dict)  # Where it differs from the preset.
     facts: ModelFacts = field(default_factory=ModelFacts)
     vocab_size: int | None = None  # Of a tokenizer that exists already.
+    machine: Machine = ONE_CPU
 
     @cached_property
     def config(self) -> Config:
-        return resolve_config(load_config(self.preset, self.settings), {}, self.facts, self.vocab_size)
+        return resolve_config(
+            load_config(self.preset, self.settings), {}, self.facts, self.vocab_size, self.machine
+        )
 
     @property
     def tokens(self) -> int:
@@ -44,6 +48,9 @@ class Recipe:
         """The longest run in which repeating the text helps, and that fits `hours` at the slow estimate."""
         config, devices = self.config, hardware.devices
         train = config.train
+        if config.adapt.enabled:  # It times itself and cannot overrun, so this is the fast estimate.
+            share = min(MOST_PASSES / self.passes, hours / hardware.hours(config)[0])
+            return self.changed({"train.steps": max(math.floor(share * train.steps), 1)})
         rows = self._affordable_share(hardware, hours) * train.steps * train.batch_size
         batch_size = train.batch_size
         while batch_size > _LEAST_BATCH and rows / batch_size < min(train.steps // 4, _ENOUGH_STEPS):

@@ -10,13 +10,13 @@ from hypothesis import strategies as st
 
 import bert_jax
 from bert_jax import InputError
-from bert_jax.advice import continued, survey
+from bert_jax.advice import continued, language, survey
 from bert_jax.advice.hardware import this_machine, tpu_slice
 from bert_jax.advice.scratch import from_scratch
 from bert_jax.cli.main import build_parser, main
 from bert_jax.config import TextConfig
 from bert_jax.sizing.layout import choose_layout
-from tests.support import untrained_generative
+from tests.support import BERT_TINY, untrained_generative
 
 
 def parsed(advice):
@@ -39,19 +39,23 @@ def test_the_command_keeps_odd_paths_whole_and_the_planner_gives_the_same_run(st
 
 
 def test_a_model_is_continued_only_if_its_tokenizer_suits(small_bert, stories, tmp_path):
-    assert parsed(bert_jax.advise(stories, init=small_bert)).init == str(small_bert)
+    advice = bert_jax.advise(stories, init=small_bert, hours=0.5)
+    assert (parsed(advice).model, parsed(advice).hours) == (str(small_bert), 0.5)
+    assert (advice["command"].split()[1], advice["start"]) == ("adapt", "continued")
     (tmp_path / "greek.txt").write_text("Το πλοίο έφυγε νωρίς.\n" * 50)
     advice = bert_jax.advise(tmp_path / "greek.txt", init=small_bert)
     assert advice["init"] is None
-    assert "does not suit this text" in advice["reasons"][1]
+    assert "does not suit this text" in advice["reasons"][2]
 
 
 def test_a_prepared_corpus_keeps_its_tokenizer_and_needs_no_hub(story_corpus, tmp_path, monkeypatch):
-    monkeypatch.setattr(continued, "RELEASED", [continued.Candidate(str(tmp_path / "absent"))])
+    monkeypatch.setattr(
+        continued, "RELEASED", [continued.Candidate(str(tmp_path / "absent"), is_english=True)]
+    )
     advice = bert_jax.advise(story_corpus.path)
     assert advice["corpus_tokens"] == story_corpus.tokens
     assert advice["vocab_size"] == story_corpus.tokenizer.vocab_size
-    assert "Hub did not give" in advice["reasons"][1]
+    assert "Hub did not give" in advice["reasons"][2]
 
 
 @settings(max_examples=8)
@@ -95,6 +99,8 @@ def test_bad_requests_are_refused(stories, tmp_path):
         ({"data": tmp_path / "absent.txt"}, "absent.txt"),
         ({"data": {"text": ["A boat."]}}, "Save a table first"),
         ({"init": tmp_path / "absent", "scratch": False}, "does not exist"),
+        ({"task": "ner"}, "one of: "),
+        ({"task": "seq2seq"}, "chooses among encoders"),
         ({"overrides": ["seed=1"]}, "only text"),
     ):
         with pytest.raises(InputError, match=message):
@@ -110,7 +116,9 @@ def test_the_command_runs_as_printed(small_bert, tmp_path, stories, monkeypatch,
     (tmp_path / "-lines.txt").write_text("\n\n".join(sentences))
     advice = bert_jax.advise("-lines.txt", scratch=scratch, init=() if scratch else small_bert)
     assert main(shlex.split(advice["command"])[1:]) == 0
-    assert bert_jax.inspect(parsed(advice).out)["step"] == advice["steps"]
+    assert bert_jax.inspect(parsed(advice).out)["step"] == pytest.approx(
+        advice["steps"], rel=0.2 * (not scratch)
+    )
 
 
 @pytest.mark.slow
@@ -135,3 +143,33 @@ def test_the_advice_for_a_decoder_names_only_what_takes_one(story_corpus, storie
     assert advice["init"] == str(decoder)
     assert "generate" in advice["reasons"][-1]
     assert "--probe" not in " ".join(advice["reasons"])
+
+
+def test_only_english_is_taken_for_english(real_data):
+    texts = {path.stem: path.read_text().splitlines() for path in real_data.glob("udhr/*.txt")}
+    (english,) = [lines for lines in texts.values() if language.is_english(lines)]
+    assert "the" in " ".join(english).split()
+    for name in (
+        "cr/test.jsonl.gz",
+        "chemprot/dev.jsonl.gz",
+        "german/valid.jsonl.gz",
+        "yoruba/text/owe.txt.gz",
+    ):
+        passages = survey.survey([str(real_data / name)], TextConfig()).passages
+        assert language.is_english(passages) == name.startswith(("cr", "chemprot")), name
+    assert not any(
+        language.is_english([*english, *other]) for other in texts.values() if other is not english
+    )
+
+
+@pytest.mark.slow
+def test_an_english_model_is_not_proposed_for_german_even_on_request(real_data):
+    advice = bert_jax.advise(real_data / "german/valid.jsonl.gz", init=BERT_TINY, tpu="v5e-4")
+    assert advice["init"] is None
+    assert "it is an English model" in advice["reasons"][2]
+
+
+@pytest.mark.slow
+def test_the_model_that_predicts_the_text_best_is_chosen(small_bert, stories):
+    for models in ([small_bert, BERT_TINY], [BERT_TINY, small_bert]):
+        assert bert_jax.advise(stories, init=models, tpu="v5e-4")["init"] == BERT_TINY
