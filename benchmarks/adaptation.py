@@ -10,7 +10,8 @@ with a sentence that will be scored is taken out first, accents and case aside.
 three layers of the multilingual MiniLM for 730 steps, with no long rows. It fine-tunes on every other hundred
 of the 2,171 Yoruba training sentences, and scores the last step on the rest and the dev set together, since
 the 305 dev sentences alone are too few to tell arms apart. A change is KEY=VALUE, or several joined by +.
-Each arm is also scored halfway between its weights and those that it began from.
+Each arm is also scored halfway between its weights and those that it began from. The manual's table came
+from these steps before this script held them, and its rows 5 to 7 from a setting that is gone.
 
 `test` adapts with the defaults, and scores the test sets with `compare`.
 """

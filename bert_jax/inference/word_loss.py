@@ -1,8 +1,8 @@
 """How well a model predicts whole masked words, in a unit that compares across tokenizers.
 
-Every model has the same words hidden, with all their pieces at once. The loss of those pieces is summed, and
-divided by the characters that they spell. A model that shatters words has to guess each piece apart from the
-others, so the figure also favours a vocabulary that suits the text.
+Every model has the same words hidden. A word's loss is the sum over its pieces from left to right, each with
+the earlier ones shown, or a model that shatters words would have to guess every piece blind. One piece that
+is drawn at random stands for that sum, so a single pass is enough. The total is divided by the characters.
 """
 
 import random
@@ -10,12 +10,11 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 import numpy as np
-from scipy.special import log_softmax
+from scipy.special import logsumexp
 
 from bert_jax.config import SpeedConfig
 from bert_jax.data.labelled.examples import Chunk, text_capacity
 from bert_jax.inference.loaded import LoadedModel
-from bert_jax.tokenization import Tokenizer
 from bert_jax.tokenization.words import Span, splits_word
 
 _MASKED_SHARE = 0.15
@@ -29,18 +28,28 @@ def loss_per_character(model: LoadedModel, passages: Sequence[str], speed: Speed
         return None
     tokenizer, generator = model.tokenizer, random.Random(0)
     capacity = text_capacity(tokenizer, min(model.config.length_limit, _LONGEST), 1)
-    chunks, loss, characters = [], 0.0, 0
+    chunks, first, loss, characters = [], len(tokenizer.input_start), 0.0, 0
     for text, (ids, spans) in zip(passages, tokenizer.encode_spans(passages), strict=True):
-        hidden = np.zeros(len(text) + 1, bool)
+        chunk = Chunk.of(tokenizer, ids[:capacity])
+        chunk.label = []  # For each scored piece: its place, its id, and how many pieces it stands for.
         for start, stop in _words(text):
-            hidden[start:stop] = generator.random() < _MASKED_SHARE
-        chunk, known, unknown = _masked(tokenizer, text, ids[:capacity], spans[:capacity], hidden)
-        chunks.append(chunk)
-        loss, characters = loss + _UNKNOWN_NATS * unknown, characters + known + unknown
-    table, bias = model.output_layer
-    for chunk, features in zip(chunks, model.backend.mask_features(speed)(chunks), strict=True):
-        log_probabilities = log_softmax(features[chunk.alignment] @ table.T + bias, axis=1)
-        loss -= float(log_probabilities[np.arange(len(chunk.label)), chunk.label].sum())
+            is_hidden, draw = generator.random() < _MASKED_SHARE, generator.random()
+            pieces = [n for n, (a, b) in enumerate(spans[:capacity]) if is_hidden and a < stop and b > start]
+            if not pieces:
+                continue
+            hidden = pieces[int(draw * len(pieces)) :]
+            chunk.ids[first + np.array(hidden)] = tokenizer.mask_id
+            characters += len(text[spans[pieces[0]][0] : spans[pieces[-1]][1]].strip())
+            if ids[at := hidden[0]] == tokenizer.unk_id:
+                loss += len(pieces) * _UNKNOWN_NATS * (spans[at][1] - spans[at][0])
+            else:
+                chunk.label.append((first + at, ids[at], len(pieces)))
+        chunks += [chunk] * bool(chunk.label)
+    if chunks:
+        outputs = zip(chunks, model.backend.mask_features(speed)(chunks), strict=True)
+        features = np.stack([x[place] for chunk, x in outputs for place, _, _ in chunk.label])
+        _, labels, weights = np.array([entry for chunk in chunks for entry in chunk.label]).T
+        loss += float(weights @ _losses(model, features, labels))
     return loss / characters if characters else None
 
 
@@ -50,17 +59,9 @@ def _words(text: str) -> list[Span]:
     return [(start, stop) for start, stop in pairwise(bounds) if text[start].isalpha()]
 
 
-def _masked(
-    tokenizer: Tokenizer, text: str, ids: list[int], spans: list[Span], hidden: np.ndarray
-) -> tuple[Chunk, int, int]:
-    """Masks each token that touches a hidden character. Also counts the known and unknown characters."""
-    places = [n for n, (start, stop) in enumerate(spans) if hidden[start:stop].any()]
-    scored = [n for n in places if ids[n] != tokenizer.unk_id]
-    chunk, first = Chunk.of(tokenizer, ids), len(tokenizer.input_start)
-    chunk.ids[np.array(places, int) + first] = tokenizer.mask_id
-    chunk.alignment, chunk.label = np.array(scored, int) + first, np.array([ids[n] for n in scored], int)
-
-    def spelled(tokens: list[int]) -> int:
-        return len({at for n in tokens for at in range(*spans[n]) if not text[at].isspace()})
-
-    return chunk, spelled(scored), spelled(places) - spelled(scored)
+def _losses(model: LoadedModel, features: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """A few rows at a time, since a multilingual model has a quarter of a million logits for each."""
+    table, bias = model.output_layer
+    parts = np.array_split(features, -(-len(features) // 128))
+    normalizers = np.concatenate([logsumexp(part @ table.T + bias, axis=1) for part in parts])
+    return normalizers - (features * table[labels]).sum(axis=1) - bias[labels]

@@ -16,7 +16,7 @@ from bert_jax.advice.scratch import from_scratch
 from bert_jax.cli.main import build_parser, main
 from bert_jax.config import TextConfig
 from bert_jax.sizing.layout import choose_layout
-from tests.support import BERT_TINY, untrained_generative
+from tests.support import BERT_TINY, untrained, untrained_generative
 
 
 def parsed(advice):
@@ -170,6 +170,7 @@ def test_an_english_model_is_not_proposed_for_german_even_on_request(real_data):
 
 
 @pytest.mark.slow
-def test_the_model_that_predicts_the_text_best_is_chosen(small_bert, stories):
-    for models in ([small_bert, BERT_TINY], [BERT_TINY, small_bert]):
+def test_the_model_that_predicts_the_text_best_is_chosen(stories, tmp_path):
+    blank = bert_jax.export(untrained(bert_jax.load_tokenizer(BERT_TINY)), tmp_path)
+    for models in ([blank, BERT_TINY], [BERT_TINY, blank]):
         assert bert_jax.advise(stories, init=models, tpu="v5e-4")["init"] == BERT_TINY

@@ -18,10 +18,12 @@ from bert_jax.interop.outcome import verdict
 from bert_jax.model.definition import TOKENS
 from bert_jax.run_folder.folder import RunFolder
 from bert_jax.runs import hours
+from tests.released_layouts import write_model
 from tests.support import (
     BERT_TINY,
     SMALL_RUN,
     assert_close,
+    exhaustive,
     finish,
     losses,
     saved_weights,
@@ -162,6 +164,27 @@ def test_two_hosts_agree_on_the_steps_and_the_vocabulary(base, text, tmp_path):
     )
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("family", ["eurobert-grouped", *exhaustive("deberta-v3", "camembert")])
+def test_an_adapted_model_exports_to_its_familys_class(torch, text, tmp_path, family):
+    import transformers
+
+    reference = write_model(torch, tmp_path / "base", family)
+    run = bert_jax.adapt(
+        tmp_path / "base", data=text, out=tmp_path / "run", layers=1, overrides=QUICK | {"train.steps": 40}
+    )
+    exported = bert_jax.export(run, tmp_path / "hf")
+    theirs, tokenizer = (
+        x.from_pretrained(exported) for x in (transformers.AutoModelForMaskedLM, transformers.AutoTokenizer)
+    )
+    assert type(theirs) is type(reference)
+    inputs = tokenizer(sentence := f"ŋolo {tokenizer.mask_token} dandani", return_tensors="pt")
+    with torch.no_grad():
+        best = theirs(**inputs).logits[inputs.input_ids == tokenizer.mask_token_id].softmax(-1).max().item()
+    assert bert_jax.fill_mask(run, sentence)[0][0]["score"] == pytest.approx(best, abs=1e-4)
+    assert run.outcome.after.characters_per_token > run.outcome.before.characters_per_token
+
+
 def test_bad_requests_are_refused_and_leave_nothing(base, text, story_corpus, tmp_path, step_takes):
     step_takes(1.0)
     decoder = untrained_generative(story_corpus.tokenizer, "gpt2-tiny")
@@ -221,12 +244,18 @@ def test_the_loss_of_masked_words_is_that_of_transformers(torch, monkeypatch):
     monkeypatch.setattr("bert_jax.inference.word_loss._MASKED_SHARE", 1)
     model, sentence = bert_jax.load_model(BERT_TINY), "The nephron filters the blood."
     ids = torch.tensor([[model.tokenizer.cls_id, *model.tokenizer.encode(sentence), model.tokenizer.sep_id]])
-    places = slice(2, 2 + len(model.tokenizer.encode("nephron")))
-    masked, labels = ids.clone(), torch.full_like(ids, -100)
-    masked[0, places], labels[0, places] = model.tokenizer.mask_id, ids[0, places]
-    loss = transformers.BertForMaskedLM.from_pretrained(BERT_TINY)(masked, labels=labels).loss.item()
-    expected = loss * (places.stop - places.start) / len("nephron")
-    assert loss_per_character(model, [sentence], SpeedConfig()) == pytest.approx(expected, abs=1e-4)
+    theirs, stop = (
+        transformers.BertForMaskedLM.from_pretrained(BERT_TINY),
+        2 + len(model.tokenizer.encode("nephron")),
+    )
+    each = []
+    for place in range(2, stop):
+        masked, labels = ids.clone(), torch.full_like(ids, -100)
+        masked[0, place:stop], labels[0, place] = model.tokenizer.mask_id, ids[0, place]
+        each.append(theirs(masked, labels=labels).loss.item() / len("nephron"))
+    one, many = (loss_per_character(model, [sentence] * count, SpeedConfig()) for count in (1, 300))
+    assert min(abs(one - len(each) * loss) for loss in each) < 1e-4
+    assert many == pytest.approx(sum(each), rel=0.1)
 
 
 def test_trimming_changes_no_output_and_drops_the_languages_of_the_card(base, tmp_path):
