@@ -73,7 +73,7 @@ def test_a_config_cannot_be_written_to():
 def test_the_resolved_config_is_the_one_that_trains_and_is_stored(small_bert, stories, tmp_path, monkeypatch):
     resolved, trained, resolve, run = [], [], pretraining.resolve_config, Loop.run
     monkeypatch.setattr(
-        pretraining, "resolve_config", lambda *a: resolved.append(resolve(*a)) or resolved[-1]
+        pretraining, "resolve_config", lambda *a, **k: resolved.append(resolve(*a, **k)) or resolved[-1]
     )
     monkeypatch.setattr(Loop, "run", lambda loop: trained.append(loop.train_step) or run(loop))
     (tmp_path / "mine.yaml").write_text("extends: bert-base\nseed: 5\nmodel: {dropout: 0.3}")
