@@ -126,11 +126,11 @@ def _best_at_predicting(recipes: list[Recipe], text: Survey) -> tuple[Recipe, li
     from bert_jax.inference.models import load_model  # Imports JAX.
     from bert_jax.inference.word_loss import loss_per_character
 
-    passages = [x for passage in text.passages for x in textwrap.wrap(passage, _SHORT_PASSAGE)[:1]]
+    passages = [textwrap.wrap(x, _SHORT_PASSAGE)[0] for x in text.passages[:_PASSAGES_PREDICTED]]
     losses = {}
     for name in (str(recipe.config.init) for recipe in recipes):
         with quietly():
-            loss = loss_per_character(load_model(name), passages[:_PASSAGES_PREDICTED], SpeedConfig())
+            loss = loss_per_character(load_model(name), passages, SpeedConfig())
         if loss is not None:
             losses[name] = loss
     best = min(recipes, key=lambda recipe: losses.get(str(recipe.config.init), float("inf")))

@@ -48,7 +48,7 @@ class Recipe:
         """The longest run in which repeating the text helps, and that fits `hours` at the slow estimate."""
         config, devices = self.config, hardware.devices
         train = config.train
-        if config.adapt.enabled:  # It times itself and cannot overrun, so this is the fast estimate.
+        if config.adapt.enabled:  # It fits itself to the hours, so the fast estimate is safe here.
             share = min(MOST_PASSES / self.passes, hours / hardware.hours(config)[0])
             return self.changed({"train.steps": max(math.floor(share * train.steps), 1)})
         rows = self._affordable_share(hardware, hours) * train.steps * train.batch_size

@@ -10,7 +10,7 @@ import jax
 
 from bert_jax.config import Config, Teacher, load_config
 from bert_jax.config.attention import usable_backends
-from bert_jax.config.loading import Overrides, parse_overrides
+from bert_jax.config.loading import Overrides, parse_overrides, with_one_phase
 from bert_jax.config.stages import Stage, stages
 from bert_jax.distributed import hosts
 from bert_jax.distributed.devices import open_devices, select_platform
@@ -81,8 +81,7 @@ def _measure(
     config: Config, teacher: Teacher | None, stage: Stage, devices: Sequence[Any], settings: dict[str, Any]
 ) -> dict[str, Any] | None:
     """None if these settings do not fit the batch or the memory."""
-    one_phase = {"data.seq_len": stage.seq_len, "train.batch_size": stage.batch_size, "train.phases": []}
-    config = load_config(config, settings | one_phase)
+    config = load_config(with_one_phase(config, stage.seq_len, stage.batch_size), settings)
     described = " ".join(f"{key}={value}" for key, value in settings.items())
     log.info(f"Timing {stage.batch_size} x {stage.seq_len} with {described}.")
     try:

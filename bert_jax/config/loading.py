@@ -39,6 +39,11 @@ def load_config(config: Config | PathLike = "demo", overrides: Overrides = ()) -
     return loaded
 
 
+def with_one_phase(config: Config, seq_len: int, batch_size: int) -> Config:
+    """For timing one shape of batch."""
+    return load_config(config, {"data.seq_len": seq_len, "train.batch_size": batch_size, "train.phases": []})
+
+
 def parse_overrides(overrides: Overrides) -> dict[str, Any]:
     if isinstance(overrides, Mapping):
         return flatten(overrides)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from bert_jax.config import Config, Teacher
+from bert_jax.config.loading import with_one_phase
 from bert_jax.config.sections import MOST_STEPS
 from bert_jax.config.stages import Stage, phase_shapes, steps_reaching
 from bert_jax.distributed import hosts
@@ -52,8 +53,7 @@ class Budget:
         flops = rows * workload(config, self._teacher).flops_per_row(seq_len)
         if (seq_len, rows) not in self._seconds_per_flop:
             log.info(f"Timing steps of {rows:,} rows of {seq_len:,} tokens, to fit the run into --hours.")
-            shape = {"data.seq_len": seq_len, "train.batch_size": rows, "train.phases": []}
-            alone = with_steps(config, 1, shape)
+            alone = with_steps(with_one_phase(config, seq_len, rows), 1)
             layout = layout_for(alone, self._devices, self._teacher)
             ((_, microbatches),) = layout.microbatches.items()
             train_step = build_train_step(alone, layout, self._devices, teacher=self._teacher)

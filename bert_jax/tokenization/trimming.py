@@ -1,6 +1,5 @@
 """Drops the pieces that a text does not need. Text that the kept pieces cover is split as it was before."""
 
-import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
@@ -10,11 +9,11 @@ from numpy.typing import NDArray
 
 from bert_jax.tokenization.pieces import inner_prefix
 from bert_jax.tokenization.tokenizer import Tokenizer
+from bert_jax.tokenization.words import FALLBACK_BYTE
 
 # A small text shows only some of its language's words, so the model's commonest pieces make up this many.
 _LEAST_PIECES, _LEAST_SHARE = 12_000, 0.4
 _LARGE_SCRIPT = 1000  # Characters. In a multilingual model, only Chinese and Korean have more.
-_FALLBACK_BYTE = re.compile("<0x[0-9A-F]{2}>")
 
 
 def piece_counts(tokenizer: Tokenizer, texts: Mapping[str, int]) -> NDArray[np.int64]:
@@ -34,7 +33,7 @@ def trimmed(tokenizer: Tokenizer, used: Collection[int], *, all_scripts: bool = 
     prefix = inner_prefix(spec)
     texts = {id_: piece.removeprefix(prefix or "▁") or piece for piece, id_ in tokenizer.get_vocab().items()}
     letters = {c for id_ in used for c in texts[id_] if unicodedata.category(c)[0] != "P"}
-    characters = {id_ for id_, text in texts.items() if len(text) == 1 or _FALLBACK_BYTE.fullmatch(text)}
+    characters = {id_ for id_, text in texts.items() if len(text) == 1 or FALLBACK_BYTE.fullmatch(text)}
     characters -= set(_unreachable(tokenizer, characters, prefix))
     if not all_scripts:
         characters -= set(_of_large_scripts({id_: texts[id_] for id_ in characters}, letters))

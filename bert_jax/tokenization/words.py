@@ -14,7 +14,7 @@ _SCRIPTS_WITHOUT_SPACES = (
     *("THAI", "LAO", "KHMER", "MYANMAR", "TIBETAN"),
 )
 _JOINERS = "\u200c\u200d"
-_FALLBACK_BYTE = re.compile(r"<0x([0-9A-F]{2})>")
+FALLBACK_BYTE = re.compile(r"<0x([0-9A-F]{2})>")
 
 # A byte-level vocabulary writes printable bytes as themselves and numbers the others from U+0100.
 _PRINTABLE = [byte for byte in range(256) if chr(byte).isprintable() and byte != ord(" ")]
@@ -33,7 +33,7 @@ def continuations(spec: Spec, pieces: Sequence[str]) -> list[bool]:
     if any(step["type"] == "ByteLevel" for step in steps(spec)):
         return [_bytes_join(bytes(_BYTE_OF.get(c, ord(" ")) for c in piece[:4])) for piece in pieces]
     return [
-        _bytes_join(bytes.fromhex(byte[1]) if (byte := _FALLBACK_BYTE.fullmatch(piece)) else piece.encode())
+        _bytes_join(bytes.fromhex(byte[1]) if (byte := FALLBACK_BYTE.fullmatch(piece)) else piece.encode())
         for piece in pieces
     ]
 

@@ -1,7 +1,6 @@
 """Fits a trained model's tokenizer to a text: by dropping pieces, and by adding characters and words."""
 
 import itertools
-import logging
 import math
 import unicodedata
 from collections import Counter
@@ -21,11 +20,9 @@ from bert_jax.tokenization.merging import with_merges
 from bert_jax.tokenization.round_trip import lacking_characters, with_characters
 from bert_jax.tokenization.trimming import piece_counts, trimmed
 
-log = logging.getLogger(__name__)
-
 _SAMPLED_CHARACTERS = 20_000_000
 _DOCUMENTS_AT_ONCE = 256
-_COVERAGE = 0.999  # Of the tokens. The rarest pieces come from stray foreign words, and are half of all.
+_COVERAGE = 0.999  # Of the tokens. In a large text, stray foreign words would otherwise keep every piece.
 _LEAST_CHARACTER_COUNT = 2
 _LEAST_SEEN = 300  # How often training has to show a new piece.
 _LEAST_CONTEXTS = 30  # How often the text has to hold it, as more passes only repeat the same contexts.
@@ -70,10 +67,12 @@ def fitted_to(tokenizer: Tokenizer, passages: Sequence[str], training_tokens: fl
     return trimmed(tokenizer, rarest_first[is_needed].tolist(), all_scripts=False)
 
 
-def passages_of(paths: Sequence[str], text: TextConfig, characters: int = _SAMPLED_CHARACTERS) -> list[str]:
+def passages_of(paths: Sequence[str], text: TextConfig) -> list[str]:
     """A sample of the text, or all of a small one."""
     sources = _text_sources(paths)
-    passages = sample_passages(sources, ReadContext(text, len(sources), logged=set()), characters, seed=0)
+    passages = sample_passages(
+        sources, ReadContext(text, len(sources), logged=set()), _SAMPLED_CHARACTERS, seed=0
+    )
     if not passages:
         raise InputError("--data holds no text. Check the path, and text.field if the files have columns.")
     return passages

@@ -1,7 +1,7 @@
 """A pretraining run's batches, how often they read its text, and the steps that `--epochs` stands for."""
 
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -46,8 +46,8 @@ def steps_of_epochs(config: Config, inputs: Inputs, epochs: float) -> int:
     return steps
 
 
-def with_steps(config: Config, steps: int, others: Mapping[str, Any] = {}) -> Config:
-    return load_config(config, {"train.steps": steps, **others})
+def with_steps(config: Config, steps: int) -> Config:
+    return load_config(config, {"train.steps": steps})
 
 
 def passes_over_each(config: Config, inputs: Inputs) -> np.ndarray:
