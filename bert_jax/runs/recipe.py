@@ -16,6 +16,7 @@ from bert_jax.tasks.weights import contrastive_rate
 _LEAST_BATCH, _LEAST_STEPS_IN_EPOCH = 4, 10
 _LEAST_EPOCHS, _MOST_EPOCHS = 3, 30
 _EPOCHS_FROM_SCRATCH = 12
+_NARROW = 256  # Up to this width, a model needs more updates, and its epochs are cheap.
 
 
 def finetuning_config(request: Request, start: Pretrained, dataset: Dataset | None = None) -> Config:
@@ -33,7 +34,7 @@ def finetuning_config(request: Request, start: Pretrained, dataset: Dataset | No
     }
     if dataset:  # A small set gets smaller batches and more epochs, since too few updates make a run fail.
         size = dataset.data.epoch_size(dataset.train)
-        usual = min(max(size // _LEAST_STEPS_IN_EPOCH, _LEAST_BATCH), task.settings.batch_size)
+        usual = _batch_size(start, task.settings, size)
         batch_size = asked.train.batch_size if "train.batch_size" in given else usual
         steps, least_steps = math.ceil(size / batch_size), _least_steps(start, task.settings)
         least_epochs = _LEAST_EPOCHS if asked.init else _EPOCHS_FROM_SCRATCH
@@ -54,8 +55,17 @@ def finetuning_config(request: Request, start: Pretrained, dataset: Dataset | No
     return config
 
 
+def _batch_size(start: Pretrained, task: TaskSettings, examples: int) -> int:
+    most = task.batch_size
+    # Half the batch reaches the same updates and score in half the epochs.
+    needs_more_epochs = _LEAST_EPOCHS * examples < most * _least_steps(start, task)
+    if needs_more_epochs and task.has_new_head and start.config.hidden_size > _NARROW:
+        most //= 2
+    return min(max(examples // _LEAST_STEPS_IN_EPOCH, _LEAST_BATCH), most)
+
+
 def _least_steps(start: Pretrained, task: TaskSettings) -> int:
-    return 1000 if start.config.hidden_size <= 256 else 700 if task.has_new_head else 300
+    return 1000 if start.config.hidden_size <= _NARROW else 700 if task.has_new_head else 300
 
 
 def _rate(start: Pretrained, task: TaskSettings, *, is_unlabelled: bool) -> float:

@@ -292,6 +292,17 @@ def test_layers_that_cannot_be_frozen_are_refused(model):
         config_of(shared, overrides={"task.frozen_layers": 1})
 
 
+@pytest.mark.parametrize(
+    ("width", "examples", "batch", "epochs"),
+    [(768, 2000, 16, 6), (768, 8000, 32, 3), (768, 100, 10, 30), (128, 2000, 32, 16)],
+)
+def test_a_wide_model_reaches_its_updates_by_half_the_batch(model, width, examples, batch, epochs):
+    dataset = dataset_of(model, rows(*[0, 1] * (examples // 2)), rows(0))
+    shape = model.config.model_copy(update={"hidden_size": width})
+    config = config_of(dataclasses.replace(model, config=shape), dataset=dataset)
+    assert (config.train.batch_size, config.task.epochs) == (batch, epochs)
+
+
 def test_flags_outrank_set_and_set_outranks_the_file(model, tmp_path):
     (file := tmp_path / "tune.yaml").write_text(
         "seed: 3\ntrain: {learning_rate: 1e-3, steps: 9, warmup: 0.2}\n"
