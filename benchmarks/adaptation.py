@@ -11,7 +11,7 @@ three layers of the multilingual MiniLM for 730 steps, with no long rows. It fin
 of the 2,171 Yoruba training sentences, and scores the last step on the rest and the dev set together, since
 the 305 dev sentences alone are too few to tell arms apart. A change is KEY=VALUE, or several joined by +.
 Each arm is also scored halfway between its weights and those that it began from. The manual's table came
-from these steps before this script held them, and its rows 5 to 7 from a setting that is gone.
+from these steps before this script held them, and its rows 7 and 8 from a setting that is gone.
 
 `test` adapts with the defaults, and scores the test sets with `compare`.
 """

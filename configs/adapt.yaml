@@ -12,6 +12,7 @@ train:
   beta2: 0.98
   warmup: 0.06
   unigram_bias: true    # For a model that brings no MLM head.
+  spare_rare_tokens: true
   log_every: 20
 eval:
   every_steps: 500

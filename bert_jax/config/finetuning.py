@@ -20,6 +20,7 @@ _ONLY_FOR_PRETRAINING = (
         "eval.max_tokens",
     ),
     *("train.phases", "train.unigram_bias", "train.neighbour_init", "train.layers_wait", "eval.probe"),
+    "train.spare_rare_tokens",
     *("text.field", "text.deduplicate", "text.heldout_share"),
 )
 _LENGTH = {"task.epochs", "train.steps"}

@@ -57,6 +57,7 @@ class TrainConfig(Section):
     learning_rate: PositiveFloat = 1e-4
     muon_learning_rate: PositiveFloat = 0.01
     layers_wait: Share = 0.0  # The share of the steps in which only the token embeddings and head train.
+    spare_rare_tokens: bool = False  # Their embeddings then move less than those of common ones.
     beta1: Share = 0.9
     beta2: Share = 0.999
     eps: PositiveFloat = 1e-6

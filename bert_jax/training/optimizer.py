@@ -3,11 +3,12 @@
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import optax
 from optax.contrib import MuonDimensionNumbers
 
 from bert_jax.config import TrainConfig
-from bert_jax.model.definition import Params, Weight
+from bert_jax.model.definition import TOKENS, Params, Weight
 
 _WRAPPERS = ("inner_state", "inner_states")
 
@@ -41,7 +42,8 @@ class Optimizer:
 def _transform(config: TrainConfig, weights: dict[str, Weight]) -> optax.GradientTransformation:
     matrices = {name: weight.is_matrix for name, weight in weights.items()}
     adam = optax.scale_by_adam(config.beta1, config.beta2, config.eps)
-    groups = {"adam": adam}
+    spares = config.spare_rare_tokens and TOKENS in weights
+    groups = {"adam": _sparing_rare_tokens(adam) if spares else adam}
     labels = dict.fromkeys(weights, "adam")
     if config.optimizer == "muon":
         hidden = {name: w for name, w in weights.items() if w.inputs and ".layers." in name}
@@ -52,6 +54,22 @@ def _transform(config: TrainConfig, weights: dict[str, Weight]) -> optax.Gradien
         # As in the LAMB paper's code, biases and norms get neither decay nor the trust ratio.
         steps.append(optax.masked(optax.scale_by_trust_ratio(), matrices))
     return optax.chain(*steps)
+
+
+def _sparing_rare_tokens(adam: optax.GradientTransformation) -> optax.GradientTransformation:
+    """Adds the vocabulary's mean to each token's denominator, after Coupled Adam (Stollenwerk et al. 2025).
+
+    The softmax pushes all absent tokens the same way, and Adam makes a full step of that faint gradient. A
+    trained model would so lose what it knew of the names and words that the text seldom holds.
+    """
+
+    def update(gradients: Any, state: Any, params: Any = None) -> tuple[Any, Any]:
+        directions, state = adam.update(gradients, state, params)
+        size = jnp.sqrt(state.nu[TOKENS])
+        share = jnp.where(size > 0, size / (size + size.mean(0)), 0)
+        return directions | {TOKENS: share * directions[TOKENS]}, state
+
+    return optax.GradientTransformation(adam.init, update)
 
 
 def _muon(kernels: dict[str, Weight], relative_rate: float) -> optax.GradientTransformation:

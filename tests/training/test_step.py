@@ -4,6 +4,7 @@ import optax
 import pytest
 
 from bert_jax.config import load_config
+from bert_jax.model.definition import TOKENS
 from bert_jax.model.dropout import NO_DROPOUT
 from bert_jax.training.schedule import learning_rate_schedule
 from tests.support import (
@@ -107,6 +108,23 @@ def test_lamb_matches_optax_on_the_matrices():
     assert_close(
         {n: state["params"][n] for n in matrices}, {n: params[n] + updates[n] for n in matrices}, 1e-6
     )
+
+
+@pytest.mark.slow
+def test_sparing_rare_tokens_slows_the_absent_ones_and_changes_no_other_weight():
+    def moves(spares):
+        settings = {"train.spare_rare_tokens": spares, "train.eps": 1e-12, "train.weight_decay": 0}
+        train_step = make_train_step("bert-tiny", SETTINGS | settings | {"model.vocab_size": 4000})
+        params = train_step.loss_def.model_def.initialize(0)
+        batch = batch_of([random_examples([60], seed=n) for n in range(8)], train_step.loss_def, 64)
+        state, _ = take_steps(train_step, params, [batch])
+        return {name: np.abs(state["params"][name] - x) for name, x in params.items()}, batch
+
+    (plain, batch), (spared, _) = moves(False), moves(True)
+    kept = (spared.pop(TOKENS) / plain.pop(TOKENS)).mean(-1)
+    assert kept[1000:].max() < 0.25  # An untrained model gives the absent ones a large share of its softmax.
+    assert np.median(kept[batch.labels[batch.weights > 0]]) > 0.9
+    assert_close(spared, plain, 1e-6)
 
 
 def test_an_update_that_is_not_finite_is_skipped_and_counted():
