@@ -64,14 +64,24 @@ def probe_model(
     settings: dict[str, Any], run: Config, devices: Sequence[Any], model: Pretrained
 ) -> tuple[float, ProbeFacts]:
     """The score of any model on the run's probe."""
-    request = Request(load_config(Config(), settings | {"text.allow_unknown": True}), {})
+    request = _request(settings)
     with quietly():
         dataset = dataset_for(finetuning_config(request, model), model, str(run.eval.probe))
-    dataset = dataset.sampled(_EXAMPLES_FOR_A_STEP * run.eval.probe_steps, _MOST_DEV_EXAMPLES)
+    dataset = dataset.sampled(*_most_examples(run))
     scores = Trainer(finetuning_config(request, model, dataset), dataset, devices).fit_and_score(model)
     if not scores:
         raise ResumableError("The probe was stopped, or diverged. Run the same command to try it again.")
     return scores[dataset.metric], ProbeFacts(metric=dataset.metric, examples=len(dataset.dev.examples))
+
+
+def _request(settings: dict[str, Any]) -> Request:
+    """Unknown text must not keep a run from resuming, so `Probe._record_in` checks it for a new run only."""
+    return Request(load_config(Config(), settings | {"text.allow_unknown": True}), {})
+
+
+def _most_examples(run: Config) -> tuple[int, int]:
+    """To train on, and to score."""
+    return _EXAMPLES_FOR_A_STEP * run.eval.probe_steps, _MOST_DEV_EXAMPLES
 
 
 class Probe:
@@ -84,16 +94,14 @@ class Probe:
         history = {"config": run.model_dump(mode="json")}
         self._run = run
         self._model = Pretrained("the run", run.model, {}, tokenizer, run.objective.heads, history)
-        most = _EXAMPLES_FOR_A_STEP * run.eval.probe_steps
         self._name = OVERLAP if run.eval.probe == OVERLAP else None
         data: tuple[Any, Any] = str(run.eval.probe), None
         if self._name:
-            data = overlap_records(inputs.eval_streams(), tokenizer, (most, _MOST_DEV_EXAMPLES))
+            data = overlap_records(inputs.eval_streams(), tokenizer, _most_examples(run))
             settings = settings | {
                 "task.name": evident_task(data[0][:_MOST_DEV_EXAMPLES], load_config(Config(), settings))
             }
-        # Unknown text must not keep a run from resuming, so `_record_in` checks it for a new run only.
-        request = Request(load_config(Config(), settings | {"text.allow_unknown": True}), {})
+        request = _request(settings)
         try:
             with quietly() if self._name else nullcontext():
                 dataset = dataset_for(finetuning_config(request, self._model), self._model, *data)
@@ -101,7 +109,7 @@ class Probe:
             raise InputError(
                 f"{run.eval.probe} cannot be the probe, as `finetune` would say: {error}"
             ) from error
-        dataset = dataset.sampled(most, _MOST_DEV_EXAMPLES)
+        dataset = dataset.sampled(*_most_examples(run))
         examples = dataset.train.metadata().fingerprint + dataset.dev.metadata().fingerprint
         if len(set(hosts.exchange(examples))) > 1:
             raise InputError(f"The hosts read different examples from {run.eval.probe}. Give all one file.")

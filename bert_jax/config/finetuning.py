@@ -10,17 +10,9 @@ from bert_jax.storage.files import PathLike
 
 MOST_SEEDS = 1000
 _ONLY_FOR_PRETRAINING = (
-    *(
-        "adapt.",
-        "objective.",
-        "tokenizer.",
-        "data.paths",
-        "data.eval_paths",
-        "data.weights",
-        "eval.max_tokens",
-    ),
-    *("train.phases", "train.unigram_bias", "train.neighbour_init", "train.layers_wait", "eval.probe"),
-    "train.spare_rare_tokens",
+    *("adapt.", "objective.", "tokenizer.", "data.paths", "data.eval_paths", "data.weights"),
+    *("train.phases", "train.unigram_bias", "train.neighbour_init", "train.layers_wait"),
+    *("train.spare_rare_tokens", "eval.max_tokens", "eval.probe"),
     *("text.field", "text.deduplicate", "text.heldout_share"),
 )
 _LENGTH = {"task.epochs", "train.steps"}
