@@ -1,10 +1,9 @@
 # What `bert-jax adapt` runs. docs/adapting.md says how each value was chosen.
-# The rate, the batch and the long rows at the end follow from the model and the machine, unless you set them.
+# The rate, the batch, sentence pairs and the long rows follow from the model and the machine, unless you set them.
 adapt:
   enabled: true
 objective:
   kind: mlm
-  pairs: none
   generator_share: null
   mask_rate: 0.3
 train:

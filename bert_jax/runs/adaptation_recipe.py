@@ -8,7 +8,10 @@ from bert_jax.errors import InputError
 
 DEFAULT_HOURS = 1.0
 MOST_PASSES = 30  # More hours are left unused, since the model would only memorise the text.
-CHOSEN = "train.learning_rate", "train.batch_size", "train.phases", "train.layers_wait", "data.seq_len"
+CHOSEN = (
+    *("train.learning_rate", "train.batch_size", "train.phases", "train.layers_wait"),
+    *("data.seq_len", "objective.pairs"),
+)
 
 _ROW, _LONG_ROW, _LONG_ROWS_FROM = 128, 512, 0.9
 _ROWS_ON_CPU, _ROWS_ON_AN_ACCELERATOR = 16, 32
@@ -36,9 +39,9 @@ def adapted_architecture(config: Config, start: ModelConfig, vocab_size: int | N
 
 
 def chosen_settings(
-    given: dict[str, Any], model: ModelConfig, machine: Machine, *, has_head: bool
+    given: dict[str, Any], model: ModelConfig, machine: Machine, *, has_head: bool, pairs: str
 ) -> dict[str, Any]:
-    """Values for those of CHOSEN that are not `given`."""
+    """Values for those of CHOSEN that are not `given`. `pairs` is the model's own sentence-pair objective."""
     devices = machine.devices
     usual_rows = _ROWS_ON_CPU if machine.platform == "cpu" else _ROWS_ON_AN_ACCELERATOR * devices
     rows = given.get("train.batch_size", _rounded_up(usual_rows, devices))
@@ -56,6 +59,8 @@ def chosen_settings(
         # The gradients of a random head are noise to the layers, and spoil a sentence embedder's vectors.
         "train.layers_wait": 0.0 if has_head else _NEW_HEAD_SHARE,
         "data.seq_len": short,
+        # Nothing else trains the pooler and the first token, which a classifier begins from.
+        "objective.pairs": pairs,
     }
     return {key: value for key, value in chosen.items() if key not in given}
 

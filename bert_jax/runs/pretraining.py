@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, cast
 
 from bert_jax.checkpoint import list_steps
-from bert_jax.config import Config
+from bert_jax.config import Config, load_config
 from bert_jax.data.preparation.fitting import passages_of
 from bert_jax.data.pretraining.heldout import heldout_batch, samples_of
 from bert_jax.distributed import hosts
@@ -132,11 +132,23 @@ def _prepare(run: Run, models: InitialModels, devices: Sequence[Any], began: flo
     if request.epochs:
         config = with_steps(config, steps_of_epochs(config, inputs, request.epochs))
     check_memory(config, devices, models.facts.teacher)  # Now with the tokenizer's true size.
-    for corpus, stream in zip(inputs.corpora, inputs.train_streams(), strict=True):
-        check_pairs(corpus, stream, config.objective.pairs)
+    config = _with_possible_pairs(run, config, inputs)
     if request.is_timed:
         config = with_steps(config, timed_steps(run, config, inputs, budget))
     return config, inputs
+
+
+def _with_possible_pairs(run: Run, config: Config, inputs: Inputs) -> Config:
+    """Text with no sentence pairs is refused, unless it was `adapt` that chose to train on them."""
+    try:
+        for corpus, stream in zip(inputs.corpora, inputs.train_streams(), strict=True):
+            check_pairs(corpus, stream, config.objective.pairs)
+    except InputError:
+        if run.stored or not config.adapt.enabled or "objective.pairs" in run.request.given:
+            raise
+        log.info("The text has too few sentence pairs, so the model trains on masked tokens alone.")
+        return load_config(config, {"objective.pairs": "none"})
+    return config
 
 
 def _fit_vocabulary(run: Run, config: Config, start: Pretrained, budget: Budget) -> None:

@@ -37,7 +37,8 @@ def resolve_config(
         start = under_objective(facts.start, config.objective)
         if config.adapt.enabled:
             start = adapted_architecture(config, start, vocab_size)
-            chosen = chosen_settings(given_settings(config), start, machine, has_head=facts.fills_masks)
+            given, pairs = given_settings(config), facts.head_settings.get("pairs", "none")
+            chosen = chosen_settings(given, start, machine, has_head=facts.fills_masks, pairs=pairs)
             config = load_config(config, chosen)
         config = with_architecture(config, start, facts.head_settings, overrides)
     if facts.teacher:

@@ -120,6 +120,20 @@ def test_a_stopped_run_keeps_its_steps_and_vocabulary_on_a_faster_machine(base, 
 
 
 @pytest.mark.slow
+def test_a_pair_head_goes_on_training_where_the_text_has_pairs(base, stories, text, tmp_path):
+    def heads(name, data, **settings):
+        overrides = QUICK | {"train.steps": 2} | settings
+        return bert_jax.load_model(
+            bert_jax.adapt(base, data=data, out=tmp_path / name, overrides=overrides)
+        ).heads
+
+    assert heads("stories", stories) == ("mlm", "nsp")
+    assert heads("sentences", text) == heads("sentences", text) == ("mlm",)  # The second call resumes.
+    with pytest.raises(InputError, match="two sentences or more"):
+        heads("asked", text, **{"objective.pairs": "nsp"})
+
+
+@pytest.mark.slow
 def test_pretrain_fits_all_phases_into_the_hours(stories, tmp_path, monkeypatch):
     monkeypatch.setattr(hours, "time_steps", lambda _, stage, *__: ({32: 1.0, 64: 3.0}[stage.seq_len], {}))
     monkeypatch.setattr(hours, "_MOST_START_UP", 0)
