@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, cast
 
 from bert_jax.checkpoint import list_steps
-from bert_jax.config import Config, load_config
+from bert_jax.config import Config
 from bert_jax.data.preparation.fitting import passages_of
 from bert_jax.data.pretraining.heldout import heldout_batch, samples_of
 from bert_jax.distributed import hosts
@@ -21,7 +21,7 @@ from bert_jax.runs.adaptation_recipe import DEFAULT_HOURS, Machine
 from bert_jax.runs.hours import Budget, timed_steps
 from bert_jax.runs.open import Run
 from bert_jax.runs.origin import InitialModels, Origin, load_initial_models
-from bert_jax.runs.resolve import ModelFacts, resolve_config
+from bert_jax.runs.resolve import ModelFacts, resolve_config, without_pairs
 from bert_jax.runs.train import build_loop, build_train_step
 from bert_jax.sizing.layout import Layout
 from bert_jax.storage.files import write_json
@@ -147,7 +147,7 @@ def _with_possible_pairs(run: Run, config: Config, inputs: Inputs) -> Config:
         if run.stored or not config.adapt.enabled or "objective.pairs" in run.request.given:
             raise
         log.info("The text has too few sentence pairs, so the model trains on masked tokens alone.")
-        return load_config(config, {"objective.pairs": "none"})
+        return without_pairs(config)
     return config
 
 

@@ -69,6 +69,10 @@ def with_vocab_size(config: Config, vocab_size: int | None) -> Config:
     return load_config(config, {"model.vocab_size": size})
 
 
+def without_pairs(config: Config) -> Config:
+    return load_config(config, {"objective.pairs": "none"})
+
+
 def with_architecture(
     config: Config, model: ModelConfig, head_settings: Mapping[str, Any], overrides: Mapping[str, Any]
 ) -> Config:

@@ -99,7 +99,8 @@ def test_the_defaults_give_a_model_that_transformers_loads_and_say_that_it_helpe
 @pytest.mark.slow
 def test_a_stopped_run_keeps_its_steps_and_vocabulary_on_a_faster_machine(base, text, tmp_path, step_takes):
     def run(name, **options):
-        return bert_jax.adapt(base, data=text, out=tmp_path / name, overrides=QUICK, **options)
+        settings = QUICK | {"objective.pairs": "none"}  # So that the steps cost what the timed ones did.
+        return bert_jax.adapt(base, data=text, out=tmp_path / name, overrides=settings, **options)
 
     def stop(line):
         if line["step"] == 5:
