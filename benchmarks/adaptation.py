@@ -6,7 +6,7 @@
 
 DATA is the test data's folder, and `adaptation_text.py` makes the text. The runs stay in FOLDER, and resume.
 
-`ablate` chooses the recipe, and never reads a test set. A change is KEY=VALUE, or several joined by +. Each
+`ablate` chooses the recipe, and never scores a test set. A change is KEY=VALUE, or several joined by +. Each
 arm is also scored halfway between its weights and those that it began from. So that an arm takes minutes:
 
 - For Yoruba it trains the lowest three layers of the multilingual MiniLM for 730 steps, with no long rows. It
@@ -142,12 +142,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=lambda path: Path(path).resolve())
     parser.add_argument("--out", type=Path, required=True)
-    commands = parser.add_subparsers(required=True)
-    ablating, testing = (commands.add_parser(command.__name__) for command in (ablate, test))
-    for subparser, command in (ablating, ablate), (testing, test):
-        subparser.add_argument("suite", choices=SUITES)
-        subparser.set_defaults(command=command)
+    commands = parser.add_subparsers(dest="command", required=True)
+    ablating = commands.add_parser("ablate")
+    ablating.add_argument("suite", choices=SUITES)
     ablating.add_argument("changes", nargs="*")
+    testing = commands.add_parser("test")
+    testing.add_argument("suite", choices=SUITES)
     testing.add_argument("model")
     testing.add_argument("--hours", type=float, default=1.0)
     testing.add_argument("--seeds", type=int, default=3)
@@ -156,8 +156,9 @@ def main() -> None:
     arguments = parser.parse_args()
     logging.basicConfig(level=logging.INFO, format="%(message)s")
     arguments.out.mkdir(parents=True, exist_ok=True)
-    text = write_text(arguments.suite, arguments.data, arguments.out / f"{arguments.suite}.jsonl")
-    arguments.command(arguments, text)
+    if not (text := arguments.out / f"{arguments.suite}.jsonl").exists():
+        write_text(arguments.suite, arguments.data, text)
+    (ablate if arguments.command == "ablate" else test)(arguments, text)
 
 
 if __name__ == "__main__":

@@ -77,9 +77,8 @@ def biomedical_text(data: Path) -> Iterator[str]:
 TEXTS = {"yoruba": yoruba_text, "biomedical": biomedical_text}
 
 
-def write_text(name: str, data: Path, file: Path) -> Path:
+def write_text(name: str, data: Path, file: Path) -> None:
     file.write_text("".join(json.dumps({"text": x}, ensure_ascii=False) + "\n" for x in TEXTS[name](data)))
-    return file
 
 
 if __name__ == "__main__":
