@@ -104,8 +104,9 @@ def _recipe(name: str, facts: ModelFacts, text: Survey, tokenizer: Tokenizer, ha
     if facts.head_settings["kind"] != "mlm":
         rows = {"data.seq_len": n} if (n := facts.start.max_positions) < 128 else {}
         return Recipe("continued", text.tokens(tokenizer), {"init": name} | rows, facts)
-    kept = {"adapt.vocabulary": "keep"} if text.prepared else {}
-    return Recipe(PRESET, text.tokens(tokenizer), {"init": name} | kept, facts, machine=hardware.machine)
+    settings = {"init": name} | ({"adapt.vocabulary": "keep"} if text.prepared else {})
+    tokens, special = text.tokens(tokenizer), text.special_tokens
+    return Recipe(PRESET, tokens, settings, facts, machine=hardware.machine, special_tokens=special)
 
 
 def _flaw(tokenizer: Tokenizer, text: Survey) -> str | None:

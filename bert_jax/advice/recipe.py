@@ -25,6 +25,7 @@ class Recipe:
     facts: ModelFacts = field(default_factory=ModelFacts)
     vocab_size: int | None = None  # Of a tokenizer that exists already.
     machine: Machine = ONE_CPU
+    special_tokens: int = 0  # In one pass, beside the corpus's own.
 
     @cached_property
     def config(self) -> Config:
@@ -39,7 +40,7 @@ class Recipe:
 
     @property
     def passes(self) -> float:
-        return self.tokens / self.corpus_tokens
+        return self.tokens / (self.corpus_tokens + self.special_tokens)
 
     def changed(self, settings: dict[str, Any]) -> Self:
         return replace(self, settings=self.settings | settings)

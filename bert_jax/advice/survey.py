@@ -23,6 +23,7 @@ _BLOCKS, _BLOCK_IDS = 32, 2048
 class Survey:
     characters: float = 0  # Of the text that is not prepared.
     documents: int = 0  # Only those that were read.
+    unread_documents: int = 0  # An estimate.
     is_estimate: bool = False
     prepared: list[Corpus] = field(default_factory=list)
     passages: list[str] = field(default_factory=list)  # In random order.
@@ -32,6 +33,11 @@ class Survey:
         passages = passages or self.passages
         rate = sum(map(len, tokenizer.encode_batch(passages))) / sum(map(len, passages))
         return max(round(rate * self.characters) + sum(corpus.tokens for corpus in self.prepared), 1)
+
+    @property
+    def special_tokens(self) -> int:
+        """Those that start and end each document in a row."""
+        return 2 * (self.documents + self.unread_documents)
 
     @property
     def multi_sentence_share(self) -> float:
@@ -65,7 +71,7 @@ def survey(paths: Sequence[str], text: TextConfig) -> Survey:
 
 def _read(sources: list[Source], text: TextConfig, found: Survey, generator: random.Random) -> Iterator[str]:
     """Counts into `found`. Files are drawn by size, and the unread ones get their characters per byte."""
-    total, read, rates = sum(source.size for source in sources), 0, []
+    total, read, rates, prepared = sum(source.size for source in sources), 0, [], found.documents
     context = ReadContext(text, len(sources), logged=set())
     drawn = sorted(sources, key=lambda source: generator.expovariate(source.size + 1))
     for source in drawn[:_MOST_FILES]:
@@ -89,6 +95,7 @@ def _read(sources: list[Source], text: TextConfig, found: Survey, generator: ran
         found.characters += characters
         rates.append(characters / max(used, 1))
     found.characters += statistics.mean(rates) * (total - read)
+    found.unread_documents = round((found.documents - prepared) * (total - read) / max(read, 1))
     found.is_estimate = read < total
 
 

@@ -89,6 +89,7 @@ def test_the_size_of_a_large_corpus_is_estimated_from_a_part(tmp_path, monkeypat
     found = survey.survey([str(tmp_path)], TextConfig())
     assert found.is_estimate
     assert found.documents < 1500
+    assert found.special_tokens == pytest.approx(2 * 2000, rel=0.2)
     assert found.characters == pytest.approx(8e6, rel=0.2)
 
 
@@ -116,9 +117,9 @@ def test_the_command_runs_as_printed(small_bert, tmp_path, stories, monkeypatch,
     (tmp_path / "-lines.txt").write_text("\n\n".join(sentences))
     advice = bert_jax.advise("-lines.txt", scratch=scratch, init=() if scratch else small_bert)
     assert main(shlex.split(advice["command"])[1:]) == 0
-    # `adapt` counts its own passes, with the special tokens that the estimate leaves out of each short line.
-    most = advice["steps"] * (1 if scratch else 1.5)
-    assert advice["steps"] <= bert_jax.inspect(parsed(advice).out)["step"] <= most
+    assert bert_jax.inspect(parsed(advice).out)["step"] == pytest.approx(
+        advice["steps"], rel=0.2 * (not scratch)
+    )
 
 
 @pytest.mark.slow
