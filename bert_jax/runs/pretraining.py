@@ -129,10 +129,10 @@ def _prepare(run: Run, models: InitialModels, devices: Sequence[Any], began: flo
     hosts.exchange(None)
     inputs = open_inputs(config, folder)
     config = with_whitespace(run.stored or resolved(inputs.tokenizer.vocab_size), inputs)
+    config = _with_possible_pairs(run, config, inputs)
     if request.epochs:
         config = with_steps(config, steps_of_epochs(config, inputs, request.epochs))
     check_memory(config, devices, models.facts.teacher)  # Now with the tokenizer's true size.
-    config = _with_possible_pairs(run, config, inputs)
     if request.is_timed:
         config = with_steps(config, timed_steps(run, config, inputs, budget))
     return config, inputs
