@@ -103,26 +103,23 @@ def _source_of(model: Pretrained) -> str | None:
 
 def _inherited(name: str | None, hub_names: list[str], steps: int = _LONGEST_ANCESTRY) -> Fields:
     """Follows runs back to the model that the first started from. Only a Hub name can be a `base_model`."""
+    if not name or not steps:
+        return {}
     try:
-        for n in range(steps):
-            if not name:
-                break
-            if name in hub_names or is_hub_name(name):
-                return _of_hub_model(name)
-            if not (path := as_path(name)).exists():
-                break
-            if cached := _CACHED_MODEL.fullmatch(str(path)):
-                return {"base_model": cached[1].replace("--", "/")} | _terms(path)
-            if not (runs := runs_in(path)):
-                return _terms(path, *["base_model"] * (path / METADATA_FILE).exists())
-            config, hub_names = runs[0].config(), runs[0].metadata().hub_names
-            name = config.init or config.objective.teacher
-            if config.adapt.enabled and name:
-                earlier = _inherited(name, hub_names, steps - n - 1)
-                return {key: x for key, x in earlier.items() if key != "language"}
+        if name in hub_names or is_hub_name(name):
+            return _of_hub_model(name)
+        if not (path := as_path(name)).exists():
+            return {}
+        if cached := _CACHED_MODEL.fullmatch(str(path)):
+            return {"base_model": cached[1].replace("--", "/")} | _terms(path)
+        if not (runs := runs_in(path)):
+            return _terms(path, *["base_model"] * (path / METADATA_FILE).exists())
+        config, hub_names = runs[0].config(), runs[0].metadata().hub_names
     except (BertJaxError, OSError) as error:
         log.warning("The model card inherits nothing from %s, which could not be read: %s", name, error)
-    return {}
+        return {}
+    earlier = _inherited(config.init or config.objective.teacher, hub_names, steps - 1)
+    return {key: x for key, x in earlier.items() if key != "language" or not config.adapt.enabled}
 
 
 def _of_hub_model(name: str) -> Fields:
