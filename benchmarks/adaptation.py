@@ -18,7 +18,8 @@ The manual's table came from these steps before this script held them, and its r
 the code.
 
 `test` adapts with the defaults, and scores the test sets with `compare`. The news task reads only headlines,
-since whole articles take hours to fine-tune on a CPU.
+since whole articles take hours to fine-tune on a CPU. A model for --beside fine-tunes sooner once
+`bert-jax vocabulary --trim` has fitted it to the tasks' text, since most of its weights are embeddings.
 """
 
 import argparse
@@ -154,7 +155,8 @@ def main() -> None:
     testing.add_argument("--tasks", nargs="+", default=[])
     testing.add_argument("--beside", nargs="+", default=[], metavar="MODEL", help="others to fine-tune")
     arguments = parser.parse_args()
-    logging.basicConfig(level=logging.INFO, format="%(message)s")
+    logging.getLogger("bert_jax").setLevel(logging.INFO)
+    logging.basicConfig(format="%(message)s", force=True)  # Importing Orbax has set a format already.
     arguments.out.mkdir(parents=True, exist_ok=True)
     if not (text := arguments.out / f"{arguments.suite}.jsonl").exists():
         write_text(arguments.suite, arguments.data, text)
