@@ -54,7 +54,6 @@ def survey(paths: Sequence[str], text: TextConfig) -> Survey:
         _read(find_sources(raw), text, found, generator) if raw else (),
         *map(_decoded, found.prepared),
     )
-    found.documents = sum(corpus.documents for corpus in found.prepared)
     passages = (
         passage
         for document in documents
@@ -62,6 +61,7 @@ def survey(paths: Sequence[str], text: TextConfig) -> Survey:
         if (passage := document[start : start + _PASSAGE_CHARACTERS].strip())
     )
     drawn = heapq.nlargest(_PASSAGES, passages, key=lambda _: generator.random())
+    found.documents += sum(corpus.documents for corpus in found.prepared)
     totals = itertools.accumulate(map(len, drawn))
     found.passages = [x for x, total in zip(drawn, totals, strict=True) if total <= _SAMPLE_CHARACTERS]
     if not found.passages:
@@ -71,7 +71,7 @@ def survey(paths: Sequence[str], text: TextConfig) -> Survey:
 
 def _read(sources: list[Source], text: TextConfig, found: Survey, generator: random.Random) -> Iterator[str]:
     """Counts into `found`. Files are drawn by size, and the unread ones get their characters per byte."""
-    total, read, rates, prepared = sum(source.size for source in sources), 0, [], found.documents
+    total, read, rates = sum(source.size for source in sources), 0, []
     context = ReadContext(text, len(sources), logged=set())
     drawn = sorted(sources, key=lambda source: generator.expovariate(source.size + 1))
     for source in drawn[:_MOST_FILES]:
@@ -95,7 +95,7 @@ def _read(sources: list[Source], text: TextConfig, found: Survey, generator: ran
         found.characters += characters
         rates.append(characters / max(used, 1))
     found.characters += statistics.mean(rates) * (total - read)
-    found.unread_documents = round((found.documents - prepared) * (total - read) / max(read, 1))
+    found.unread_documents = round(found.documents * (total - read) / max(read, 1))
     found.is_estimate = read < total
 
 
