@@ -31,7 +31,7 @@ def measure(paths, pairs, queries):
     rng = random.Random(0)
     asked = [" ".join(rng.sample(x.split(), 6)) for x in passages[: queries or pairs]]
     matches = Matches("pairs", [Example("", pair) for pair in zip(itertools.cycle(asked), passages)])
-    BM25(["imported"])
+    BM25.of(["imported"])
     before, started = psutil.Process().memory_info().rss, time.process_time()
     mined = mine(matches, 3, Config())
     assert sum(map(len, mined)) == 3 * pairs

@@ -90,7 +90,7 @@ def embed(arguments: Arguments) -> None:
     show(arguments, {"out": out, "rows": rows, "dimensions": width, "ids": str(ids)}, text)
 
 
-@command("search", "Print the closest passages for each query, as JSON.", PROMPTS, SET)
+@command("search", "Print the best passages for each query, as JSON.", PROMPTS, SET)
 @MODEL
 @DATA
 @parsing.together(
@@ -99,6 +99,7 @@ def embed(arguments: Arguments) -> None:
     exactly_one=True,
 )
 @flag("--top", "K", "hits for each query; 10 by default", type=int, default=10)
+@flag("--mode", help="default: hybrid, if the texts are at hand", choices=("hybrid", "dense", "keyword"))
 @flag("--rerank", "MODEL", "a cross-encoder that reorders the hits")
 @flag("--candidates", "N", "hits to rerank, if more than --top", type=int)
 @switch(

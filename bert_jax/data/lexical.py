@@ -4,7 +4,8 @@ import logging
 import re
 import string
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import Self
 
 import numpy as np
 
@@ -18,6 +19,8 @@ UNSPACED = _ONE_WORD_EACH + (
 UNSPACED_CHARACTER = re.compile(f"[{UNSPACED}]")
 _PUNCTUATION = re.escape(string.punctuation) + "¡«»¿،؟।\u2010-\u205e\u3001-\u303f\uff01-\uff0f\uff1a-\uff1f"
 WORD = re.compile(rf"[^\s{_ONE_WORD_EACH}{_PUNCTUATION}]+|\S")  # `\w` would cut words at their vowel signs.
+
+Terms = Callable[[str], list[str]]
 
 
 def words(text: str) -> list[str]:
@@ -33,25 +36,43 @@ def word_overlap(first: str, second: str) -> float:
 
 
 class BM25:
-    """With Lucene's formula, and no stemming and no stop words, so that it treats all languages alike."""
+    """With Lucene's formula. `postings` is where each term's entries start, and their rows and weights."""
 
-    def __init__(self, documents: Iterable[str]) -> None:
-        import bm25s  # It takes most of a second to import.
+    def __init__(
+        self, terms_of: Terms, terms: Iterable[str], postings: tuple[np.ndarray, ...], count: int
+    ) -> None:
+        self._terms_of = terms_of
+        self.terms, self.postings, self.count = {x: n for n, x in enumerate(terms)}, postings, count
+
+    @classmethod
+    def of(cls, documents: Iterable[str], terms_of: Terms = words) -> Self:
+        """By default with no stemming and no stop words, so that it treats all languages alike."""
+        import bm25s  # It takes most of a second to import, so a stored index is scored without it.
 
         logging.getLogger("bm25s").setLevel(logging.WARNING)  # The library sets it to DEBUG.
         vocabulary = {"": 0}
-        ids = [[vocabulary.setdefault(word, len(vocabulary)) for word in words(text)] for text in documents]
-        self._index = bm25s.BM25()
-        self._index.index((ids, vocabulary), show_progress=False)
+        ids = [[vocabulary.setdefault(term, len(vocabulary)) for term in terms_of(x)] for x in documents]
+        with np.errstate(invalid="ignore"):  # The mean length is 0 if no document has a word.
+            (index := bm25s.BM25()).index((ids, vocabulary), show_progress=False)
+        return cls(
+            terms_of, vocabulary, tuple(index.scores[x] for x in ("indptr", "indices", "data")), len(ids)
+        )
 
     def scores(self, query: str) -> np.ndarray:
-        return np.asarray(self._index.get_scores_from_ids(self._index.get_tokens_ids(words(query))))
+        (starts, rows, weights), scores = self.postings, np.zeros(self.count, np.float32)
+        for term in (self.terms[term] for term in self._terms_of(query) if term in self.terms):
+            entries = slice(starts[term], starts[term + 1])
+            scores[rows[entries]] += weights[entries]
+        return scores
 
     def top(self, query: str, count: int) -> np.ndarray:
-        """The indices of the best documents that share a word with the query."""
-        scores = self.scores(query)
-        found = highest(scores, count)
-        return found[scores[found] > 0]
+        return best_matches(self.scores(query), count)
+
+
+def best_matches(scores: np.ndarray, count: int) -> np.ndarray:
+    """The indices of the best documents that share a term with the query."""
+    found = highest(scores, count)
+    return found[scores[found] > 0]
 
 
 def highest(scores: np.ndarray, count: int) -> np.ndarray:

@@ -1,6 +1,6 @@
 """The exact best rows for each query, found a block of rows at a time."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +24,16 @@ def nearest(
 ) -> Ranking:
     """Of two rows with one score, the earlier comes first. The rows in `last` come after all others."""
     best = Ranking(np.zeros((len(queries), 0), np.int64), np.zeros((len(queries), 0), np.float32))
+    for start, scores in similarity_blocks(queries, vectors, similarity):
+        scores[:, [row - start for row in last if 0 <= row - start < scores.shape[1]]] = -np.inf
+        best = _merge(best, scores, start, top)
+    return best
+
+
+def similarity_blocks(
+    queries: np.ndarray, vectors: np.ndarray, similarity: Similarity
+) -> Iterator[tuple[int, np.ndarray]]:
+    """Each block's first row, and its scores. `vectors` may be mapped from a file."""
     for start in range(0, len(vectors), _ROWS_AT_ONCE):
         block = np.asarray(vectors[start : start + _ROWS_AT_ONCE], np.float32)
         if not np.isfinite(block).all():
@@ -31,10 +41,7 @@ def nearest(
             raise InputError(
                 f"Vector {row:,} holds NaN or infinity, so it has no rank. Embed its text again."
             )
-        scores = similarities(queries, block, similarity)
-        scores[:, [row - start for row in last if 0 <= row - start < len(block)]] = -np.inf
-        best = _merge(best, scores, start, top)
-    return best
+        yield start, similarities(queries, block, similarity)
 
 
 def normalized(vectors: np.ndarray) -> np.ndarray:

@@ -50,7 +50,7 @@ class RerankingEvaluator(PairEvaluator):
     @classmethod
     def of(cls, judgements: Judgements) -> Self:
         search = RetrievalEvaluator.of(judgements)
-        bm25, examples = BM25(document.parts[0] for document in search.documents), []
+        bm25, examples = BM25.of(document.parts[0] for document in search.documents), []
         for number, query in enumerate(search.queries):
             hits = [row for row in bm25.top(query.parts[0], DEPTH).tolist() if row != query.itself]
             grades, text = dict(query.label), query.parts[0]
@@ -83,7 +83,7 @@ def candidates(dev: Matches, others: Sequence[str]) -> Iterator[Candidate]:
     add_positives = under_earlier_rules()  # A run's epochs compare only on the candidates that it began with.
     pool = distinct([*dev.passages, *others])
     pool = pool if add_positives else sorted(pool, key=_tie_order)
-    bm25, rows = BM25(pool), {folded(text): row for row, text in enumerate(pool)}
+    bm25, rows = BM25.of(pool), {folded(text): row for row, text in enumerate(pool)}
     for members in _grouped(example.parts[0] for example in dev.examples):
         pairs = [dev.examples[n] for n in members]
         first, query = pairs[0], pairs[0].parts[0]

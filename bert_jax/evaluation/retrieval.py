@@ -7,6 +7,8 @@ from typing import Self
 import numpy as np
 
 from bert_jax.config.embedder import Similarity
+from bert_jax.data.hybrid import hybrid
+from bert_jax.data.keywords import Keywords
 from bert_jax.data.labelled.beir import Judgements
 from bert_jax.data.labelled.examples import Example, Examples, Predictions
 from bert_jax.data.labelled.labels import folded
@@ -60,8 +62,15 @@ class RetrievalEvaluator(PairEvaluator):
         )
         return self._score_hits(rows for ranking in rankings for rows in ranking.rows)
 
+    def score_hybrid(self, queries: np.ndarray, documents: np.ndarray, similarity: Similarity) -> Metrics:
+        """As `search` ranks by default."""
+        keywords = Keywords.of(lambda: (x.parts[0] for x in self.documents), len(self.documents))
+        texts = [query.parts[0] for query in self.queries]
+        hits = hybrid(texts, queries, keywords, documents, DEPTH + 1, similarity)
+        return {"hybrid_ndcg_at_10": self._score_hits(found.rows for found in hits)["ndcg_at_10"]}
+
     def score_baseline(self) -> Metrics:
-        bm25 = BM25(document.parts[0] for document in self.documents)
+        bm25 = BM25.of(document.parts[0] for document in self.documents)
         return self._score_hits(bm25.top(query.parts[0], DEPTH + 1) for query in self.queries)
 
     def _score_hits(self, hits: Iterable[np.ndarray]) -> Metrics:

@@ -57,9 +57,9 @@ class Embedder:
     def prompt_tokens(self, prompt: str) -> int:
         return len(self.model.tokenizer.encode_inputs([self.settings.cased(prompt)])[0])
 
-    def screened(self, examples: Iterable[Example], what: str) -> Iterator[Example]:
+    def screened(self, examples: Iterable[Example], what: str, otherwise: str = "") -> Iterator[Example]:
         """Refuses text that the model cannot read. Callers use it to name the inputs, or refuse early."""
-        return Screen(self.model, self.config, what, MULTILINGUAL_EMBEDDER)(examples)
+        return Screen(self.model, self.config, what, MULTILINGUAL_EMBEDDER, otherwise=otherwise)(examples)
 
     def __call__(self, examples: Iterable[Example], prompt: str) -> Iterator[Part]:
         """Input of any size streams through. The examples come back measured, for `screening.marks`."""
@@ -100,7 +100,8 @@ class Embedder:
             spool.writelines(vectors.tobytes() for _, vectors in parts)
             spool.flush()
             stored = np.memmap(spool, np.float32, "r").reshape(len(evaluator.documents), -1)
-        scores = evaluator.score_vectors(self.array(queries, query_prompt), stored, self.settings.similarity)
+        compared = self.array(queries, query_prompt), stored, self.settings.similarity
+        scores = evaluator.score_vectors(*compared) | evaluator.score_hybrid(*compared)
         return evaluator.with_baseline(scores) | {"queries": len(queries), "documents": len(stored)}
 
     def score_pairs(self, examples: Examples, prompt: str | None) -> Metrics:

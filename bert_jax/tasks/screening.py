@@ -35,14 +35,16 @@ class Screen:
         *,
         words: bool = False,
         repeats: bool = False,
+        otherwise: str = "",
     ) -> None:
         """`what` names the inputs in messages, and `words` says that each is a list of words.
 
-        `repeats` says that one text is in many of the inputs, as when passages are reranked.
+        `repeats` says that one text is in many of the inputs, as when passages are reranked. `otherwise`
+        is what a refusal offers besides another model.
         """
         self._count = UnknownText(model.tokenizer, model.name, what)
         self._allowed, self._words, self._repeats = config.text.allow_unknown, words, repeats
-        self._advice = _advice(model, wider_model)
+        self._advice = _advice(model, wider_model) + (otherwise and f", or {otherwise}")
         self._blank = 0
 
     def __call__(self, examples: Iterable[Example]) -> Iterator[Example]:

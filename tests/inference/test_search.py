@@ -33,7 +33,7 @@ REFERENCES = {
 
 @pytest.fixture(autouse=True)
 def cache(tmp_path, monkeypatch):
-    monkeypatch.setattr("bert_jax.inference.search.index.cache_dir", lambda name: tmp_path / "cache")
+    monkeypatch.setattr("bert_jax.inference.search.cache.cache_dir", lambda name: tmp_path / "cache")
     return tmp_path / "cache"
 
 
@@ -48,7 +48,7 @@ def write(path, documents):
 
 
 def ranked(*arguments, **options):
-    results = bert_jax.search(*arguments, **options)
+    results = bert_jax.search(*arguments, mode="dense", **options)
     return [[(hit["id"], pytest.approx(hit["score"], abs=1e-5)) for hit in x["hits"]] for x in results]
 
 
@@ -121,7 +121,7 @@ def test_vectors_are_kept_until_the_data_or_a_setting_changes_or_they_are_damage
     def reuses(**options):
         caplog.clear()
         assert {id_ for id_, _ in ranked(embedder, corpus, QUERIES, **options)[0]} == set(documents)
-        return "Using the stored vectors" in caplog.text
+        return "Using the stored index" in caplog.text
 
     documents = DOCUMENTS
     assert [reuses(), reuses()] == [False, True]
@@ -173,7 +173,9 @@ def test_a_hit_in_a_folder_leads_to_its_file_line_and_text(embedder, tmp_path, c
     (folder.parent / "empty.txt").touch()
     (folder.parent / "table.csv").write_text("text\nA blue ladder.\n")
     write(folder.parent / "more.jsonl", {"r": "A sailor found it."})
-    (result,) = bert_jax.search(embedder, folder.parent, [needle], top=99, query_prompt="passage")
+    (result,) = bert_jax.search(
+        embedder, folder.parent, [needle], top=99, query_prompt="passage", mode="dense"
+    )
     best = {"id": "2024/long.md#10", "score": pytest.approx(1), "file": str(folder / "long.md"), "line": 19}
     assert result["hits"][0] == best | {"text": needle}
     assert {hit["id"] for hit in result["hits"]} == {

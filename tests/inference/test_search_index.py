@@ -86,7 +86,7 @@ def test_an_edit_that_keeps_size_and_time_is_seen_and_a_touch_is_not(embedder, s
     assert texts(search(embedder, data)) == [BOAT]
     data.touch()
     assert texts(search(embedder, data)) == texts(search(embedder, out, rerank=scorer)) == [BOAT]
-    assert "Using the stored vectors" in caplog.text
+    assert "Using the stored index" in caplog.text
     assert texts(search(embedder, write(data, CART))) == [CART]
     with pytest.raises(InputError, match="has changed since"):
         search(embedder, out, rerank=scorer)
@@ -182,7 +182,7 @@ def test_stray_files_are_listed_on_each_search_and_the_rest_is_searched(embedder
         caplog.clear()
         assert texts(search(embedder, folder)) == [BOAT, KETTLE]
         assert [name for name in (*strays, "gone.txt") if name not in caplog.text] == []
-    assert "Using the stored vectors" in caplog.text
+    assert "Using the stored index" in caplog.text
     for only_strays in (folder / "menu.txt", folder / "me*"):
         with pytest.raises(InputError, match=r"text\.encoding"):
             search(embedder, only_strays)

@@ -82,7 +82,7 @@ def test_words_alone_rank_and_compare_texts_in_any_script():
     assert words("Straße, 東京 2 किताब।") == ["strasse", "東", "京", "2", "किताब"]
     assert word_overlap("A red boat", "a BOAT") == pytest.approx(2 / math.sqrt(6))
     assert word_overlap("", "...") == 0
-    bm25 = BM25(["a cart", "", "a boat", "a boat", "boat boat"])
+    bm25 = BM25.of(["a cart", "", "a boat", "a boat", "boat boat"])
     assert [bm25.top(x, 2).tolist() for x in ("Boat?", "cart", "zebra", "")] == [[4, 2], [0], [], []]
 
 
@@ -104,7 +104,12 @@ def test_a_beir_folder_is_scored_as_trec_eval_scores_its_cosines(embedder, beir)
     }
     baseline = {f"baseline_{name}": score for name, score in trec_eval(QRELS, lexical).items()}
     counts = {"queries": 2, "documents": 15, "split": "test"}
-    assert bert_jax.evaluate(embedder, beir) == pytest.approx(trec_eval(QRELS, run) | baseline | counts)
+    results = bert_jax.search(embedder, beir, list(QUERIES.values()), top=15)
+    fused = {x: {hit["id"]: hit["score"] for hit in y["hits"]} for x, y in zip(QUERIES, results, strict=True)}
+    hybrid = {"hybrid_ndcg_at_10": trec_eval(QRELS, fused)["ndcg_at_10"]}
+    assert bert_jax.evaluate(embedder, beir) == pytest.approx(
+        trec_eval(QRELS, run) | baseline | counts | hybrid
+    )
     dev = bert_jax.evaluate(embedder, beir, split="dev")
     assert (dev["queries"], dev["recall_at_100"], dev["baseline_recall_at_100"]) == (1, 1, 0)
 

@@ -18,6 +18,7 @@ MAX_RECORD_CHARACTERS = 64_000_000  # Twenty times the longest of novels.
 MAX_NESTING = 200
 MANY_FILES = 10  # This many files were probably not chosen one by one.
 IN_MEMORY = "The list", "The table"  # What messages call data that has no file.
+WHOLE_FILE = "as one document"  # The location of a record that is all of its file.
 _EXAMPLES_KEPT = 5
 NOT_UNICODE = (
     "holds bytes that are not valid text. If the file is not UTF-8, name its encoding, "
@@ -76,6 +77,7 @@ class TableHints:
     guess_header: bool = True  # Whether a row that has no known name can be the header.
     keep_empty_rows: bool = False  # As records with no fields.
     needs_columns: bool = False  # Whether a record needs several cells, such as a text and its label.
+    reads_pages: bool = False  # Whether an HTML or PDF file is a record, and is not refused.
 
 
 @dataclass

@@ -8,6 +8,7 @@ DATA_SUFFIXES = {
     *("txt", "text", "jsonl", "ndjson", "json", "csv", "tsv", "tab"),
     *("parquet", "pq", "arrow", "feather", "zip", "tar", "tgz"),
 }
+PAGE_SUFFIXES = "html", "htm", "xhtml", "pdf"
 _CLUTTER = re.compile(
     r"""(^|/)(\.[^/]*|__macosx|__pycache__)(/|$)
     | (^|/)(readme|licen[cs]e|copying|notice|changelog|citation|authors|(md5|sha\d+)sums?|checksums?)

@@ -129,8 +129,8 @@ def _expand(
     if one_split and "dataset_dict.json" in relative and root == path:
         splits = sorted({name.partition("/")[0] for name in chosen if "/" in name})
         if len(splits) > 1:
-            listed, example = ", ".join(splits), os.path.join(entry, splits[0])
-            raise InputError(f"{entry} holds the splits {listed}. Give one of them, such as {example}.")
+            found, example = ", ".join(splits), os.path.join(entry, splits[0])
+            raise InputError(f"{entry} holds the splits {found}. Give one of them, such as {example}.")
     if not quiet:
         splits = sorted({match[1].lower() for name in chosen if (match := _SPLIT.search(name))})
         if len(splits) > 1:
@@ -221,12 +221,16 @@ def _earlier_outputs(files: Collection[str]) -> set[str]:
 
 
 def _report_skipped(entry: str, reason: str, skipped: Collection[str]) -> None:
+    if skipped:
+        level = logging.INFO if all(map(names.is_clutter, skipped)) else logging.WARNING
+        log.log(level, f"Skipped in {entry}, as {reason}: {listed(skipped)}. Name a file to have it read.")
+
+
+def listed(skipped: Collection[str]) -> str:
     ordered = sorted(skipped, key=lambda name: (names.is_clutter(name), name))
     if len(ordered) > _NAMES_LISTED:  # So that one large subfolder or one format does not hide the others.
         ordered = _grouped(ordered)
-    if ordered:
-        level = logging.INFO if all(map(names.is_clutter, skipped)) else logging.WARNING
-        log.log(level, f"Skipped in {entry}, as {reason}: {', '.join(ordered)}. Name a file to have it read.")
+    return ", ".join(ordered)
 
 
 def _grouped(files: Sequence[str]) -> list[str]:

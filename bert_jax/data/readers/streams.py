@@ -122,6 +122,10 @@ def is_workbook(context: ReadContext, content: Content) -> bool:
     return content.head.startswith(b"PK\x03\x04") and names.suffix(context.name) in ("xlsx", "xlsm")
 
 
+def is_page(context: ReadContext) -> bool:
+    return context.hints.reads_pages and names.suffix(context.name) in names.PAGE_SUFFIXES
+
+
 def _open(name: str) -> Any:
     if is_remote(name):
         return fsspec.filesystem("gs").open(name, "rb", block_size=_REMOTE_BLOCK_BYTES)
@@ -134,7 +138,7 @@ def _unwrap(context: ReadContext, raw: _CountingReader, layers: int) -> Iterator
     buffered = io.BufferedReader(raw, HEAD_BYTES)
     content = Content(buffered.peek(HEAD_BYTES), buffered)
     for signature, problem in _NOT_TEXT.items():
-        if re.match(signature, content.head):
+        if re.match(signature, content.head) and not is_page(context):
             raise context.refusal(problem)
     for signature, decompress in _COMPRESSIONS.items():
         if re.match(signature, content.head):

@@ -5,11 +5,11 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from bert_jax.data.readers import arrow, delimited, grid, json_files, memory, spreadsheets, tfds
-from bert_jax.data.readers.context import ReadContext, Records, Source
+from bert_jax.data.readers import arrow, delimited, grid, json_files, memory, pages, spreadsheets, tfds
+from bert_jax.data.readers.context import WHOLE_FILE, ReadContext, Records, Source
 from bert_jax.data.readers.decoding import Text, decode, numbered_lines
 from bert_jax.data.readers.json_tables import table_in
-from bert_jax.data.readers.streams import Content, is_workbook, read_files
+from bert_jax.data.readers.streams import Content, is_page, is_workbook, read_files
 
 
 def read_table(
@@ -21,6 +21,8 @@ def read_table(
     """
 
     def records(file: ReadContext, content: Content) -> Records:
+        if is_page(file):
+            return iter([(WHOLE_FILE, {"text": pages.text_of(file, content)})])
         if is_workbook(file, content):
             return grid.records(file, spreadsheets.read_grid(file, content))
         if arrow.is_columnar(file, content):

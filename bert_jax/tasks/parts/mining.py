@@ -60,4 +60,4 @@ def mine(training: Matches, count: int, config: Config, search: Search | None = 
 
 
 def _search_by_words(queries: Sequence[str], passages: Sequence[str]) -> Iterator[np.ndarray]:
-    return map(BM25(passages).scores, queries)
+    return map(BM25.of(passages).scores, queries)

@@ -95,7 +95,7 @@ def test_a_reranker_and_bm25_rank_bm25s_own_hits():
     rng, vocabulary = random.Random(0), [f"w{n}" for n in range(60)]
     passages = [" ".join(rng.sample(vocabulary, rng.randint(8, 20))) for _ in range(400)]
     rows = [(" ".join(rng.sample(x.split(), 3) + rng.sample(vocabulary, 2)), x) for x in passages[:80]]
-    found, bm25 = list(candidates(matches_of(rows), passages)), BM25(passages)
+    found, bm25 = list(candidates(matches_of(rows), passages)), BM25.of(passages)
     for query, _ in rows:
         scores = bm25.scores(query)
         theirs = [scores[passages.index(x.parts[1])] for x in found if x.parts[0] == query]
@@ -126,7 +126,7 @@ TEXTS = st.lists(st.sampled_from("abcdef"), min_size=1, max_size=3).map(" ".join
 @given(st.lists(st.lists(TEXTS, min_size=2, max_size=4), min_size=1, max_size=25), st.integers(1, 4))
 def test_mined_negatives_are_the_best_hits_that_are_neither_known_nor_given(rows, count):
     matches = matches_of(rows)
-    pool, bm25 = matches.passages, BM25(matches.passages)
+    pool, bm25 = matches.passages, BM25.of(matches.passages)
     for row, mined in zip(rows, mining.mine(matches, count, Config()), strict=True):
         barred = {*row[2:], *(text for other in rows if row[0] in other[:2] for text in other[:2])}
         ranked = np.argsort(-bm25.scores(row[0]), kind="stable")

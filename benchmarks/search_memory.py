@@ -1,6 +1,6 @@
 """The peak memory of `bert-jax search` over many stored vectors, beyond the file that it maps.
 
-    python benchmarks/search.py sentence-transformers/all-MiniLM-L6-v2 --rows 1000000
+    python benchmarks/search_memory.py sentence-transformers/all-MiniLM-L6-v2 --rows 1000000
 
 The vectors are random, and are stored as `embed` stores them, in a temporary folder. Linux only.
 """
