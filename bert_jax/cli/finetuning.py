@@ -33,16 +33,19 @@ _LONGEST_NAME, _LONGEST_TEXT, _MATRIX_WIDTH = 40, 200, 96
 @flag("--batch-size", "N", "default: 32 or 64, or less for a small set", type=int)
 @flag("--seeds", "N", "runs, for a mean and a standard deviation", type=int, default=1)
 def finetune(arguments: Arguments) -> None:
-    from bert_jax.tasks.task import task_named  # Imports JAX.
+    from bert_jax.runs.method import IN_WORDS  # These two import JAX.
+    from bert_jax.tasks.task import task_named
 
     with sigterm_as_interrupt():
         result = bert_jax.finetune(**arguments.options)
     steps, folder = ", ".join(f"{run['step']:,}" for run in result.runs), shlex.quote(arguments.out)
     finished = "This run was finished already, and nothing was trained. " * result.already_finished
     chosen = f"The best {result.metric} on the dev set came at" if result.dev_set.chooses else "The model is"
+    method = f"The method was {IN_WORDS[result.method]}. " * (result.method != "full")
     text = (
-        f"{finished}{chosen} step {steps}.\n\n"
+        f"{finished}{method}{chosen} step {steps}.\n\n"
         f"{_scores_table(result.metrics, result.spread)}\n\n"
+        f"{_interval(result.metric, result.metrics)}{_alternatives(result.metric, result.alternatives)}"
         f"{result.dev_set.note}\n\nNext:\n"
         f"  bert-jax report {folder}\n"
         f"  bert-jax {task_named(arguments.task).settings.usage.format(folder)}\n"
@@ -50,14 +53,28 @@ def finetune(arguments: Arguments) -> None:
     )
     summary = {"out": result.path} | result.metrics | {"spread": result.spread, "runs": result.runs}
     summary |= {"dev_set": result.dev_set.summary() | {"note": result.dev_set.note}}
+    summary |= {"method": result.method} | result.alternatives
     show(arguments, summary | {"already_finished": result.already_finished}, text)
+
+
+def _interval(metric: str, scores: Mapping[str, float]) -> str:
+    if "interval_low" not in scores:
+        return ""
+    low, high = scores["interval_low"], scores["interval_high"]
+    return f"The 95% interval of the {metric} is {low:.2f} to {high:.2f}.\n"
+
+
+def _alternatives(metric: str, scores: Mapping[str, float]) -> str:
+    names = {"bag_of_words": "a bag of words", "frozen_vectors": "a linear model on frozen vectors"}
+    found = ", and ".join(f"{names[key]} gets {readable(score)}" for key, score in scores.items())
+    return f"In {metric} on the same examples, {found}.\n" if scores else ""
 
 
 def _scores_table(scores: Mapping[str, Any], std: Mapping[str, float]) -> str:
     """Each score, with its standard deviation over seeds and its trivial baseline where it has them."""
     baselines, rows = {f"baseline_{name}" for name in scores}, []
     for name, score in scores.items():
-        if name not in baselines and not isinstance(score, dict | list):
+        if name not in baselines and not name.startswith("interval_") and not isinstance(score, dict | list):
             cell = readable(score) + (f" ± {std[name]:.2g}" if std else "")
             baseline = f"baseline {readable(scores[key])}" if (key := f"baseline_{name}") in scores else ""
             rows.append([name.replace("_", " "), cell.ljust(18 if std else 8), baseline])
@@ -89,6 +106,10 @@ def _breakdown(scores: Mapping[str, Any]) -> Iterator[str]:
         rows = [[k, *(f"{n:,}" for n in row)] for k, row in zip(tables.names, tables.matrix, strict=True)]
         title = f"Confusion matrix{part(tables.in_matrix)}. Rows are true, and columns predicted:"
         yield _class_table(title, ["", *header], rows)
+    if kept := scores.get("set_aside"):
+        rows = [[f"{x['share']:.0%}", f"{x['accuracy']:.3f}", f"{x['doubt']:.3f}"] for x in kept]
+        header = ["set aside", "accuracy", "highest doubt"]
+        yield _class_table("With the most doubtful inputs set aside:", header, rows)
     if errors := scores.get("errors"):
         lines = ["The worst errors:"]
         for error in errors[:_MOST_ERRORS]:
@@ -161,6 +182,8 @@ def _protocols(result: Mapping[str, Any]) -> Iterator[str]:
 def _protocol(scored_on: Mapping[str, Any], picked_by: Mapping[str, Any] | None) -> str:
     if scored_on["chooses"]:
         role = "That set also picked the epoch, which flatters the models."
+    elif scored_on["folds"]:
+        role = "No fold chose anything."
     elif picked_by:
         role = f"That set chose nothing: {picked_by['name']} picked the epoch."
     else:

@@ -41,6 +41,7 @@ def fill_mask(arguments: Arguments) -> None:
 @command("predict", "Print a line of JSON for each input, or write a table.", SET, JSON)
 @MODEL
 @DATA
+@flag("--labels", "A,B,C", "classify with no examples; a label may be NAME=DESCRIPTION", nargs="+")
 @flag("--out", "FILE", "a .csv, .tsv, .jsonl or .parquet file, with the input's columns too")
 def predict(arguments: Arguments) -> None:
     out = arguments.out

@@ -5,7 +5,7 @@ import math
 import statistics
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from bert_jax.config import Config, load_config
@@ -15,11 +15,14 @@ from bert_jax.data.labelled.reading import Data
 from bert_jax.data.readers.memory import paths_in, rereadable
 from bert_jax.distributed import hosts
 from bert_jax.distributed.devices import open_devices, select_platform
+from bert_jax.errors import BertJaxError
 from bert_jax.pretrained import Pretrained, name_of
 from bert_jax.progress import quietly
-from bert_jax.run_folder.folder import FORMAT_VERSION
+from bert_jax.run_folder.folder import FORMAT_VERSION, RunFolder
 from bert_jax.run_folder.metrics import Callback
 from bert_jax.runs.finetuning import dataset_for, finetune_in, starting_model
+from bert_jax.runs.frozen_vectors import FrozenVectors
+from bert_jax.runs.method import choose_method
 from bert_jax.runs.open import open_run
 from bert_jax.runs.origin import Origin
 from bert_jax.runs.recipe import finetuning_config
@@ -27,6 +30,7 @@ from bert_jax.runs.request import finetuning_request, folders_of_seeds
 from bert_jax.runs.resume import stored_config
 from bert_jax.storage.files import PathLike, as_path, write_json
 from bert_jax.storage.own_files import SEEDS_FILE
+from bert_jax.tasks.parts.dataset import Dataset
 from bert_jax.training.monitor import checked_callbacks
 
 log = logging.getLogger(__name__)
@@ -43,6 +47,9 @@ class FinetuneResult:
     runs: list[dict[str, Any]]  # For each seed: `seed`, `out`, the model's `step` and its scores.
     dev_set: DevSet  # Which set the scores come from, and whether it chose anything.
     already_finished: bool  # Whether `out` held all of this result, so that nothing was trained.
+    method: str = "full"  # How it was trained: linear, few_shot or full.
+    # The dev scores of simpler models, as `bag_of_words` and `frozen_vectors`, for the tasks that have them.
+    alternatives: dict[str, float] = field(default_factory=dict)
 
     def __fspath__(self) -> str:
         return self.path
@@ -70,8 +77,9 @@ def finetune(
     """`task` is a name that `--task` takes. `train` and `dev` are paths, tables or lists of records.
 
     With no `init`, an encoder-decoder starts from random weights, as `config` describes it.
-    With no `dev`, a tenth of `train` is held out. A dev set of under 30 examples picks nothing, and the last
-    step is the model. Each of `callbacks` gets every line of metrics.jsonl, and with several seeds its `seed`
+    With no `dev`, a tenth of `train` is held out, or a classifier's few examples are cross-validated. A dev
+    set of under 30 examples picks nothing, and the last step is the model.
+    Each of `callbacks` gets every line of metrics.jsonl, and with several seeds its `seed`
     too. A run in `out` is resumed. It raises as `pretrain` does.
     """
     request = finetuning_request(
@@ -94,19 +102,31 @@ def finetune(
             origin.check(earlier, is_finished=True)
         dataset = dataset_for(stored or finetuning_config(request, start), start, train, dev, earlier, origin)
         shared = stored or finetuning_config(request, start, dataset)
+        if dataset.data.has_classes and not stored:
+            log.info("%s", choose_method(request.config, start, dataset))
         runs, finished = [], []
         for seed, folder in folders.items():
             run = open_run(folder, requests[seed], locks)
             resolved = run.stored or load_config(shared, {"seed": seed, "task.metric": dataset.metric})
+            if dataset.dev_set.folds:  # Cross-validation scores only the finished model.
+                resolved = load_config(resolved, {"eval.every_steps": resolved.train.steps})
             with_seed = [_with_seed(callback, seed) for callback in callbacks] if seeds > 1 else callbacks
             scores = finetune_in(run, resolved, origin, start, dataset, devices, with_seed)
             runs.append({"seed": seed, "out": str(folder.path)} | scores)
             finished.append(run.is_finished)
+        if not all(finished):
+            _record_frozen_vectors(list(folders.values()), origin if stored else start, dataset)
+        alternatives = hosts.on_leader(lambda: _alternatives(folder, dataset.metric))
         result = FinetuneResult(
-            str(as_path(out)), dataset.metric, *_mean_and_std(runs), runs, dataset.dev_set, all(finished)
+            str(as_path(out)),
+            dataset.metric,
+            *_mean_and_std(runs),
+            runs,
+            dataset.dev_set,
+            all(finished),
+            shared.task.method or "full",
+            alternatives,
         )
-        if (words := folder.metadata().bag_of_words.get(dataset.metric)) is not None:
-            log.info(f"Word counts alone get a dev {dataset.metric} of {words:.4g}.")
         if seeds > 1:
             hosts.on_leader(lambda: _write_summary(result))
     if result.metrics[result.metric] <= result.metrics.get(f"baseline_{result.metric}", -math.inf):
@@ -115,6 +135,35 @@ def finetune(
             "columns, or try more data, more --epochs or another --lr."
         )
     return result
+
+
+def _record_frozen_vectors(folders: list[RunFolder], source: Origin | Pretrained, dataset: Dataset) -> None:
+    """It comes last, so that it does not delay the model. A resumed run may have lost its start."""
+
+    def record() -> None:
+        start: Origin | Pretrained | None = source
+        if isinstance(start, Origin):
+            has_fingerprint = "init" in folders[0].metadata().loaded_fingerprints
+            try:
+                start = start.init_as_it_began(folders[0]) if has_fingerprint else None
+            except BertJaxError:
+                return
+        if start and FrozenVectors.suits(start, dataset):
+            scores = FrozenVectors(start, dataset).dev_scores()
+            for folder in folders:
+                folder.update_metadata(frozen_vectors=scores)
+
+    if dataset.data.has_classes:
+        hosts.on_leader(record)
+
+
+def _alternatives(folder: RunFolder, metric: str) -> dict[str, float]:
+    metadata = folder.metadata()
+    if (words := metadata.bag_of_words.get(metric)) is not None:
+        log.info(f"Word counts alone get a dev {metric} of {words:.4g}.")
+    if (frozen := metadata.frozen_vectors.get(metric)) is not None:
+        log.info(f"A linear model on frozen vectors gets a dev {metric} of {frozen:.4g}.")
+    return {name: x for name, x in {"bag_of_words": words, "frozen_vectors": frozen}.items() if x is not None}
 
 
 def _with_seed(callback: Callback, seed: int) -> Callback:

@@ -76,7 +76,12 @@ def probe_model(
 
 def _request(settings: dict[str, Any]) -> Request:
     """Unknown text must not keep a run from resuming, so `Probe._record_in` checks it for a new run only."""
-    return Request(load_config(Config(), settings | {"text.allow_unknown": True}), {})
+    # It measures how far fine-tuning takes the model, quickly, and on examples that are held out.
+    usual: dict[str, Any] = {"eval.every_steps": settings["train.steps"]}
+    if task_named(settings["task.name"]).data.has_classes:
+        usual |= {"task.method": "full", "task.long_texts": "truncate"}
+    given = {key: x for key, x in settings.items() if x is not None or key not in usual}
+    return Request(load_config(Config(), usual | given | {"text.allow_unknown": True}), {})
 
 
 def _most_examples(run: Config) -> tuple[int, int]:
@@ -131,7 +136,9 @@ class Probe:
         """Stores what its scores come from, after comparing that with the run's earlier probe."""
         dataset, config = self._trainer.dataset, self._trainer.config
         made_by = dataset.train.metadata().fingerprint, dataset.dev.metadata().fingerprint, config.train.steps
-        settings = sorted(config.task.model_dump(exclude_defaults=True, exclude=_COLUMNS).items())
+        settings = sorted(
+            config.task.model_dump(exclude_defaults=True, exclude={*_COLUMNS, "method", "long_texts"}).items()
+        )
         fingerprint = hashlib.sha256(ascii((made_by, settings)).encode()).hexdigest()[:32]
         metadata, steps = folder.metadata(), list_steps(folder.checkpoints)
         if not steps and not self._name:

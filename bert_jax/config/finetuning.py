@@ -69,6 +69,8 @@ def _from_file(config: Config | PathLike, task: str, init: str) -> dict[str, Any
         *_ONLY_FOR_PRETRAINING,
         "model.",
         "eval.every_steps",
+        "task.pooling_layer",
+        *["task.method", "task.long_texts"] * (loaded.task.name != task),
         *["task.metric"] * (loaded.task.name != task),
         *["train.steps"] * bool(loaded.task.epochs),
     )

@@ -23,7 +23,18 @@ Pooling = Literal["cls", "mean", "late"]  # "late" takes the mean of the head's 
 WordUnit = Literal["word", "unspaced_word", "unspaced_character", "character", "character_or_space"]
 # With fewer, an accuracy has a standard error of up to 9 points, and the best of many epochs is mostly luck.
 LEAST_DEV_EXAMPLES = 30
+Method = Literal["linear", "few_shot", "full"]  # Of training a classifier.
+LongTexts = Literal["whole", "truncate"]
+_FEW_FOR_A_CLASS, _MOST_FEW, _MOST_CLASSES_FOR_FEW = 64, 5000, 500
 OVERLAP = "overlap"  # As `--probe`, it names the probe that makes its own examples.
+
+
+def are_few(examples: int, classes: int) -> bool:
+    """Whether a classifier cannot spare a tenth of them, or that tenth is too small to pick an epoch."""
+    is_few_for_each = (
+        examples <= min(_FEW_FOR_A_CLASS * classes, _MOST_FEW) and classes <= _MOST_CLASSES_FOR_FEW
+    )
+    return is_few_for_each or examples < 10 * LEAST_DEV_EXAMPLES
 
 
 class TaskConfig(Section):
@@ -38,6 +49,12 @@ class TaskConfig(Section):
     no_answer_threshold: float | None = None
     labels: tuple[str, ...] = ()  # The names of the class numbers 0, 1 and so on.
     unlabelled: tuple[str, ...] | None = None  # The labels that mark a row as having none.
+    # A new run fills in the next three. One that stored none of them is `full`, and truncates.
+    method: Method | None = None
+    pooling_layer: bool | None = (
+        None  # Whether the model gets a last layer that takes the mean of the tokens.
+    )
+    long_texts: LongTexts | None = None
     class_weights: Literal["balanced"] | None = None
     patience: Positive | None = None  # The run stops after this many dev scores with no new best.
     keep_last: bool = False  # The dev set is only scored: it picks no epoch, threshold or seed.
@@ -79,6 +96,14 @@ class DevSet(Section):
     held_out: bool  # Whether it was taken from --train, and not given as --dev.
     size: int  # Its examples, or for a ranking its queries.
     chooses: bool  # Whether it picks the epoch, any thresholds and the best seed, and may stop the run early.
+    folds: int = (
+        0  # With any, it is the training data, and each fold is scored by a model that did without it.
+    )
+
+    @property
+    def is_a_tenth(self) -> bool:
+        """Whether it was kept out of training."""
+        return self.held_out and not self.folds
 
     @property
     def too_small(self) -> bool:
@@ -87,6 +112,8 @@ class DevSet(Section):
     @property
     def name(self) -> str:
         examples = f"{self.size:,} example{'s' * (self.size != 1)}"
+        if self.folds:
+            return f"{self.folds}-fold cross-validation on {examples}"
         return f"{examples} held out from the training data" if self.held_out else f"the dev set's {examples}"
 
     @property
@@ -94,6 +121,11 @@ class DevSet(Section):
         """What goes with its scores, wherever they are shown."""
         if self.chooses:
             role = "That set picked the epoch and any thresholds, so the scores flatter the model."
+        elif self.folds:
+            role = (
+                "The model itself trained on all examples, and so may do better. Any thresholds and "
+                "calibration were fitted to the same predictions."
+            )
         else:
             role = "That set chose nothing: the model is the last step."
         caveat = f" With fewer than {LEAST_DEV_EXAMPLES} examples, a score means little." * self.too_small
@@ -111,7 +143,8 @@ class Head(Section):
     labels: tuple[str, ...] = ()
     activation: Activation = "none"  # Of a dense layer before the output layer; with "none", there is none.
     pooling: Pooling = "cls"
-    # A regression's output layer works in standard units, so that labels of any size train alike.
+    # A regression's output layer works in standard units, so that labels of any size train alike. A
+    # classifier's logits are scaled in the same way, which calibrates its probabilities.
     mean: float = 0.0
     spread: PositiveFloat = 1.0
     max_answer_tokens: Positive = 30
@@ -124,6 +157,13 @@ class Head(Section):
     prefix: str = ""
     start_token: bool = True  # That of the model, by which its texts are framed.
     word_unit: WordUnit = "word"
+    long_texts: LongTexts | None = None
+    long_share: float = 0.0  # Of the training text's tokens, those that truncation would have lost.
+
+    @property
+    def reads_long_texts(self) -> LongTexts:
+        """A model that was trained here on truncated texts goes on truncating."""
+        return self.long_texts or ("truncate" if self.seq_len else "whole")
 
     def restored(self, exported: dict[str, Any] | None) -> Self:
         """With the fields of an export's bert_jax.json for which transformers' config.json has no place."""

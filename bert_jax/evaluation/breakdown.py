@@ -5,7 +5,10 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from bert_jax.data.labelled.examples import Prediction, Predictions
+from bert_jax.evaluation.calibration import accuracy_by_doubt
 from bert_jax.evaluation.evaluator import Evaluator, Outcome, ratio
 
 NO_CLASS = "(none)"
@@ -15,14 +18,24 @@ _MOST_CHARACTERS = 2000
 
 
 def breakdown(evaluator: Evaluator, labels: Sequence[str], predictions: Predictions) -> dict[str, Any]:
-    """`errors`, and for a task with classes `per_class` and `confusion`, in the order of `labels`."""
+    """`errors`, and for a task with classes `per_class` and `confusion`, in the order of `labels`.
+
+    A classifier also has `set_aside`: its accuracy as more and more of the doubtful inputs are left out.
+    """
     pairs = list(zip(evaluator.examples, predictions, strict=True))
     counts = Counter(outcome for pair in pairs for outcome in evaluator.outcomes(*pair))
     order = {label: n for n, label in enumerate(labels)}
     seen = {name for outcome in counts for name in outcome if name is not None}
     classes = sorted(seen, key=lambda name: (order.get(name, len(order)), name))
     by_class = {"per_class": _per_class(counts, classes), "confusion": _confusion(counts, classes)}
-    return (by_class if counts else {}) | {"errors": _errors(evaluator, pairs)}
+    return (by_class if counts else {}) | {"errors": _errors(evaluator, pairs)} | _set_aside(evaluator, pairs)
+
+
+def _set_aside(evaluator: Evaluator, pairs: list[tuple[Any, Prediction]]) -> dict[str, Any]:
+    if not pairs or evaluator.doubt(pairs[0][1]) is None:
+        return {}
+    doubts = np.array([evaluator.doubt(prediction) for _, prediction in pairs])
+    return {"set_aside": accuracy_by_doubt(doubts, np.array([evaluator.error(*x) is None for x in pairs]))}
 
 
 def _per_class(counts: Counter[Outcome], classes: list[str]) -> dict[str, dict[str, float]]:

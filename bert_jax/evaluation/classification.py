@@ -4,11 +4,13 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+from scipy.special import softmax
 
-from bert_jax.config import Head
+from bert_jax.config import Head, TaskConfig
 from bert_jax.data.labelled.examples import Example, Examples, Prediction, Predictions
 from bert_jax.data.labelled.labels import LabelIds
 from bert_jax.evaluation.bag_of_words import linear_outputs
+from bert_jax.evaluation.calibration import calibration_error, temperature_scale
 from bert_jax.evaluation.evaluator import InWords, LabelEvaluator, Metrics, Outcome, ratio
 
 _MOST_BAG_OF_WORDS_CLASSES = 1000
@@ -18,7 +20,8 @@ class ClassificationEvaluator(LabelEvaluator):
     """The class with the highest probability is the prediction.
 
     `macro_f1` is the mean over the classes that are true or predicted at least once. With two classes, `f1`
-    is that of the second. The baseline is the best constant answer for each metric.
+    is that of the second. The baseline is the best constant answer for each metric. `ece` is the
+    calibration error of the predicted class's probability.
     """
 
     metrics: tuple[str, ...] = "accuracy", "f1", "macro_f1", "matthews"
@@ -31,7 +34,19 @@ class ClassificationEvaluator(LabelEvaluator):
 
     def score(self, predictions: Predictions) -> Metrics:
         predicted = np.array([self.label_ids[prediction["label"]] for prediction in predictions])
-        return classification_scores(self._gold, predicted, self._classes)
+        scores = classification_scores(self._gold, predicted, self._classes)
+        if "score" not in predictions[0]:
+            return scores
+        confidences = np.array([prediction["score"] for prediction in predictions])
+        return scores | {"ece": calibration_error(confidences, predicted == self._gold)}
+
+    def tune(self, predictions: Predictions, settings: TaskConfig) -> tuple[Metrics, dict[str, Any]]:
+        if "logits" not in predictions[0]:
+            return super().tune(predictions, settings)
+        logits = np.stack([prediction["logits"] for prediction in predictions])
+        confidences = softmax((scale := temperature_scale(logits, self._gold)) * logits, axis=1).max(1)
+        scaled = [x | {"score": float(y)} for x, y in zip(predictions, confidences, strict=True)]
+        return self(scaled), {"spread": scale}
 
     def score_baseline(self) -> Metrics:
         # Always answering the commonest class is best for accuracy, and the second class for binary F1.
@@ -52,11 +67,19 @@ class ClassificationEvaluator(LabelEvaluator):
     def error(self, example: Example, prediction: Prediction) -> float | None:
         return None if self.class_name(example.label) == prediction["label"] else prediction["score"]
 
+    def doubt(self, prediction: Prediction) -> float:
+        return doubt_of_one_class(prediction)
+
     def in_words(self, parts: list[str], label: Any, prediction: Prediction) -> InWords:
         return parts, self.class_name(label), prediction["label"]
 
     def _class_of(self, example: Example) -> int:
         return self.label_ids.of(example.label, example.location)
+
+
+def doubt_of_one_class(prediction: Prediction) -> float:
+    """The chance that the predicted class is wrong."""
+    return 1 - float(prediction["score"])
 
 
 def classification_scores(gold: np.ndarray, predicted: np.ndarray, classes: int) -> Metrics:

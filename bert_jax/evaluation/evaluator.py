@@ -78,6 +78,10 @@ class Evaluator(ABC):
         """None if the prediction is right. Otherwise how confident or far off it was, which ranks errors."""
         return None
 
+    def doubt(self, prediction: Prediction) -> float | None:
+        """As `predict --out` gives it, if the task has such a measure."""
+        return None
+
     @abstractmethod
     def in_words(self, parts: list[str], label: Any, prediction: Prediction) -> InWords:
         """One example, as the report shows it."""

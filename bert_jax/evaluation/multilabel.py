@@ -4,12 +4,14 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+from scipy.special import expit
 
 from bert_jax.config import Head, TaskConfig
 from bert_jax.data.labelled.examples import Example, Examples, Prediction, Predictions
 from bert_jax.data.labelled.labels import LabelIds
 from bert_jax.errors import InputError
 from bert_jax.evaluation.bag_of_words import linear_outputs
+from bert_jax.evaluation.calibration import calibration_error, platt_scaling
 from bert_jax.evaluation.evaluator import InWords, LabelEvaluator, Metrics, Outcome, ratio
 
 DEFAULT_THRESHOLD = 0.5
@@ -20,7 +22,8 @@ _LEAST_POSITIVES = 10  # A label that is rarer in the dev set gets the threshold
 class MultiLabelEvaluator(LabelEvaluator):
     """A label is predicted where its probability is above its threshold. F1 is as in scikit-learn.
 
-    The baseline is the best fixed set of labels for each metric.
+    The baseline is the best fixed set of labels for each metric. `ece` is the calibration error over the
+    probabilities of all labels.
     """
 
     metrics = "micro_f1", "macro_f1"
@@ -31,15 +34,20 @@ class MultiLabelEvaluator(LabelEvaluator):
         self._gold = np.array([self._target(example) for example in examples])
 
     def score(self, predictions: Predictions) -> Metrics:
-        return f1_scores(self._gold, _probabilities(predictions) > self._thresholds)
+        return self._scores(_probabilities(predictions), self._thresholds)
 
     def score_baseline(self) -> Metrics:
         return constant_scores(self._gold)
 
     def tune(self, predictions: Predictions, settings: TaskConfig) -> tuple[Metrics, dict[str, Any]]:
-        thresholds = tune_thresholds(self._gold, probabilities := _probabilities(predictions))
-        scores = f1_scores(self._gold, probabilities > np.array(thresholds))
-        return self.with_baseline(scores), {"thresholds": thresholds}
+        probabilities, fields = _probabilities(predictions), dict[str, Any]()
+        if "logits" in predictions[0]:
+            logits = np.stack([prediction["logits"] for prediction in predictions]).astype(float)
+            scale, offset = platt_scaling(logits, self._gold)
+            probabilities, fields = expit(scale * logits + offset), {"spread": scale, "mean": offset}
+        thresholds = tune_thresholds(self._gold, probabilities)
+        scores = self._scores(probabilities, np.array(thresholds))
+        return self.with_baseline(scores), fields | {"thresholds": thresholds}
 
     def bag_of_words(self, train: Examples) -> Predictions:
         outputs = linear_outputs(train, self.examples, self._target).clip(1e-6, 1 - 1e-6)
@@ -62,9 +70,16 @@ class MultiLabelEvaluator(LabelEvaluator):
         wrong = abs(gold - probabilities)[gold != (probabilities > self._thresholds)]
         return float(wrong.max()) if len(wrong) else None
 
+    def doubt(self, prediction: Prediction) -> float:
+        return doubt_of(prediction["probabilities"], self._thresholds)
+
     def in_words(self, parts: list[str], label: Any, prediction: Prediction) -> InWords:
         gold = map(self.class_name, label)
         return parts, ", ".join(gold) or "(no labels)", ", ".join(prediction["labels"]) or "(no labels)"
+
+    def _scores(self, probabilities: np.ndarray, thresholds: np.ndarray) -> Metrics:
+        ece = calibration_error(probabilities.ravel(), self._gold.ravel())
+        return f1_scores(self._gold, probabilities > thresholds) | {"ece": ece}
 
     def _target(self, example: Example) -> np.ndarray:
         return multi_hot(example, self.label_ids, len(self.head.labels))
@@ -74,6 +89,11 @@ def multi_hot(example: Example, label_ids: LabelIds, classes: int) -> np.ndarray
     target = np.zeros(classes, bool)
     target[[label_ids.of(label, example.location) for label in example.label]] = True
     return target
+
+
+def doubt_of(probabilities: np.ndarray, thresholds: np.ndarray) -> float:
+    """The chance that some label is on the wrong side of its threshold, if the labels are independent."""
+    return 1 - float(np.where(probabilities > thresholds, probabilities, 1 - probabilities).prod())
 
 
 def thresholds_of(head: Head) -> np.ndarray:

@@ -11,21 +11,28 @@ from bert_jax.data.readers.memory import paths_in
 from bert_jax.distributed.devices import open_devices
 from bert_jax.errors import InputError
 from bert_jax.inference.activations import Activations
-from bert_jax.inference.mask_filler import Guess
+from bert_jax.inference.mask_filler import Guess, MaskFiller
 from bert_jax.inference.models import load_model
 from bert_jax.inference.prediction_file import PredictionFile
+from bert_jax.inference.zero_shot import Labels, parse_labels
 from bert_jax.pretrained import Pretrained
 from bert_jax.storage.files import PathLike
 from bert_jax.tokenization.unknown import SETTING
 
 
 def predict(
-    model: Pretrained | PathLike, data: Data, *, out: PathLike | None = None, overrides: Overrides = ()
+    model: Pretrained | PathLike,
+    data: Data,
+    *,
+    labels: Labels | None = None,
+    out: PathLike | None = None,
+    overrides: Overrides = (),
 ) -> Iterator[Prediction]:
     """One prediction for each input, in order, as they are made. A model that is not fine-tuned fills masks.
 
     `data` is a path, a table, or a list of texts, pairs, lists of words or records. `out` is a .csv, .tsv,
     .jsonl or .parquet file for each input's columns and its prediction. It is whole when this returns.
+    With `labels`, which are names or a dict of their descriptions, an embedder or an NLI model classifies.
     """
     paths, data = paths_in(data, strings_are_paths=False)
     files = list(dict.fromkeys(source.name for source in find_sources(paths, quiet=True))) if paths else []
@@ -35,10 +42,13 @@ def predict(
         return {key: value for key, value in place.items() if value is not None} | prediction
 
     file = None if out is None else PredictionFile(out, files)
-    results = load_model(model).as_predictor(overrides)(data, keep_records=file is not None)
+    described, loaded = None if labels is None else parse_labels(labels), load_model(model)
+    predictor = loaded.as_zero_shot(described, overrides) if described else loaded.as_predictor(overrides)
+    results = predictor(data, keep_records=file is not None)
     if file is None:
         return (placed(*result) for result in results)
-    return file.write((example.record or {}, placed(example, found)) for example, found in results)
+    doubt = None if isinstance(predictor, MaskFiller) else predictor.doubt
+    return file.write(((x.record or {}, placed(x, found)) for x, found in results), doubt)
 
 
 def fill_mask(

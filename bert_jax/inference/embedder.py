@@ -14,6 +14,7 @@ from bert_jax.config.embedder import EmbedderConfig
 from bert_jax.data.labelled.beir import Judgements
 from bert_jax.data.labelled.examples import Chunks, Example, Examples, Predictions, truncated_chunks
 from bert_jax.data.nearest import normalized, similarities
+from bert_jax.engines.engine import Program
 from bert_jax.errors import InputError
 from bert_jax.evaluation.evaluator import InWords, Metrics
 from bert_jax.evaluation.retrieval import RetrievalEvaluator
@@ -63,19 +64,19 @@ class Embedder:
 
     def __call__(self, examples: Iterable[Example], prompt: str) -> Iterator[Part]:
         """Input of any size streams through. The examples come back measured, for `screening.marks`."""
-        computed = self.settings.model_copy(update={"seq_len": None})  # Any length shares one engine.
-        start = len(self.model.tokenizer.input_start)
-        skipped = start + self.prompt_tokens(prompt) if prompt and not computed.pool_prompt else 0
-        run, seq_len = (
-            self.model.backend.vectors(computed, skipped, self.config.speed),
-            self.config.data.seq_len,
-        )
+        run, seq_len = self.program(prompt), self.config.data.seq_len
         measured = self.screened(examples, "inputs")
         results = run_over(run, measured, partial(self._chunks, prompt), seq_len, self.width)
         with progress_bar("embedding", None, unit=" texts") as bar:
             while some := list(itertools.islice(results, _ROWS_IN_A_PART)):
                 yield [example for example, *_ in some], np.stack([vector for *_, (vector,) in some])
                 bar.update(len(some))
+
+    def program(self, prompt: str) -> Program:
+        computed = self.settings.model_copy(update={"seq_len": None})  # Any length shares one engine.
+        start = len(self.model.tokenizer.input_start)
+        skipped = start + self.prompt_tokens(prompt) if prompt and not computed.pool_prompt else 0
+        return self.model.backend.vectors(computed, skipped, self.config.speed)
 
     def array(self, examples: Iterable[Example], prompt: str) -> np.ndarray:
         parts = (vectors for _, vectors in self(examples, prompt))

@@ -37,7 +37,7 @@ class LoadedModel(Pretrained):
     # The config keys that a command may set when it uses the model.
     readable: ClassVar[tuple[str, ...]] = (
         *("data.seq_len", "text.", "speed.", "task.no_answer_threshold", "task.labels", "task.unlabelled"),
-        *("task.text_column", "task.second_column", "task.label_column"),
+        *("task.text_column", "task.second_column", "task.label_column", "task.long_texts"),
     )
 
     @cached_property
@@ -77,14 +77,18 @@ def run_over(
     width: int,
     *,
     per_token: bool = False,
+    copies: int = 1,
 ) -> Results:
-    """A file of any size streams through. `run` gives `width` numbers for each chunk, or for each token."""
+    """A file of any size streams through. `run` gives `width` numbers for each chunk, or for each token.
+
+    `copies` is the number of chunks in which `split` repeats each text.
+    """
 
     def values(chunks: Chunks) -> int:
         return width * (sum(len(chunk.ids) for chunk in chunks) if per_token else len(chunks))
 
     truncated, count = 0, 0
-    for group in in_groups(examples):
+    for group in in_groups(examples, copies):
         chunks = split(group)
         truncated += sum(chunk.truncated for of_example in chunks for chunk in of_example[:1])
         count += len(group)

@@ -25,11 +25,20 @@ from bert_jax.inference.generator import Generator
 from bert_jax.inference.loaded import LoadedModel
 from bert_jax.inference.mask_filler import MaskFiller
 from bert_jax.inference.predictor import Predictor
+from bert_jax.inference.zero_shot import ZeroShot, by_entailment, by_similarity, entailment_class
 from bert_jax.interop.loading import read_model, read_model_or_onnx
 from bert_jax.pretrained import Pretrained
 from bert_jax.progress import quietly
 from bert_jax.storage.files import PathLike
-from bert_jax.tasks.kinds import Kind, can_rerank, kind_of, not_an_encoder, relevant_class, scores_pairs
+from bert_jax.tasks.kinds import (
+    Kind,
+    can_rerank,
+    declares_vectors,
+    kind_of,
+    not_an_encoder,
+    relevant_class,
+    scores_pairs,
+)
 from bert_jax.tasks.screening import Screen
 from bert_jax.tasks.task import model_of, untuned_head
 
@@ -61,6 +70,12 @@ class Model(LoadedModel):
 
     def as_predictor(self, overrides: Overrides) -> Predictor | MaskFiller:
         return self.as_mask_filler(overrides, "predict")
+
+    def as_zero_shot(self, labels: dict[str, str], overrides: Overrides) -> ZeroShot:
+        if not declares_vectors(self):
+            raise _cannot_take_labels(self)
+        embedder = self.as_embedder(overrides, "predict")
+        return ZeroShot(self, embedder.config, labels, by_similarity(embedder, labels))
 
     def as_mask_filler(self, overrides: Overrides, command: str) -> MaskFiller:
         config = self.settings(overrides, command)
@@ -136,7 +151,9 @@ class Model(LoadedModel):
 
 class EmbedderModel(Model):
     def as_predictor(self, overrides: Overrides) -> Predictor:
-        raise InputError(f"{self.name} is an embedding model, and has no labels. Use `embed` or `search`.")
+        raise InputError(
+            f"{self.name} is an embedding model, and has no labels. Use --labels, `embed` or `search`."
+        )
 
     def show(self, samples: Examples) -> _Shown:
         # An ELECTRA run that began from an embedder has masked texts as its samples.
@@ -162,6 +179,12 @@ class TunedModel(Model):
 
     def as_predictor(self, overrides: Overrides, command: str = "predict") -> Predictor:
         return Predictor(self, self.head, self.settings(overrides, command))
+
+    def as_zero_shot(self, labels: dict[str, str], overrides: Overrides) -> ZeroShot:
+        if (entailment := entailment_class(self.head)) is None:
+            raise _cannot_take_labels(self)
+        config = self.settings(overrides, "predict")
+        return ZeroShot(self, config, labels, by_entailment(self, self.head, entailment, config, labels))
 
     def as_embedder(
         self, overrides: Overrides, command: str, settings: EmbedderConfig | None = None
@@ -277,6 +300,13 @@ class GenerativeModel(Model):
                 f"{self.name} declares {self.generation.unsupported[0]}, which bert-jax does not follow. "
                 "Remove it from the generation_config.json of a copy."
             )
+
+
+def _cannot_take_labels(model: Model) -> InputError:
+    return InputError(
+        f"--labels needs a sentence embedder, or an encoder with a class named entailment, and {model.name} "
+        "is neither. Try sentence-transformers/all-MiniLM-L6-v2 or cross-encoder/nli-MiniLM2-L6-H768."
+    )
 
 
 def _cannot_rerank(model: Model, advice: str = "") -> InputError:

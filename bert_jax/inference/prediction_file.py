@@ -7,7 +7,7 @@ import logging
 import pickle
 import tempfile
 import weakref
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import IO, Any
 
@@ -44,14 +44,23 @@ class PredictionFile:
             self._spool = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115 (it lives as long as the results)
         weakref.finalize(self, _discard, self._spool)
 
-    def write(self, results: Iterable[tuple[Mapping[str, Any], Prediction]]) -> Iterator[Prediction]:
-        """Takes each input's record and prediction. Gives the predictions back, once the file is whole."""
+    def write(
+        self,
+        results: Iterable[tuple[Mapping[str, Any], Prediction]],
+        doubt: Callable[[Prediction], float | None] | None = None,
+    ) -> Iterator[Prediction]:
+        """Takes each input's record and prediction. Gives the predictions back, once the file is whole.
+
+        `doubt` fills a column of that name, by which the rows that are most worth labelling sort first.
+        """
         given: dict[str, None] = {}
         added: dict[str, None] = {"row": None}
         with progress_bar("predicting", None, iterable=results, unit=" inputs") as bar:
             for record, prediction in bar:
                 given |= dict.fromkeys(record := storable(record))
-                added |= dict.fromkeys(self._cells(prediction := self._narrowed(prediction)))
+                unsure = doubt(prediction) if doubt and not prediction.get("blank") else None
+                prediction = self._narrowed(prediction) | ({} if unsure is None else {"doubt": unsure})
+                added |= dict.fromkeys(self._cells(prediction))
                 if not self._spool.tell():
                     self._check_earlier(given, added)
                 with explain_write_errors(self.path):
@@ -70,7 +79,8 @@ class PredictionFile:
                 file, columns, lambda: ([joined(*x) for x in some] for some in self._batches())
             )
         note_written(self.path)
-        return (prediction for batch in self._batches() for _, prediction in batch)
+        stored = (prediction for batch in self._batches() for _, prediction in batch)
+        return ({key: x for key, x in prediction.items() if key != "doubt"} for prediction in stored)
 
     def _check_earlier(self, given: Collection[str], added: Collection[str]) -> None:
         """A table of plain columns, such as `text`, is ours if they are the ones about to be written."""

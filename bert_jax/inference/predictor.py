@@ -24,6 +24,9 @@ class Predictor:
     def __init__(self, model: LoadedModel, head: Head, config: Config) -> None:
         self._model, self._head, self._config, self._task = model, head, config, task_named(head.task)
         refuse_unlabelled(config, head.task)
+        if config.task.long_texts and not self._task.data.has_classes:
+            raise InputError(f"task.long_texts has no effect on {head.task}. Leave it out.")
+        self.doubt = self._task.model(head).doubt
 
     def __call__(self, data: Data, *, keep_records: bool = False) -> Iterator[tuple[Example, Prediction]]:
         model, task_data = self._configured(self._config)
@@ -34,9 +37,7 @@ class Predictor:
 
         def predicted(example: Example, chunks: Chunks, outputs: Outputs) -> Prediction:
             prediction = model.predict(example, chunks, outputs)
-            if has_no_text(example, any_part=task_data.needs_every_part):
-                return _emptied(prediction) | {"blank": True}
-            return prediction | marks(example)
+            return finished(example, prediction, any_part=task_data.needs_every_part)
 
         return ((result[0], predicted(*result)) for result in self._run(model, task_data, examples))
 
@@ -78,6 +79,13 @@ class Predictor:
     def _run(self, model: TaskModel, task_data: TaskData, examples: Iterable[Example]) -> Results:
         run, seq_len = self._model.backend.head(model, self._config.speed), self._config.data.seq_len
         return run_over(run, examples, task_data.chunks, seq_len, model.outputs, per_token=model.per_token)
+
+
+def finished(example: Example, prediction: Prediction, *, any_part: bool = False) -> Prediction:
+    """With the marks of a measured example, and with no result for a blank one."""
+    if has_no_text(example, any_part=any_part):
+        return _emptied(prediction) | {"blank": True}
+    return prediction | marks(example)
 
 
 def _emptied(prediction: Prediction) -> Prediction:

@@ -41,7 +41,9 @@ def dev_note(history: Mapping[str, Any]) -> str:
 
 def dev_role(history: Mapping[str, Any]) -> str:
     """The gist of `dev_note`, for a heading or a label."""
-    if not (history.get("dev_set") or {}).get("chooses", True):
+    if (dev_set := history.get("dev_set") or {}).get("folds"):
+        return "is the training data, cross-validated"
+    if not dev_set.get("chooses", True):
         return "chose nothing"
     return "picked the epoch" if history.get("is_best", True) else "did not pick this step"
 

@@ -187,6 +187,8 @@ def _fine_tuning_rows(history: dict[str, Any]) -> dict[str, str]:
         "Started from": _as_text(config.init) if config.init else "random weights",
         "Data": f"{history['corpora'][0]['documents']:,} examples",
         "Files": ", ".join(map(_as_text, config.data.paths)),
+        **({"Method": f"`{config.task.method}`"} if config.task.method else {}),
+        **({"Last layer": "takes the mean of the tokens"} if config.task.pooling_layer else {}),
         "Steps": f"{history['step']:,} of {config.train.steps:,}",
         "Examples in a step": f"{config.train.batch_size:,}",
         "Longest input": f"{config.data.seq_len:,} tokens",

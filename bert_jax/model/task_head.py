@@ -41,15 +41,18 @@ class TaskHead(nnx.Module):
         return self.settings.pooling if self.kind == "sequence" else None
 
     def __call__(self, x: Float[Array, "batch slots embed"], rng: DropoutKeys) -> jax.Array:
-        head = self.settings
+        return (
+            self.output(dropout(self.features(x), self.dropout, rng)) * self.settings.spread
+            + self.settings.mean
+        )
+
+    def features(self, x: Float[Array, "batch slots embed"]) -> jax.Array:
         if self.dense is not None:
             plain = {"tanh": jnp.tanh, "relu": jax.nn.relu}
-            x = plain.get(head.activation, partial(gelu, tanh=self.tanh))(self.dense(x))
+            x = plain.get(self.settings.activation, partial(gelu, tanh=self.tanh))(self.dense(x))
         if self.feed_forward is not None:
             x += self.feed_forward(x)
-        if self.norm is not None:
-            x = self.norm(x)
-        return self.output(dropout(x, self.dropout, rng)) * head.spread + head.mean
+        return x if self.norm is None else self.norm(x)
 
 
 class FineTunedModel(nnx.Module):
@@ -58,18 +61,24 @@ class FineTunedModel(nnx.Module):
 
     def __call__(self, tokens: Tokens, rng: DropoutKeys = NO_DROPOUT) -> Float[Array, "batch slots outputs"]:
         """Outputs for each token, or for each packed segment."""
-        if self.head.pooling == "cls":
-            x = self.encoder(tokens, rng, at=segment_masks(tokens).argmax(-1)).astype(jnp.float32)
-        else:
-            x = self.encoder(tokens, rng)
-            x = mean_pool(x, tokens) if self.head.pooling == "mean" else x
-        outputs = self.head(x, rng.at(2))
+        outputs = self.head(self._encoded(tokens, rng), rng.at(2))
         if self.head.pooling == "late":
             return mean_pool(outputs, tokens)
         if self.head.feed_forward is None:
             return outputs
         is_question = (tokens.type_ids == 0) & (tokens.positions > 0)
         return outputs + _NOT_AN_ANSWER * is_question[..., None]
+
+    def vectors(self, tokens: Tokens) -> Float[Array, "batch slots embed"]:
+        """What the output layer takes for each packed segment."""
+        x = self.head.features(self._encoded(tokens, NO_DROPOUT)).astype(jnp.float32)
+        return mean_pool(x, tokens) if self.head.pooling == "late" else x
+
+    def _encoded(self, tokens: Tokens, rng: DropoutKeys) -> jax.Array:
+        if self.head.pooling == "cls":
+            return self.encoder(tokens, rng, at=segment_masks(tokens).argmax(-1)).astype(jnp.float32)
+        x = self.encoder(tokens, rng)
+        return mean_pool(x, tokens) if self.head.pooling == "mean" else x
 
 
 def segment_masks(tokens: Tokens) -> Bool[Array, "batch slots seq"]:

@@ -58,6 +58,7 @@ class RunMetadata(BaseModel):
     starts: list[Start] = []
     model_fingerprints: dict[str, str] = {}  # Of the files of those models, to know a copy without JAX.
     bag_of_words: dict[str, float] = {}  # The dev scores that word counts alone get.
+    frozen_vectors: dict[str, float] = {}  # Those of a linear model on the starting model's vectors.
     stopped_at: int | None = None  # The step at which early stopping finished the run.
     data_version: int = 1  # Of the rules by which a fine-tuning run read and split its examples.
     dev_set: DevSet | None = None  # Of a fine-tuning run. Releases up to 0.2.0 stored none.
@@ -99,6 +100,7 @@ class RunFolder:
         self.best = self.path / "best"
         self.samples_file = self.path / "samples.json"
         self.tuned_file = self.path / "tuned.json"
+        self.cross_validation_file = self.path / "cross_validation.safetensors"
         self.negatives_file = self.path / "negatives.json"
         self.embedder_file = self.path / "embedder.safetensors"
         self.breakdown_file = self.best / "breakdown.json"
@@ -165,12 +167,14 @@ class RunFolder:
         return list(read_json(self.negatives_file)["mined"]) if self.negatives_file.exists() else []
 
     def embedder_weights(self) -> dict[str, np.ndarray]:
-        try:
-            return safetensors.numpy.load(self.embedder_file.read_bytes())
-        except (FileNotFoundError, safetensors.SafetensorError) as error:
-            raise InputError(
-                f"{self.embedder_file} is missing or damaged. Restore it from a good copy."
-            ) from error
+        return _read_arrays(self.embedder_file)
+
+    def cross_validation(self) -> np.ndarray:
+        """The logits of each example that was scored."""
+        return _read_arrays(self.cross_validation_file)["logits"]
+
+    def write_cross_validation(self, logits: np.ndarray) -> None:
+        write_bytes(self.cross_validation_file, safetensors.numpy.save({"logits": logits}))
 
     def write_embedder_weights(self, weights: dict[str, np.ndarray]) -> None:
         contiguous = {name: np.ascontiguousarray(x) for name, x in weights.items()}  # Or they are scrambled.
@@ -191,6 +195,13 @@ class RunFolder:
 
     def write_config(self, config: Config) -> None:
         write_text(self.config_file, to_yaml(config))
+
+
+def _read_arrays(file: Path) -> dict[str, np.ndarray]:
+    try:
+        return safetensors.numpy.load(file.read_bytes())
+    except (FileNotFoundError, safetensors.SafetensorError) as error:
+        raise InputError(f"{file} is missing or damaged. Restore it from a good copy.") from error
 
 
 def different_run(folder: RunFolder, what: str) -> InputError:

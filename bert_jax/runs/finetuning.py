@@ -21,6 +21,7 @@ from bert_jax.pretrained import Pretrained
 from bert_jax.run_folder.folder import RunFolder, RunMetadata
 from bert_jax.run_folder.metrics import Callback
 from bert_jax.runs.best_epoch import BestEpoch, best_scores, record_bag_of_words, still_improving
+from bert_jax.runs.cross_validation import cross_validated_logits
 from bert_jax.runs.open import Run
 from bert_jax.runs.origin import Origin
 from bert_jax.runs.recipe import finetuning_config
@@ -29,6 +30,7 @@ from bert_jax.runs.resolve import with_vocab_size
 from bert_jax.runs.train import build_loop, check_finished
 from bert_jax.runs.trainer import Trainer
 from bert_jax.storage.files import write_json
+from bert_jax.tasks.dev_scoring import DevScorer
 from bert_jax.tasks.parts.data import Sources
 from bert_jax.tasks.parts.dataset import Dataset
 from bert_jax.tasks.reading import read_dataset
@@ -98,6 +100,9 @@ def finetune_in(
     if not run.is_finished:
         trainer.check_kernel()
         _log_summary(trainer, devices, folder)
+        if dataset.dev_set.folds:
+            logits = cross_validated_logits(trainer, start, folder, has_trained=run.step > 0)
+            trainer.score = DevScorer(trainer.loss, logits)
         best, weights = BestEpoch(trainer, folder), partial(trainer.initial_weights, start)
         loop = build_loop(run, trainer.train_step, trainer.layout, trainer.source, best, weights, callbacks)
         loop.scores_first, loop.stops_early = False, best.stops_early  # A new head would only guess.
@@ -144,14 +149,19 @@ def _start(run: Run, config: Config, origin: Origin, dataset: Dataset) -> None:
 
 def _log_summary(trainer: Trainer, devices: Sequence[Any], folder: RunFolder) -> None:
     config, dev_set, steps_in_epoch = trainer.config, trainer.dataset.dev_set, trainer.epochs.steps_in_epoch
+    length = (
+        f", {config.train.steps / steps_in_epoch:.3g} epochs of {steps_in_epoch:,} steps at a rate of "
+        f"{config.train.learning_rate:g}"
+    )
     log.info(
-        f"{len(trainer.dataset.train.examples):,} examples, {config.train.steps / steps_in_epoch:.3g} epochs "
-        f"of {steps_in_epoch:,} steps at a rate of {config.train.learning_rate:g}; "
+        f"{len(trainer.dataset.train.examples):,} examples{length * (config.task.method != 'linear')}; "
         f"{len(devices)} x {devices[0].device_kind}. Writing to {folder.path}."
     )
     if frozen := config.task.frozen_layers:
         trained = trainer.train_step.parameters
         log.info(f"With the embeddings and {frozen} layer(s) frozen, {trained:,} weights train.")
+    if dev_set.folds:
+        return
     effect = "the last step will be the model"
     if config.task.patience:
         effect += ", and task.patience is not used"

@@ -7,8 +7,10 @@ from bert_jax.config.sections import MOST_STEPS, NOT_ARCHITECTURE
 from bert_jax.errors import InputError
 from bert_jax.interop.families import family_of
 from bert_jax.pretrained import Pretrained
+from bert_jax.runs.method import choose_method, method_settings
 from bert_jax.runs.request import Request
-from bert_jax.runs.resolve import with_architecture
+from bert_jax.runs.resolve import with_architecture, with_pooling_layer
+from bert_jax.tasks.parts.classes import CLASS_KEYS
 from bert_jax.tasks.parts.dataset import Dataset
 from bert_jax.tasks.task import TaskSettings, default_length, task_named
 from bert_jax.tasks.weights import contrastive_rate
@@ -16,7 +18,7 @@ from bert_jax.tasks.weights import contrastive_rate
 _LEAST_BATCH, _LEAST_STEPS_IN_EPOCH = 4, 10
 _LEAST_EPOCHS, _MOST_EPOCHS = 3, 30
 _EPOCHS_FROM_SCRATCH = 12
-_NARROW = 256  # Up to this width, a model needs more updates, and its epochs are cheap.
+NARROW = 256  # Up to this width, a model needs more updates, and its epochs are cheap.
 
 
 def finetuning_config(request: Request, start: Pretrained, dataset: Dataset | None = None) -> Config:
@@ -32,6 +34,9 @@ def finetuning_config(request: Request, start: Pretrained, dataset: Dataset | No
         "train.log_every": 10,
         "checkpoint.keep": 2,
     }
+    given = {key: x for key, x in given.items() if x is not None or key not in CLASS_KEYS}
+    if task.data.has_classes:
+        filled["task.long_texts"] = "whole"
     if dataset:  # A small set gets smaller batches and more epochs, since too few updates make a run fail.
         size = dataset.data.epoch_size(dataset.train)
         usual = _batch_size(start, task.settings, size)
@@ -42,6 +47,9 @@ def finetuning_config(request: Request, start: Pretrained, dataset: Dataset | No
         filled |= {"train.batch_size": batch_size, "train.steps": epochs * steps, "eval.every_steps": steps}
         filled["task.epochs"] = None if "train.steps" in given else epochs
         given = given | {"task.metric": dataset.metric}
+        if task.data.has_classes:
+            method, rate = choose_method(asked, start, dataset).method, filled["train.learning_rate"]
+            filled |= method_settings(method, asked, start, dataset, rate, given)
     config = with_architecture(load_config(Config(), filled | given), start.config, {"pairs": "none"}, given)
     if config.train.steps > MOST_STEPS:
         raise InputError(f"The run would take {config.train.steps:,} steps. Lower --epochs or train.steps.")
@@ -52,20 +60,20 @@ def finetuning_config(request: Request, start: Pretrained, dataset: Dataset | No
         raise InputError(
             f"The layers of {start.name} share their weights. Set task.frozen_layers to 0 or {layers}."
         )
-    return config
+    return with_pooling_layer(config) if dataset and config.task.pooling_layer else config
 
 
 def _batch_size(start: Pretrained, task: TaskSettings, examples: int) -> int:
     most = task.batch_size
     # Half the batch reaches the same updates and score in half the epochs.
     needs_more_epochs = _LEAST_EPOCHS * examples < most * _least_steps(start, task)
-    if needs_more_epochs and task.has_new_head and start.config.hidden_size > _NARROW:
+    if needs_more_epochs and task.has_new_head and start.config.hidden_size > NARROW:
         most //= 2
     return min(max(examples // _LEAST_STEPS_IN_EPOCH, _LEAST_BATCH), most)
 
 
 def _least_steps(start: Pretrained, task: TaskSettings) -> int:
-    return 1000 if start.config.hidden_size <= _NARROW else 700 if task.has_new_head else 300
+    return 1000 if start.config.hidden_size <= NARROW else 700 if task.has_new_head else 300
 
 
 def _rate(start: Pretrained, task: TaskSettings, *, is_unlabelled: bool) -> float:

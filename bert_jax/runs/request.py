@@ -25,6 +25,7 @@ from bert_jax.tasks.kinds import require_init
 _FROM_THE_RECIPE = (
     *("data.seq_len", "train.learning_rate", "train.warmup", "train.batch_size", "train.steps"),
     *("task.epochs", "task.metric", "eval.every_steps", "train.log_every", "checkpoint.keep"),
+    *("task.method", "task.pooling_layer", "task.long_texts"),
 )
 
 

@@ -102,6 +102,10 @@ def with_architecture(
     return load_config(config, {"model": fields, "objective": unset})
 
 
+def with_pooling_layer(config: Config) -> Config:
+    return load_config(config, {"model.num_layers": config.model.num_layers + 1})
+
+
 def _as_student(config: Config, teacher: ModelConfig) -> Config:
     """Unset `model` keys are the teacher's, at half its depth, unless the config chooses a block type."""
     chosen = config.model.model_dump(exclude_unset=True)

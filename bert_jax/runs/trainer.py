@@ -18,14 +18,19 @@ from bert_jax.model.compute import ComputeConfig
 from bert_jax.model.definition import Params
 from bert_jax.model.kernel_check import check_kernel
 from bert_jax.pretrained import Pretrained
+from bert_jax.runs.linear_head import LinearHead
+from bert_jax.runs.recipe import NARROW
 from bert_jax.tasks.dev_scoring import DevScorer
 from bert_jax.tasks.parts.dataset import Dataset
+from bert_jax.tasks.parts.epochs import BaseEpochs
+from bert_jax.tasks.parts.long_texts import pooled_if_long
 from bert_jax.tasks.task import task_named
 from bert_jax.training.layout import check_memory, layout_for
 from bert_jax.training.loop import Ending, Loop
 from bert_jax.training.loss import WholeBatchLoss
 from bert_jax.training.monitor import Monitor
 from bert_jax.training.step import TrainStep
+from bert_jax.transforms.pooling_layer import last_layer, pooling_weights
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +50,9 @@ class Trainer:
         if compute.scan_layers and 0 < config.task.frozen_layers < config.model.num_layers:
             log.info("The layers are unrolled, since a scan would compute gradients for the frozen ones too.")
             compute = dataclasses.replace(compute, scan_layers=False)
-        loss = self.loss = task_named(config.task.name).loss(dataset, config, compute, self.epochs)
+        loss = self.loss = pooled_if_long(
+            task_named(config.task.name).loss(dataset, config, compute, self.epochs)
+        )
         self.layout = layout_for(packed, devices, whole_batch=isinstance(loss, WholeBatchLoss))
         loss.frozen = frozen_prefixes(config)
         if not loss.trainable(loss.model_def.weights):
@@ -59,44 +66,85 @@ class Trainer:
     def score(self) -> DevScorer:
         return DevScorer(self.loss)
 
+    @cached_property
+    def linear_head(self) -> LinearHead:
+        return LinearHead(self.loss)
+
     def initial_weights(self, start: Pretrained, *, quiet: bool = False) -> Params:
+        return self.first_weights(start, quiet=quiet)(np.arange(len(self.dataset.train.examples)))
+
+    def first_weights(self, start: Pretrained, *, quiet: bool) -> Callable[[np.ndarray], Params]:
+        """Gives the weights from which training on some rows of the examples starts."""
+        config = self.config
         inherited = self.dataset.model.inherited_weights(start, model_def := self.loss.model_def)
-        if (new := [name for name in model_def.weights if name not in inherited]) and not quiet and inherited:
-            log.info("These weights are new: %s.", ", ".join(new))
-        return model_def.initialize(self.config.seed, self.loss.new_weights() | inherited)
+        if config.task.method in (None, "full"):
+            if (
+                (new := [name for name in model_def.weights if name not in inherited])
+                and not quiet
+                and inherited
+            ):
+                log.info("These weights are new: %s.", ", ".join(new))
+            return lambda _: model_def.initialize(config.seed, self.loss.new_weights() | inherited)
+        inherited |= pooling_weights(config.model) if config.task.pooling_layer else {}
+        weights = model_def.initialize(config.seed, inherited | self.linear_head.passing_weights())
+        vectors = self.linear_head.run(weights, self.dataset.train)[0]
+        return lambda rows: weights | self.linear_head.fitted(vectors, rows)
 
     def source(self, stage: Stage, start: int, rows: NDArray[np.int64]) -> Iterator[Any]:
-        typed = self.config.model.reads_type_ids
-        for step, members in enumerate(self.epochs.members(start, stage.stop), start):
-            batch = self.epochs.batch(members, step, stage.batch_size, typed=typed)
-            yield jax.tree.map(lambda x: x[rows], batch)
+        return self._batches(self.epochs, stage, start, rows)
 
-    def fit_and_score(
-        self, start: Pretrained, after_batch: Callable[[], None] = lambda: None
-    ) -> dict[str, float]:
-        """The dev scores after the last step, with nothing written. Empty if it was stopped, or diverged.
+    def fit(
+        self,
+        weights: Params,
+        trained: np.ndarray | None = None,
+        after_batch: Callable[[], None] = lambda: None,
+    ) -> tuple[Ending, Params]:
+        """Takes all steps with nothing written, and learns only from the `trained` rows if they are given.
 
-        Later calls reuse the compiled programs. The weights of `start` may be on the devices, and are kept.
+        Later calls reuse the compiled programs. The `weights` may be on the devices, and are kept.
         """
+        data, train = self.dataset.data, self.dataset.train
+        epochs = self.epochs if trained is None else data.epochs(train.weighing_only(trained), self.config)
 
         def source(stage: Stage, start: int, rows: NDArray[np.int64]) -> Iterator[Any]:
-            for batch in self.source(stage, start, rows):
+            for batch in self._batches(epochs, stage, start, rows):
                 yield batch
                 after_batch()
 
         self.check_kernel()
-        state = self.train_step.initial_state(self.initial_weights(start, quiet=True))
+        state = self.train_step.initial_state(weights)
         monitor = Monitor(self.loss, None, 0, self.config.train.steps, None)
         loop = Loop(self.train_step, self.layout, source, None, None, monitor, state, 0)
-        if loop.run() is not Ending.FINISHED:
-            return {}
-        scores = self.score(loop.state["params"], after_batch).scores
+        return loop.run(), loop.state["params"]
+
+    def fit_and_score(
+        self, start: Pretrained, after_batch: Callable[[], None] = lambda: None
+    ) -> dict[str, float]:
+        """The dev scores after the last step. Empty if it was stopped, or diverged."""
+        ending, params = self.fit(self.initial_weights(start, quiet=True), None, after_batch)
+        scores = self.score(params, after_batch).scores if ending is Ending.FINISHED else {}
         return scores if self.dataset.metric in scores else {}
+
+    def _batches(
+        self, epochs: BaseEpochs, stage: Stage, start: int, rows: NDArray[np.int64]
+    ) -> Iterator[Any]:
+        typed = self.config.model.reads_type_ids
+        for step, members in enumerate(epochs.members(start, stage.stop), start):
+            batch = epochs.batch(members, step, stage.batch_size, typed=typed)
+            yield jax.tree.map(lambda x: x[rows], batch)
 
 
 def frozen_prefixes(config: Config) -> tuple[str, ...]:
     """The lowest layers and all that feeds them, so that the backward pass ends above them."""
-    frozen, model = config.task.frozen_layers, config.model
+    task, model = config.task, config.model
+    if task.method == "linear":
+        return "encoder.", "head.dense.", "head.norm."
+    frozen = task.frozen_layers
     layers = (f"encoder.layers.{n}." for n in range(min(frozen, model.distinct_layers)))
     below = "encoder.embeddings.", "encoder.projection.", "encoder.positions."
-    return (*below, *layers, *["encoder."] * (frozen == model.num_layers)) if frozen else ()
+    lowest = (*below, *layers, *["encoder."] * (frozen == model.num_layers)) if frozen else ()
+    if task.method != "few_shot":
+        return lowest
+    # A wide model gains nothing from moving the few words that it sees, and its table is slow to update.
+    table = ["encoder.embeddings."] * (model.hidden_size > NARROW)
+    return *lowest, *table, *[last_layer(model)] * bool(task.pooling_layer), "head."

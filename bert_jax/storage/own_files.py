@@ -19,7 +19,7 @@ VECTOR_SUFFIXES = ".npy", ".ids.jsonl", ".meta.json"
 # What a run writes beside run.json, as patterns. Its event files in tensorboard/ have unique names.
 _IN_EVERY_RUN = r"config\.yaml|request\.json|samples\.json|metrics\.jsonl|tokenizer|checkpoints|best"
 IN_A_PRETRAINING_RUN = rf"{_IN_EVERY_RUN}|embedder\.safetensors|data/(train-\d+|eval|python-reference\.jsonl)"
-IN_A_FINETUNING_RUN = rf"{_IN_EVERY_RUN}|tuned\.json|negatives\.json"
+IN_A_FINETUNING_RUN = rf"{_IN_EVERY_RUN}|tuned\.json|negatives\.json|cross_validation\.safetensors"
 
 _LARGEST_RECORD = 64 << 20
 _REPORT_SIGNATURE = b'<p class="muted">Made by bert-jax '
@@ -35,7 +35,13 @@ _DISTINCTIVE_KEYS = (
     {"masks"},
 )
 _PLAIN_KEYS = "value", "relevance", "score"
-OPTIONAL_KEYS = {"file", "finished", "blank", "unknown"}  # Not in every table of one model's predictions.
+OPTIONAL_KEYS = {
+    "file",
+    "finished",
+    "blank",
+    "unknown",
+    "doubt",
+}  # Not in every table of one model's predictions.
 _LONG_NUMBER = re.compile(r"-?\d+\.\d{10,}(e-?\d+)?")
 
 

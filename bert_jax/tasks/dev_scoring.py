@@ -1,13 +1,16 @@
 """Scores weights that are being trained on a dataset's dev set."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from bert_jax.config import Head
 from bert_jax.data.labelled.examples import Prediction, by_example
 from bert_jax.distributed import hosts
 from bert_jax.evaluation.breakdown import breakdown
+from bert_jax.evaluation.interval import interval
 from bert_jax.model.definition import Params
 from bert_jax.tasks.parts.data import Split
 from bert_jax.tasks.parts.loss import TaskLoss
@@ -24,8 +27,9 @@ class DevResult(NamedTuple):
 
 
 class DevScorer:
-    def __init__(self, loss: TaskLoss) -> None:
-        self._loss, self._dataset = loss, loss.dataset
+    def __init__(self, loss: TaskLoss, logits: np.ndarray | None = None) -> None:
+        """With cross-validation, its `logits` for the dev examples take the place of the model's."""
+        self._loss, self._dataset, self._logits = loss, loss.dataset, logits
         self._engine = loss.dataset.model.engine(loss.config.model, loss.compute, loss.dataset.data.tokenizer)
 
     def __call__(self, params: Params, after_batch: Callable[[], None]) -> DevResult:
@@ -33,16 +37,37 @@ class DevScorer:
         if not predictions:
             return DevResult({"loss": np.nan}, {}, [])
         scores, tuned = self._dataset.dev_scores(predictions)
-        return DevResult({"loss": loss} | scores, tuned, predictions)
+        result = DevResult({"loss": loss} | scores, tuned, predictions)
+        if self._logits is None:
+            return result
+        dataset, head = self._dataset, self._head(result)
+        low, high = interval(
+            partial(dataset.evaluator_for, head),
+            dataset.dev.examples,
+            self._rescaled(result, head),
+            dataset.metric,
+        )
+        return result._replace(scores=result.scores | {"interval_low": low, "interval_high": high})
 
     def breakdown(self, result: DevResult, params: Params, after_batch: Callable[[], None]) -> dict[str, Any]:
-        """The breakdown for the model as `load_model` will give it, with the fitted thresholds."""
-        dataset, predictions = self._dataset, result.predictions
-        scores = {f"eval_{name}": score for name, score in result.scores.items()}
-        head = dataset.model.head.tuned(scores, result.tuned)
-        if hosts.on_leader(lambda: head != dataset.model.head):
+        """The breakdown for the model as `load_model` will give it, with all that was fitted."""
+        dataset, head = self._dataset, self._head(result)
+        if "logits" not in result.predictions[0] and hosts.on_leader(lambda: head != dataset.model.head):
             predictions = self._predict(model_of(head), params, after_batch)[0]
+        else:
+            predictions = self._rescaled(result, head)
         return breakdown(dataset.evaluator_for(head, dataset.dev.examples), head.labels, predictions)
+
+    def _head(self, result: DevResult) -> Head:
+        scores = {f"eval_{name}": score for name, score in result.scores.items()}
+        return self._dataset.model.head.tuned(scores, result.tuned)
+
+    def _rescaled(self, result: DevResult, head: Head) -> list[Prediction]:
+        """A classifier's predictions under another calibration, without running it again."""
+        if "logits" not in result.predictions[0]:
+            return result.predictions
+        model, pairs = model_of(head), zip(self._dataset.dev.examples, result.predictions, strict=True)
+        return [model.predict_for_scoring(x, [], [y["logits"] * head.spread + head.mean]) for x, y in pairs]
 
     def _predict(
         self, model: TaskModel, params: Params, after_batch: Callable[[], None]
@@ -52,7 +77,12 @@ class DevScorer:
         predictions, loss = list[Prediction](), 0.0
         for start in range(0, len(dev.examples), size):
             part = Split(dev.examples[start : start + size], dev.chunks[start : start + size])
-            outputs = by_example(lambda chunks: self._engine(params, chunks, after_batch), part.chunks)
+            if self._logits is None:
+                outputs = by_example(lambda chunks: self._engine(params, chunks, after_batch), part.chunks)
+            else:
+                outputs = [
+                    [x] * len(chunks) for x, chunks in zip(self._logits[start:], part.chunks, strict=False)
+                ]
             flat = [x for of_example in outputs for x in of_example]
             if not all(np.isfinite(x).all() for x in flat):
                 return [], np.nan

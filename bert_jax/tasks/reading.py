@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 
+import numpy as np
+
 from bert_jax.config import TaskConfig
 from bert_jax.config.task import LEAST_DEV_EXAMPLES, DevSet
 from bert_jax.data.labelled.examples import Example, report_truncation
@@ -25,6 +27,7 @@ def read_dataset(sources: Sources, run: RunFolder | None = None) -> Dataset:
         stored, earlier_dev_set = run.metadata(), run.dev_set()
         version = stored.data_version
         sources = replace(sources, classes=stored.head.labels, mined=run.mined()) if stored.head else sources
+        sources = replace(sources, cross_validates=bool(earlier_dev_set and earlier_dev_set.folds))
     with earlier_rules() if version == 1 else nullcontext():
         loaded = task.data.load(sources, task.model)
     data = task.data(loaded.head, config, start.tokenizer)
@@ -38,25 +41,41 @@ def read_dataset(sources: Sources, run: RunFolder | None = None) -> Dataset:
         return Split(examples, chunks)
 
     train, dev = split(loaded.train, "training examples"), split(loaded.dev, "dev examples")
-    evaluator = task.evaluator.for_head(loaded.head, dev.examples, data.label_ids)
-    may_choose = evaluator.size >= LEAST_DEV_EXAMPLES and not config.task.keep_last
+    if len(folds := np.array(loaded.folds, int)):
+        dev = train.rows(np.flatnonzero(folds >= 0))
+    head = loaded.head
+    if head.long_texts == "whole":
+        head = head.model_copy(update={"long_share": _share_past(train, config.data.seq_len)})
+    evaluator = task.evaluator.for_head(head, dev.examples, data.label_ids)
+    may_choose = evaluator.size >= LEAST_DEV_EXAMPLES and not config.task.keep_last and not len(folds)
     chooses = earlier_dev_set.chooses if earlier_dev_set else may_choose
     dataset = Dataset(
         data,
-        task.model(loaded.head),
+        task.model(head),
         evaluator,
         train,
         dev,
-        DevSet(held_out=sources.dev is None, size=evaluator.size, chooses=chooses),
+        DevSet(
+            held_out=sources.dev is None,
+            size=evaluator.size,
+            chooses=chooses,
+            folds=len({*loaded.folds} - {-1}),
+        ),
         (run and run.metric(evaluator.metrics)) or _metric(config.task, evaluator.metrics),
-        data.class_weights(train.all_chunks) if config.task.class_weights else None,
+        data.class_weights(data.labelled_chunks(train)) if config.task.class_weights else None,
         loaded.mined,
         loaded.unlabelled,
         version,
+        folds,
     )
     if loaded.head.labels:
         dataset.show_classes()
     return dataset
+
+
+def _share_past(split: Split, seq_len: int) -> float:
+    lengths = np.array([sum(len(chunk.ids) for chunk in chunks) for chunks in split.chunks])
+    return round(float(np.maximum(lengths - seq_len, 0).sum() / lengths.sum()), 4)
 
 
 def _metric(settings: TaskConfig, metrics: Sequence[str]) -> str:

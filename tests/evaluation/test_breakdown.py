@@ -109,9 +109,9 @@ def test_evaluate_takes_a_table_and_prints_each_figure_once(story_corpus, capsys
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(bert_jax, "evaluate", lambda *_, **__: scores, raising=False)
         assert main(["evaluate", "model", "--data", "file"]) == 0
-    summary, by_class, matrix, errors = capsys.readouterr().out.split("\n\n")
+    summary, by_class, matrix, _, errors = capsys.readouterr().out.split("\n\n")
     names = [line.partition("  ")[0] for line in summary.splitlines()]
-    assert names == ["accuracy", "macro f1", "matthews", "examples"]
+    assert names == ["accuracy", "macro f1", "matthews", "ece", "examples"]
     assert by_class.splitlines()[1].split() == ["precision", "recall", "f1", "support"]
     assert matrix.splitlines()[2].split() == [
         "boat",

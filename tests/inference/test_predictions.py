@@ -3,6 +3,7 @@
 import csv
 import datetime
 import json
+import math
 import resource
 import signal
 
@@ -186,4 +187,4 @@ def test_few_inputs_are_held_at_once_where_classes_are_many_or_texts_are_long(cl
             len(list(predictor._run(*predictor._configured(model.settings((), "predict")), examples)))
             == count
         )
-    assert sizes == [320, 320, 60, 2, 2, 1]
+    assert sizes == [320, 320, 60, *(count * math.ceil(200_000 / 62) for count in (2, 2, 1))]

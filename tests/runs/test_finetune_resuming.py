@@ -136,11 +136,16 @@ def test_every_task_resumes_with_its_defaults(start_of, tmp_path, task, kind, st
 
 
 TYPED = {"train.learning_rate": 5e-3, "data.seq_len": 32, "model.dropout": 0.0, "train.steps": 4}
+AS_RELEASED = {
+    "checkpoint.every_steps": 2,
+    "eval.every_steps": 4,
+    "task.method": "full",
+}  # A tenth is held out.
 
 
 def finetune(settings=TYPED, init="model", **options):
     options = {"train": "train.jsonl", "out": "run"} | options
-    return bert_jax.finetune("classify", init, overrides=settings | {"checkpoint.every_steps": 2}, **options)
+    return bert_jax.finetune("classify", init, overrides=settings | AS_RELEASED, **options)
 
 
 @pytest.fixture(scope="module")

@@ -163,16 +163,16 @@ def test_spellings_of_a_class_are_one_class_unless_they_are_listed(model, caplog
 
 
 def test_a_label_for_each_row_looks_like_an_id_column(model, caplog):
-    with pytest.raises(InputError, match="too few examples to hold out a tenth: 60,"):
+    with pytest.raises(InputError, match="too few examples to score a model: 60,"):
         dataset_of(model, rows(*(f"K{n}" for n in range(60))))
     assert "60 different labels in 60 examples, so this looks like an id column" in caplog.text
 
 
 def test_without_a_dev_set_each_class_gives_a_tenth_and_rare_ones_stay(model):
-    train = rows(*["a"] * 200, *["b"] * 50, *["c"] * 10, *["d"] * 4)
+    train = rows(*["a"] * 300, *["b"] * 50, *["c"] * 10, *["d"] * 4)
     dataset = dataset_of(model, train)
-    assert Counter(example.label for example in dataset.dev.examples) == {"a": 20, "b": 5, "c": 1}
-    assert len(dataset.train.examples) == 238
+    assert Counter(example.label for example in dataset.dev.examples) == {"a": 30, "b": 5, "c": 1}
+    assert len(dataset.train.examples) == 328
     random.Random(0).shuffle(train)
     again = dataset_for(config_of(model, overrides={"seed": 5}), model, train)
     assert {x.parts for x in again.dev.examples} == {x.parts for x in dataset.dev.examples}
@@ -257,7 +257,9 @@ def test_the_backward_pass_ends_above_the_frozen_layers(model, scan):
 
     def traced(frozen, scan):
         config = config_of(
-            model, overrides={"task.frozen_layers": frozen, "speed.scan_layers": scan}, dataset=dataset
+            model,
+            overrides={"task.frozen_layers": frozen, "speed.scan_layers": scan, "task.method": "full"},
+            dataset=dataset,
         )
         step = Trainer(config, dataset, jax.devices()[:1]).train_step
         shapes = step.state_shapes()["params"], step.loss_def.batch_shapes(1, 64)
@@ -299,7 +301,9 @@ def test_layers_that_cannot_be_frozen_are_refused(model):
 def test_a_wide_model_reaches_its_updates_by_half_the_batch(model, width, examples, batch, epochs):
     dataset = dataset_of(model, rows(*[0, 1] * (examples // 2)), rows(0))
     shape = model.config.model_copy(update={"hidden_size": width})
-    config = config_of(dataclasses.replace(model, config=shape), dataset=dataset)
+    config = config_of(
+        dataclasses.replace(model, config=shape), overrides={"task.method": "full"}, dataset=dataset
+    )
     assert (config.train.batch_size, config.task.epochs) == (batch, epochs)
 
 

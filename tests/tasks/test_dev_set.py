@@ -48,7 +48,8 @@ def text(n):
 @pytest.mark.parametrize(
     ("train", "dev", "settings", "expected"),
     [
-        (18, None, {}, (True, 2, False)),
+        (18, None, {}, (True, 18, False)),
+        (18, None, {"patience": 2}, (True, 2, False)),
         (300, None, {}, (True, 30, True)),
         (300, 29, {}, (False, 29, False)),
         (18, 30, {}, (False, 30, True)),

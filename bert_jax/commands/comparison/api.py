@@ -83,7 +83,7 @@ def compare(
             _check(each, name, model)
         protocols = protocols or {each.name: choose_protocol(each, model) for each in tasks}
 
-    rows, results, earlier = [], {}, _earlier_runs(folder, tasks)
+    rows, frozen, results, earlier = [], [], {}, _earlier_runs(folder, tasks)
     for name, model in _loaded(given, random_weights):
         for each in tasks:
             log.info("Fine-tuning %s on %s.", name, each.name)
@@ -95,8 +95,11 @@ def compare(
                     log.warning(f"{name} has changed since its runs in {old}, so it gets new ones.")
                 results[each.name] = protocols[each.name].run(model, runs, seeds)
         rows.append(_model_row(name, model, results))
+        scores = {task: scored.frozen_vectors for task, scored in results.items()}
+        if len(rows) <= len(given) and any(score is not None for score in scores.values()):
+            frozen.append(_baseline_row(f"{name}, linear on frozen vectors", scores))
     metrics = {name: scored.result.metric for name, scored in results.items()}
-    rows += _baselines(tasks, results)
+    rows += frozen + _baselines(tasks, results)
     summary = {"out": str(folder), "seeds": seeds, "metrics": metrics, "rows": rows}
     write_json(folder / COMPARISON_FILE, {"format_version": FORMAT_VERSION} | summary)
     return summary
@@ -163,7 +166,10 @@ def _runs_of_a_release(out: Path, task: SuiteTask, model: Pretrained) -> Path | 
     for name in sorted(model.params):
         content.update(np.ascontiguousarray(model.params[name]).data)
     runs = seed_runs(folder := _runs_folder(out, task, model, content.hexdigest()))
-    return folder if runs and runs[0].metadata().head == _check(task, model.name, model) else None
+    if not runs:
+        return None
+    due = _check(task, model.name, model).model_copy(update={"long_texts": None, "long_share": 0.0})
+    return folder if runs[0].metadata().head == due else None
 
 
 def _earlier_runs(out: Path, tasks: Sequence[SuiteTask]) -> dict[tuple[str, str | None], Path]:
@@ -219,14 +225,15 @@ def _baselines(tasks: Sequence[SuiteTask], results: dict[str, Scored]) -> list[R
     scores = {WORD_MATCHING.name: {task: x.bag_of_words for task, x in results.items()}}
     for name in sorted({*names.values()} - scores.keys()) or [CONSTANT_ANSWER.name]:
         scores[name] = {task: x.baseline if names[task] == name else None for task, x in results.items()}
-    return [
-        {
-            "model": name,
-            "mean": None if None in row.values() else statistics.mean(x or 0.0 for x in row.values()),
-            "spread": None,
-            "parameters": None,
-            "examples_per_second": None,
-            "tasks": {task: {"mean": score, "spread": None} for task, score in row.items()},
-        }
-        for name, row in scores.items()
-    ]
+    return [_baseline_row(name, row) for name, row in scores.items()]
+
+
+def _baseline_row(name: str, scores: dict[str, float | None]) -> Row:
+    return {
+        "model": name,
+        "mean": None if None in scores.values() else statistics.mean(x or 0.0 for x in scores.values()),
+        "spread": None,
+        "parameters": None,
+        "examples_per_second": None,
+        "tasks": {task: {"mean": score, "spread": None} for task, score in scores.items()},
+    }

@@ -2,20 +2,24 @@
 
 That set is the task's `dev`, or else a held-out tenth of its `train`. Given `dev`, the tenth is free to pick
 the epoch and any thresholds, if it is large enough. Otherwise nothing is picked, and the last step is scored.
+A classifier's few examples all train, and with no `dev` are scored by cross-validation.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from bert_jax.commands.comparison.suite import SuiteTask
 from bert_jax.commands.finetune import FinetuneResult, finetune
 from bert_jax.config.task import DevSet
+from bert_jax.data.labelled.examples import Predictions
 from bert_jax.errors import InputError
+from bert_jax.evaluation.evaluator import Evaluator
 from bert_jax.inference.models import SearchPrompts, load_model
 from bert_jax.pretrained import Pretrained
 from bert_jax.progress import quietly
-from bert_jax.run_folder.folder import RunFolder
 from bert_jax.runs.finetuning import dataset_for
+from bert_jax.runs.frozen_vectors import FrozenVectors
 from bert_jax.runs.recipe import finetuning_config
 from bert_jax.runs.request import finetuning_request
 from bert_jax.storage.files import Path
@@ -24,7 +28,7 @@ from bert_jax.tasks.task import task_named
 
 _FOR_SCORING = (
     *("text.", "speed.", "task.labels", "task.unlabelled"),
-    *("task.text_column", "task.second_column", "task.label_column"),
+    *("task.text_column", "task.second_column", "task.label_column", "task.long_texts"),
 )
 
 
@@ -36,6 +40,7 @@ class Scored(NamedTuple):
     scored_on: DevSet
     baseline: float | None  # That of the task, such as a constant answer.
     bag_of_words: float | None
+    frozen_vectors: float | None  # That of a linear model on this model's vectors.
 
     @property
     def picked_by(self) -> DevSet | None:
@@ -50,9 +55,11 @@ class ScoredByItsRuns:
 
     def run(self, model: Pretrained, folder: Path, seeds: int) -> Scored:
         result = _finetune(self.task, model, folder, seeds)
-        metric, words = result.metric, RunFolder(result.runs[0]["out"]).metadata().bag_of_words
+        metric, others = result.metric, result.alternatives
         scores, baseline = [run[metric] for run in result.runs], result.metrics.get(f"baseline_{metric}")
-        return Scored(result, scores, result.dev_set, baseline, words.get(metric))
+        return Scored(
+            result, scores, result.dev_set, baseline, others.get("bag_of_words"), others.get("frozen_vectors")
+        )
 
 
 @dataclass(frozen=True)
@@ -71,7 +78,21 @@ class ScoredAfterwards:
         ]
         scores = [of_seed[result.metric] for of_seed in found]
         baseline = found[0].get(f"baseline_{result.metric}")
-        return Scored(result, scores, self.scored_on, baseline, self.bag_of_words)
+        return Scored(
+            result, scores, self.scored_on, baseline, self.bag_of_words, self._frozen_vectors(model)
+        )
+
+    def _frozen_vectors(self, model: Pretrained) -> float | None:
+        if not task_named(self.task.task).data.has_classes:
+            return None
+        with quietly():
+            picking, whole = read_task(replace(self.task, dev=None), model), read_task(self.task, model)
+        if not FrozenVectors.suits(model, picking):
+            return None
+        frozen = FrozenVectors(model, picking)
+        return _scored_afterwards(
+            picking, whole, frozen.predictions(picking.dev), lambda _: frozen.predictions(whole.dev)
+        )
 
 
 def choose_protocol(task: SuiteTask, model: Pretrained) -> ScoredByItsRuns | ScoredAfterwards:
@@ -101,13 +122,21 @@ def _picking_split(task: SuiteTask, model: Pretrained) -> Dataset | None:
 
 
 def _bag_of_words(picking: Dataset, whole: Dataset) -> float | None:
-    """Like the models, it learns from nine tenths, and fits any thresholds to the last."""
     if (predictions := picking.evaluator.bag_of_words(picking.train.examples)) is None:
         return None
-    scores, fields = picking.dev_scores(predictions)
+    return _scored_afterwards(
+        picking, whole, predictions, lambda x: x.bag_of_words(picking.train.examples) or []
+    )
+
+
+def _scored_afterwards(
+    picking: Dataset, whole: Dataset, of_the_tenth: Predictions, predict: Callable[[Evaluator], Predictions]
+) -> float:
+    """Like the models, a baseline learns from nine tenths, and fits any thresholds to the last."""
+    scores, fields = picking.dev_scores(of_the_tenth)
     head = picking.model.head.tuned({f"eval_{name}": x for name, x in scores.items()}, fields)
     evaluator = picking.evaluator_for(head, whole.dev.examples)
-    return evaluator.score(evaluator.bag_of_words(picking.train.examples) or [])[picking.metric]
+    return evaluator.score(predict(evaluator))[picking.metric]
 
 
 def _finetune(task: SuiteTask, model: Pretrained, folder: Path, seeds: int) -> FinetuneResult:

@@ -1,14 +1,18 @@
 """An example as a file gives it, and the chunks of tokens in which a model reads it."""
 
+import itertools
 import logging
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from bert_jax.errors import InputError
 from bert_jax.tokenization import Tokenizer
+from bert_jax.tokenization.tokenizer import LONGEST_INPUT
 
 log = logging.getLogger(__name__)
 
@@ -41,6 +45,7 @@ class Chunk:
     label: Any = None  # As it goes into a batch.
     alignment: Any = None  # What maps its tokens back to the example's text.
     truncated: bool = False  # Whether some of the example's text is in none of its chunks.
+    weight: float = field(default=1.0, kw_only=True)  # In the loss.
 
     @classmethod
     def of(cls, tokenizer: Tokenizer, first: Sequence[int], second: Sequence[int] | None = None) -> Self:
@@ -85,9 +90,25 @@ def truncated_chunks(examples: Sequence[Example], tokenizer: Tokenizer, seq_len:
     return chunks
 
 
-def in_groups(examples: Iterable[Example]) -> Iterator[list[Example]]:
-    """Groups of as many examples as are tokenized at once."""
-    return groups_of(examples, lambda example: sum(map(len, example.parts)), _CHARACTERS_AT_ONCE)
+def whole_chunks(examples: Sequence[Example], tokenizer: Tokenizer, seq_len: int) -> list[list[Chunk]]:
+    """Each text in as few chunks as hold it. They are equally long, so that they may count equally."""
+    for example in (example for example in examples if len(example.parts[0]) > LONGEST_INPUT):
+        raise InputError(
+            f"{example.location}, is past the limit of {LONGEST_INPUT:,} characters for one text. Split it, "
+            "or read only its start with task.long_texts=truncate."
+        )
+    capacity, chunks = max(text_capacity(tokenizer, seq_len, 1), 1), []
+    for group in in_groups(examples):
+        for ids in tokenizer.encode_inputs(example.parts[0] for example in group):
+            count = max(math.ceil(len(ids) / capacity), 1)
+            edges = (n * len(ids) // count for n in range(count + 1))
+            chunks.append([Chunk.of(tokenizer, ids[start:stop]) for start, stop in itertools.pairwise(edges)])
+    return chunks
+
+
+def in_groups(examples: Iterable[Example], copies: int = 1) -> Iterator[list[Example]]:
+    """Groups of as many examples as are tokenized at once, each so many times."""
+    return groups_of(examples, lambda example: copies * sum(map(len, example.parts)), _CHARACTERS_AT_ONCE)
 
 
 def groups_of(items: Iterable[T], size: Callable[[T], int], limit: int) -> Iterator[list[T]]:

@@ -21,6 +21,7 @@ T = TypeVar("T")
 Key = tuple[str, ...]  # Examples that share a key stay on one side.
 
 _PARTS = 10
+_FOLDS = 3  # Each costs a training run.
 _LEAST_HELD_OUT = 2
 _RARE_CLASS = 5  # A class with fewer examples stays in training.
 _LEAKED_SHARE = 0.05
@@ -56,6 +57,27 @@ def hold_out(
     rule = f"duplicates stay together and classes with fewer than {_RARE_CLASS} stay in training"
     _report(len(held), len(examples), "examples", rule)
     return [x for n, x in enumerate(examples) if n not in held], [examples[n] for n in sorted(held)]
+
+
+def deal_folds(keys: Sequence[Key], classes: Sequence[Sequence[int]]) -> np.ndarray:
+    """Each example's fold, stratified by its rarest class. A class's only example always trains, as -1."""
+    duplicates = defaultdict(list)
+    for index, key in enumerate(keys):
+        duplicates[_digest(key)].append(index)
+    of_groups = {key: {n for index in group for n in classes[index]} for key, group in duplicates.items()}
+    counts = Counter(n for of_group in of_groups.values() for n in of_group)
+    rarest = {key: min(((counts[n], n) for n in x), default=(len(keys), -1)) for key, x in of_groups.items()}
+    scored = sorted((rarest[key], key) for key in duplicates if rarest[key][0] > 1)
+    if len(scored) < _LEAST_HELD_OUT:
+        raise InputError(
+            f"--train has too few examples to score a model: {len(keys):,}, and no class has two different "
+            "texts. Add more, or give --dev."
+        )
+    folds = np.full(len(keys), -1)
+    for turn, (_, digest) in enumerate(scored):
+        folds[duplicates[digest]] = turn % _FOLDS
+    log.info(f"There is no --dev, and all {len(keys):,} examples train. Cross-validation gives the score.")
+    return folds
 
 
 def hold_out_matches(whole: Matches, most: int) -> tuple[Matches, Matches]:

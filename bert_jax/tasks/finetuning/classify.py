@@ -6,20 +6,21 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 from scipy.special import softmax
 
 from bert_jax.data.labelled.cells import BadRecordError, Record, without_zero_fraction
 from bert_jax.data.labelled.columns import Columns
-from bert_jax.data.labelled.examples import Chunks, Example, Examples, Outputs, Prediction
+from bert_jax.data.labelled.examples import Example, Examples, Prediction
 from bert_jax.data.labelled.labels import NO_LABEL, distinct_classes, ordered, unlabelled_marks
 from bert_jax.data.labelled.reading import Reader
 from bert_jax.data.readers import Data
 from bert_jax.errors import InputError
-from bert_jax.evaluation.classification import ClassificationEvaluator
+from bert_jax.evaluation.classification import ClassificationEvaluator, doubt_of_one_class
 from bert_jax.tasks.finetuning.multilabel.reading import holds_label_sets, indicator_columns
-from bert_jax.tasks.parts.data import TaskData
+from bert_jax.tasks.parts.classes import CLASS_KEYS, ClassesData, ClassesModel, one_class
 from bert_jax.tasks.parts.loss import CrossEntropy
-from bert_jax.tasks.parts.model import HubNames, TaskModel
+from bert_jax.tasks.parts.model import HubNames
 from bert_jax.tasks.task import Task, TaskSettings
 from bert_jax.tokenization import Tokenizer
 
@@ -93,7 +94,7 @@ def _refuse_measurements(labels: list[str]) -> None:
     )
 
 
-class ClassData(TaskData):
+class ClassData(ClassesData):
     reader = ClassReader
 
     @staticmethod
@@ -124,16 +125,17 @@ class ClassData(TaskData):
         return self.label_ids.of(example.label, example.location)
 
 
-class Classifier(TaskModel):
+class Classifier(ClassesModel):
     hub = HubNames(problem_type="single_label_classification")
 
-    def predict(self, example: Example, chunks: Chunks, outputs: Outputs) -> Prediction:
-        scores = dict(zip(self.head.labels, softmax(outputs[0]).tolist(), strict=True))
-        best = self.head.labels[outputs[0].argmax()]
-        return {"label": best, "score": scores[best], "scores": scores}
+    def from_logits(self, logits: np.ndarray) -> Prediction:
+        return one_class(self.head.labels, logits)
 
-    def predict_for_scoring(self, example: Example, chunks: Chunks, outputs: Outputs) -> Prediction:
-        return {"label": self.head.labels[outputs[0].argmax()], "score": float(softmax(outputs[0]).max())}
+    def in_brief(self, logits: np.ndarray) -> Prediction:
+        return {"label": self.head.labels[logits.argmax()], "score": float(softmax(logits).max())}
+
+    def doubt(self, prediction: Prediction) -> float:
+        return doubt_of_one_class(prediction)
 
     @classmethod
     def accepts(cls, problem_type: str | None, labels: int) -> bool:
@@ -141,7 +143,7 @@ class Classifier(TaskModel):
 
 
 TASK = Task(
-    settings=TaskSettings(keys=("task.unlabelled",)),
+    settings=TaskSettings(keys=("task.unlabelled", *CLASS_KEYS)),
     data=ClassData,
     model=Classifier,
     loss=CrossEntropy,

@@ -4,16 +4,17 @@ import hashlib
 import logging
 import random
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from bert_jax.config import Config, Head, load_config
+from bert_jax.config.task import are_few
 from bert_jax.data.labelled.examples import UNLABELLED, Chunk, Chunks, Example, Examples, truncated_chunks
 from bert_jax.data.labelled.labels import LabelIds, folded
 from bert_jax.data.labelled.reading import Reader
-from bert_jax.data.labelled.splits import Key, hold_out, warn_of_leaks
+from bert_jax.data.labelled.splits import Key, deal_folds, hold_out, warn_of_leaks
 from bert_jax.data.readers import Data
 from bert_jax.data.readers.earlier_rules import under_earlier_rules
 from bert_jax.errors import InputError
@@ -46,6 +47,7 @@ class Sources:
     # A resumed run keeps its classes, and its negatives too, as a miner may rank otherwise on other hardware.
     classes: tuple[str, ...] = ()
     mined: Sequence[Sequence[int]] = ()
+    cross_validates: bool | None = None  # Likewise. For a new run, it follows from the examples.
 
 
 class Loaded(NamedTuple):
@@ -54,6 +56,7 @@ class Loaded(NamedTuple):
     dev: list[Example]
     mined: Sequence[Sequence[int]] = ()  # For each training pair, the passages mined as its negatives.
     unlabelled: bool = False  # Whether the training examples were made from plain text.
+    folds: Sequence[int] = ()  # With cross-validation, that of each training example, or -1.
 
 
 @dataclass(frozen=True)
@@ -75,12 +78,22 @@ class Split:
 
     def some(self, most: int) -> "Split":
         kept = sorted(random.Random(0).sample(range(len(self.examples)), min(most, len(self.examples))))
+        return self.rows(kept)
+
+    def rows(self, kept: Sequence[int] | np.ndarray) -> "Split":
         return Split([self.examples[n] for n in kept], [self.chunks[n] for n in kept])
+
+    def weighing_only(self, kept: np.ndarray) -> "Split":
+        """The other examples stay, with no weight, so that the batches keep their shapes."""
+        weights = np.isin(np.arange(len(self.examples)), kept).tolist()
+        chunks = [[replace(x, weight=w) for x in some] for some, w in zip(self.chunks, weights, strict=True)]
+        return Split(self.examples, chunks)
 
 
 class TaskData:
     reader: ClassVar[type[Reader]] = Reader
     label_format = LabelFormat()
+    has_classes: ClassVar[bool] = False  # Whether it gives whole texts their classes.
     # A question needs its context, and a query its passage. A classifier's title may well be empty.
     needs_every_part: ClassVar[bool] = False
     # Whether each dev example is scored alone, so that any sample of them, or any dev file, is scored alike.
@@ -108,7 +121,7 @@ class TaskData:
 
     @classmethod
     def load(cls, sources: Sources, model: type[TaskModel]) -> Loaded:
-        """With no dev files, a tenth of the training examples is held out."""
+        """With no dev files, a tenth of the training examples is held out, or all are dealt into folds."""
         config, tokenizer = sources.config, sources.start.tokenizer
         reader = cls.reader(config, labelled=True, labels=sources.classes)
         train = _usable(reader(sources.train), "--train")
@@ -123,6 +136,10 @@ class TaskData:
         if sources.dev is None:
             with quietly():  # How class numbers are read is reported once, when the chunks are made.
                 classes = [data.classes_of(example) for example in train]
+            if data.cross_validates(sources, train):
+                folds = deal_folds(cls.split_keys(train), classes).tolist()
+                _warn_of_blanks(train, "training examples")
+                return Loaded(data.head, train, [], folds=folds)
             train, dev = hold_out(train, cls.split_keys(train), classes)
         else:
             dev = _usable(data.new_reader(labelled=True)(sources.dev), "--dev")
@@ -145,6 +162,13 @@ class TaskData:
     def split_keys(examples: Examples) -> list[Key]:
         """Examples with the same key stay on one side when a dev set is held out."""
         return [tuple(sorted(map(folded, example.parts))) for example in examples]
+
+    def cross_validates(self, sources: Sources, train: Examples) -> bool:
+        """Scores during the run, which the user may ask for, need examples that do not train."""
+        if sources.cross_validates is not None:
+            return sources.cross_validates
+        wants_scores = self.config.task.patience or "every_steps" in self.config.eval.model_fields_set
+        return self.has_classes and not wants_scores and are_few(len(train), len(self.head.labels))
 
     def new_reader(self, *, labelled: bool) -> Reader:
         return self.reader(self.config, labelled, self.head.columns, self.head.labels)
@@ -178,10 +202,18 @@ class TaskData:
 
     def chunks(self, examples: Examples) -> list[list[Chunk]]:
         """The chunks of each example."""
-        chunks = truncated_chunks(examples, self.tokenizer, self.config.data.seq_len)
-        for (chunk,), example in zip(chunks, examples, strict=True):
-            chunk.label = None if example.label is None else self.target(example)
+        chunks = self.cut(examples)
+        for of_example, example in zip(chunks, examples, strict=True):
+            for chunk in of_example:
+                chunk.label = None if example.label is None else self.target(example)
         return chunks
+
+    def cut(self, examples: Examples) -> list[list[Chunk]]:
+        return truncated_chunks(examples, self.tokenizer, self.config.data.seq_len)
+
+    def labelled_chunks(self, split: Split) -> list[Chunk]:
+        """Those that each add a term to the loss. The chunks of one long text share theirs."""
+        return [chunks[0] for chunks in split.chunks] if self.has_classes else split.all_chunks
 
     def epoch_size(self, split: Split) -> int:
         """How many of the things that train.batch_size counts are in the split."""

@@ -2,8 +2,8 @@
 
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -11,9 +11,10 @@ import numpy as np
 
 from bert_jax.config import Head
 from bert_jax.config.task import DevSet
-from bert_jax.data.labelled.examples import Examples, Predictions
+from bert_jax.data.labelled.examples import Examples, Prediction, Predictions
 from bert_jax.data.labelled.labels import folded, listed
 from bert_jax.evaluation.evaluator import WORD_MATCHING, Evaluator, Metrics
+from bert_jax.evaluation.linear_model import Linear, fit_linear
 from bert_jax.run_folder.folder import DATA_VERSION
 from bert_jax.tasks.parts.data import Split, TaskData, labels_of
 from bert_jax.tasks.parts.model import TaskModel
@@ -37,10 +38,13 @@ class Dataset:
     mined: Sequence[Sequence[int]] = ()
     unlabelled: bool = False  # Whether the training examples were made from plain text.
     data_version: int = DATA_VERSION
+    # With cross-validation, each training example's fold. `dev` is then those whose fold is not -1.
+    folds: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
 
     def dev_scores(self, predictions: Predictions) -> tuple[Metrics, dict[str, Any]]:
         """The scores, and the fields of the head that were fitted to get them if the dev set may choose."""
-        if self.dev_set.chooses:
+        may_fit = self.dev_set.folds and not (self.dev_set.too_small or self.data.config.task.keep_last)
+        if self.dev_set.chooses or may_fit:
             return self.evaluator.tune(predictions, self.data.config.task)
         scores = self.evaluator(predictions)
         return {name: score for name, score in scores.items() if not name.startswith("best_")}, {}
@@ -53,9 +57,37 @@ class Dataset:
         """The dev scores of word counts alone. Empty for a task that has no such baseline."""
         if self.evaluator.baseline == WORD_MATCHING:
             return self.evaluator.baseline_scores
-        predictions = self.evaluator.bag_of_words(self.train.examples)
-        scores = {} if predictions is None else self.dev_scores(predictions)[0]
+
+        def predict(trained: np.ndarray, scored: np.ndarray) -> Predictions | None:
+            is_part, examples = len(scored) < len(self.dev.examples), self.dev.rows(scored).examples
+            evaluator = self.evaluator_for(self.model.head, examples) if is_part else self.evaluator
+            return evaluator.bag_of_words(self.train.rows(trained).examples)
+
+        return self.baseline_scores(predict)
+
+    def splits(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """The rows of `train` that a model learns from, and the rows of `dev` that it is then scored on."""
+        if not self.dev_set.folds:
+            yield np.arange(len(self.train.examples)), np.arange(len(self.dev.examples))
+        for fold in range(self.dev_set.folds):
+            yield np.flatnonzero(self.folds != fold), np.flatnonzero(self.folds[self.folds >= 0] == fold)
+
+    def baseline_scores(self, predict: Callable[[np.ndarray, np.ndarray], Predictions | None]) -> Metrics:
+        """The dev scores of another method, which learns and predicts on each of `splits`."""
+        found: dict[int, Prediction] = {}
+        for trained, scored in self.splits():
+            if (predictions := predict(trained, scored)) is None:
+                return {}
+            found |= zip(scored.tolist(), predictions, strict=True)
+        scores = self.dev_scores([found[row] for row in sorted(found)])[0]
         return {name: score for name, score in scores.items() if not name.startswith("baseline_")}
+
+    def fit_linear(self, vectors: np.ndarray, rows: np.ndarray, scale: float) -> Linear:
+        """`vectors` are those of these rows of `train`, and `scale` is their usual length."""
+        targets = np.array([self.train.chunks[row][0].label for row in rows])
+        return fit_linear(
+            vectors, targets, self.model.outputs, scale, balanced=self.class_weights is not None
+        )
 
     def sampled(self, train: int, dev: int) -> "Dataset":
         """A copy with at most so many examples. Dev examples that refer to each other all stay."""

@@ -105,5 +105,5 @@ class Epochs(BaseEpochs):
             if self._form.per_token:
                 labels[row, columns], weights[row, columns] = np.maximum(label, 0), label != UNLABELLED
             else:
-                labels[row, slot], weights[row, slot] = label, 1
+                labels[row, slot], weights[row, slot] = label, chunks[index].weight
         return LabelledBatch(tokens_of(rows, chunks, count, typed=typed), labels, weights)

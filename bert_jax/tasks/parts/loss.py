@@ -12,7 +12,7 @@ import optax
 
 from bert_jax.arrays.batch import Tokens, segment_slots
 from bert_jax.config import Config
-from bert_jax.data.labelled.examples import UNLABELLED, Chunks, Outputs
+from bert_jax.data.labelled.examples import UNLABELLED, Chunks, Outputs, by_example
 from bert_jax.model.compute import ComputeConfig
 from bert_jax.model.definition import ModelDef, Params
 from bert_jax.model.dropout import DropoutKeys
@@ -59,14 +59,19 @@ class SlotLoss(TaskLoss):
         return {self.dataset.model.head.task: batch.weights.sum()}
 
     def losses(self, params: Params, batch: LabelledBatch, rng: DropoutKeys) -> Sums:
-        outputs = self.model_def.bind(params)(batch.tokens, rng)
+        return self.sums(self.model_def.bind(params)(batch.tokens, rng), batch)
+
+    def sums(self, outputs: jax.Array, batch: LabelledBatch) -> Sums:
         return {self.dataset.model.head.task: (self.weighted_terms(outputs, batch) * batch.weights).sum()}
 
     def dev_loss(
         self, dev: Split, outputs: Outputs, params: Params, after_batch: Callable[[], None]
     ) -> float:
         """The mean of `terms`, without class weights."""
-        return float(np.mean(self._compiled_terms(*self.dev_slots(dev.all_chunks, outputs))))
+        if len(chunks := self.dataset.data.labelled_chunks(dev)) < len(outputs):
+            of_chunks = outputs
+            outputs = [np.mean(x, 0) for x in by_example(lambda _: of_chunks, dev.chunks)]
+        return float(np.mean(self._compiled_terms(*self.dev_slots(chunks, outputs))))
 
     def dev_slots(self, chunks: Chunks, outputs: Outputs) -> tuple[np.ndarray, np.ndarray]:
         """The outputs and labels of all the labelled slots, along one axis."""

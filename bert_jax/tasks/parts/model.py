@@ -118,6 +118,10 @@ class TaskModel(ABC):
         """Scoring holds all predictions in memory, so a task may leave out what it does not need there."""
         return self.predict(example, chunks, outputs)
 
+    def doubt(self, prediction: Prediction) -> float | None:
+        """From 0 to 1, how near a result of `predict` is to being another. None if the task cannot tell."""
+        return None
+
     def declare(self, model: Pretrained) -> Pretrained:
         """The model of a run, with whatever else it declares to other libraries."""
         return model

@@ -10,23 +10,23 @@ import optax
 from scipy.special import expit, logit
 
 from bert_jax.config import Config, Head
-from bert_jax.data.labelled.examples import Chunks, Example, Examples, Outputs, Prediction
+from bert_jax.data.labelled.examples import Chunks, Example, Examples, Prediction
 from bert_jax.data.labelled.labels import distinct_classes
 from bert_jax.errors import InputError
-from bert_jax.evaluation.multilabel import MultiLabelEvaluator, multi_hot, thresholds_of
+from bert_jax.evaluation.multilabel import MultiLabelEvaluator, doubt_of, multi_hot, thresholds_of
 from bert_jax.model.definition import Params
 from bert_jax.tasks.finetuning.multilabel.reading import LabelSetReader
-from bert_jax.tasks.parts.data import TaskData
+from bert_jax.tasks.parts.classes import CLASS_KEYS, ClassesData, ClassesModel
 from bert_jax.tasks.parts.epochs import LabelFormat, LabelledBatch
 from bert_jax.tasks.parts.loss import SlotLoss
-from bert_jax.tasks.parts.model import HubNames, TaskModel
-from bert_jax.tasks.task import Task
+from bert_jax.tasks.parts.model import HubNames
+from bert_jax.tasks.task import Task, TaskSettings
 from bert_jax.tokenization import Tokenizer
 
 log = logging.getLogger(__name__)
 
 
-class LabelSetData(TaskData):
+class LabelSetData(ClassesData):
     reader = LabelSetReader
 
     def __init__(self, head: Head, config: Config, tokenizer: Tokenizer) -> None:
@@ -58,22 +58,25 @@ class LabelSetData(TaskData):
         return (len(chunks) / np.count_nonzero(counts, axis=0) / np.maximum(counts, 1)).astype(np.float32)
 
 
-class MultiLabelClassifier(TaskModel):
+class MultiLabelClassifier(ClassesModel):
     hub = HubNames(problem_type="multi_label_classification")
 
     def __init__(self, head: Head) -> None:
         super().__init__(head)
         self.thresholds = thresholds_of(head)
 
-    def predict(self, example: Example, chunks: Chunks, outputs: Outputs) -> Prediction:
-        brief = self.predict_for_scoring(example, chunks, outputs)
+    def from_logits(self, logits: np.ndarray) -> Prediction:
+        brief = self.in_brief(logits)
         scores = dict(zip(self.head.labels, brief["probabilities"].tolist(), strict=True))
         return {"labels": brief["labels"], "scores": scores}
 
-    def predict_for_scoring(self, example: Example, chunks: Chunks, outputs: Outputs) -> Prediction:
-        probabilities = expit(outputs[0].astype(float))
+    def in_brief(self, logits: np.ndarray) -> Prediction:
+        probabilities = expit(logits.astype(float))
         chosen = sorted(np.flatnonzero(probabilities > self.thresholds), key=lambda n: -probabilities[n])
         return {"labels": [self.head.labels[n] for n in chosen], "probabilities": probabilities}
+
+    def doubt(self, prediction: Prediction) -> float:
+        return doubt_of(np.array(list(prediction["scores"].values())), self.thresholds)
 
     @classmethod
     def accepts(cls, problem_type: str | None, labels: int) -> bool:
@@ -88,7 +91,7 @@ class BinaryCrossEntropy(SlotLoss):
         """The labels' log odds. From a bias of 0, the pooler saturates to lower all logits, and stalls."""
         if self.dataset.class_weights is not None:  # Class weights make the odds even.
             return {}
-        chunks = self.dataset.train.all_chunks
+        chunks = self.dataset.data.labelled_chunks(self.dataset.train)
         shares = (sum(chunk.label for chunk in chunks) + 0.5) / (len(chunks) + 1)
         return {"head.output.bias": logit(shares).astype(np.float32)}
 
@@ -103,5 +106,9 @@ class BinaryCrossEntropy(SlotLoss):
 
 
 TASK = Task(
-    data=LabelSetData, model=MultiLabelClassifier, loss=BinaryCrossEntropy, evaluator=MultiLabelEvaluator
+    settings=TaskSettings(keys=CLASS_KEYS),
+    data=LabelSetData,
+    model=MultiLabelClassifier,
+    loss=BinaryCrossEntropy,
+    evaluator=MultiLabelEvaluator,
 )

@@ -1,0 +1,84 @@
+"""Chooses how a classifier is trained, from its examples and its model, and the settings that follow."""
+
+import math
+from typing import Any, NamedTuple
+
+from bert_jax.config import Config
+from bert_jax.config.task import Method, are_few
+from bert_jax.errors import InputError
+from bert_jax.pretrained import Pretrained
+from bert_jax.tasks.kinds import declares_vectors
+from bert_jax.tasks.parts.dataset import Dataset
+from bert_jax.transforms.pooling_layer import can_pool
+
+IN_WORDS = {
+    "linear": "a linear head on frozen vectors",
+    "few_shot": "a linear head on frozen vectors, and then the encoder briefly against that head",
+    "full": "full fine-tuning",
+}
+_LEAST_TO_TRAIN = 3  # Examples for each class, on average.
+_LEAST_BATCH, _MOST_BATCH, _STEPS_IN_EPOCH = 8, 32, 32
+_LEAST_STEPS_FOR_AN_EPOCH = 3
+
+
+class Choice(NamedTuple):
+    method: Method
+    reason: str
+
+    def __str__(self) -> str:
+        return f"The method is `{self.method}`, {IN_WORDS[self.method]}, as {self.reason}."
+
+
+def choose_method(asked: Config, start: Pretrained, dataset: Dataset) -> Choice:
+    examples, classes = dataset.train.examples, len(dataset.model.head.labels)
+    counted = f"{len(examples):,} examples of {classes:,} classes"
+    if asked.task.method:
+        return Choice(asked.task.method, "task.method says so")
+    if not are_few(len(examples) + dataset.dev_set.size * dataset.dev_set.is_a_tenth, classes):
+        return Choice("full", f"{counted} are enough for it")
+    if len(examples[0].parts) > 1:
+        return Choice("full", "the vector of a pair of texts does not tell how the two relate")
+    if dataset.model.keeps_output_layer(start):
+        return Choice("full", f"{start.name} has a head for these classes already")
+    if asked.task.frozen_layers == start.config.num_layers:
+        return Choice("linear", "task.frozen_layers freezes the whole encoder")
+    if len(examples) < _LEAST_TO_TRAIN * classes and not _has_length(asked):
+        return Choice("linear", f"{counted} are too few to improve the encoder")
+    return Choice("few_shot", f"{counted} are too few for full fine-tuning")
+
+
+def method_settings(
+    method: Method, asked: Config, start: Pretrained, dataset: Dataset, rate: float, given: dict[str, Any]
+) -> dict[str, Any]:
+    """What replaces the settings of full fine-tuning, whose peak learning rate is `rate`."""
+    is_possible = method != "full" and dataset.model.head.pooling == "cls" and can_pool(start.config)
+    if asked.task.pooling_layer and not is_possible:
+        raise InputError(f"task.pooling_layer does not suit {start.name} with `{method}`. Leave it out.")
+    if method == "full":
+        return {"task.method": method}
+    pools = is_possible and start.vector_settings.pooling != ("cls",)
+    size, is_embedder = len(dataset.train.examples), declares_vectors(start)
+    usual_batch = min(max(size // _STEPS_IN_EPOCH, _LEAST_BATCH), _MOST_BATCH)
+    batch_size = asked.train.batch_size if "train.batch_size" in given else usual_batch
+    # An embedder's vectors are good already, and need to move less.
+    steps, least_epochs = math.ceil(size / batch_size), 4 if is_embedder else 10
+    epochs = asked.task.epochs or max(
+        least_epochs, math.ceil(least_epochs * _LEAST_STEPS_FOR_AN_EPOCH / steps)
+    )
+    settings = {
+        "task.method": method,
+        "task.pooling_layer": pools,
+        "train.batch_size": batch_size,
+        "train.learning_rate": rate / 2 if is_embedder else rate,
+        "train.steps": epochs * steps,
+        "task.epochs": None if "train.steps" in given else epochs,
+        "eval.every_steps": steps,
+        **dict.fromkeys(("model.dropout", "model.attention_dropout", "model.activation_dropout"), 0.0),
+    }
+    # A linear head is solved before the first step, which only stores it.
+    is_solved = method == "linear" and not _has_length(asked)
+    return settings | ({"train.steps": 1, "task.epochs": None} if is_solved else {})
+
+
+def _has_length(asked: Config) -> bool:
+    return bool(asked.task.epochs) or "steps" in asked.train.model_fields_set
