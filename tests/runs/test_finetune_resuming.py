@@ -136,16 +136,12 @@ def test_every_task_resumes_with_its_defaults(start_of, tmp_path, task, kind, st
 
 
 TYPED = {"train.learning_rate": 5e-3, "data.seq_len": 32, "model.dropout": 0.0, "train.steps": 4}
-AS_RELEASED = {
-    "checkpoint.every_steps": 2,
-    "eval.every_steps": 4,
-    "task.method": "full",
-}  # A tenth is held out.
+WITH_A_TENTH_HELD_OUT = {"checkpoint.every_steps": 2, "eval.every_steps": 4, "task.method": "full"}
 
 
 def finetune(settings=TYPED, init="model", **options):
     options = {"train": "train.jsonl", "out": "run"} | options
-    return bert_jax.finetune("classify", init, overrides=settings | AS_RELEASED, **options)
+    return bert_jax.finetune("classify", init, overrides=settings | WITH_A_TENTH_HELD_OUT, **options)
 
 
 @pytest.fixture(scope="module")
@@ -193,7 +189,7 @@ def edit_json(path, **changes):
 
 
 def test_a_finished_run_says_that_it_is_one(run, capsys):
-    flags = [f"--set={key}={value}" for key, value in TYPED.items()]
+    flags = [f"--set={key}={value}" for key, value in (TYPED | WITH_A_TENTH_HELD_OUT).items()]
     command = ["finetune", "--task=classify", "--init=model", "--train=train.jsonl", "--out=run", *flags]
     assert main(command) == 0
     assert "finished already, and nothing was trained" in capsys.readouterr().out
