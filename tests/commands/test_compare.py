@@ -151,8 +151,8 @@ def test_a_tenth_picks_the_epoch_and_models_and_baselines_are_scored_on_the_dev_
 
     # A quarter of these labels contradict the training data, which a set that picked would not let pass.
     result = compare(sales(30, 300) + sales(10, 330, THINGS[::-1]))
-    cell, counted, constant = (row["tasks"]["classify"] for row in result["rows"])
-    assert (cell["mean"], counted["mean"], constant["mean"]) == (0.75, 0.75, 0.5)
+    cell, frozen, counted, constant = (row["tasks"]["classify"] for row in result["rows"])
+    assert (cell["mean"], frozen["mean"], counted["mean"], constant["mean"]) == (0.75, 0.75, 0.75, 0.5)
     assert (cell["scored_on"]["size"], cell["scored_on"]["chooses"], cell["picked_by"]["size"]) == (
         40,
         False,

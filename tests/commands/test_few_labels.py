@@ -173,8 +173,8 @@ def test_a_stopped_run_resumes_to_the_same_weights_and_scores_without_its_start(
 
 @pytest.mark.slow
 def test_labels_that_mean_nothing_are_not_scored_on_what_was_trained_on(embedder, tmp_path):
-    rng = np.random.default_rng(0)
-    train = [record | {"label": rng.choice(["a", "b"]).item()} for record in records(60)]
+    labels = np.random.default_rng(0).permutation(["a", "b"] * 30).tolist()
+    train = [record | {"label": label} for record, label in zip(records(60), labels, strict=True)]
     options = {"epochs": 60, "lr": 3e-3, "overrides": {"task.method": "full"}}
     result = bert_jax.finetune("classify", embedder, train=train, out=tmp_path, **options)
     assert result.metrics["accuracy"] < 0.7 < 0.9 < bert_jax.evaluate(result, train)["accuracy"]

@@ -128,7 +128,7 @@ def test_a_run_stops_early_at_the_same_step_after_a_callback_raised_and_is_then_
     small_bert, tmp_path
 ):
     def run(out, **options):
-        settings = {"task.patience": 2, "task.frozen_layers": 1}
+        settings = {"task.patience": 2, "task.frozen_layers": 1, "task.method": "full"}
         return finetune("classify", small_bert, tmp_path / out, settings, dev=contrary("found"), **options)
 
     def fail(line):
