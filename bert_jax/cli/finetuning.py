@@ -42,8 +42,11 @@ def finetune(arguments: Arguments) -> None:
     finished = "This run was finished already, and nothing was trained. " * result.already_finished
     chosen = f"The best {result.metric} on the dev set came at" if result.dev_set.chooses else "The model is"
     method = f"The method was {IN_WORDS[result.method]}. " * (result.method != "full")
+    outcome = f"{chosen} step {steps}."
+    if not any(run["step"] for run in result.runs):
+        outcome = "No gain was shown, so the model keeps its starting weights."
     text = (
-        f"{finished}{method}{chosen} step {steps}.\n\n"
+        f"{finished}{method}{outcome}\n\n"
         f"{_scores_table(result.metrics, result.spread)}\n\n"
         f"{_interval(result.metric, result.metrics)}{_alternatives(result.metric, result.alternatives)}"
         f"{result.dev_set.note}\n\nNext:\n"
@@ -65,7 +68,11 @@ def _interval(metric: str, scores: Mapping[str, float]) -> str:
 
 
 def _alternatives(metric: str, scores: Mapping[str, float]) -> str:
-    names = {"bag_of_words": "a bag of words", "frozen_vectors": "a linear model on frozen vectors"}
+    names = {
+        "bag_of_words": "a bag of words",
+        "frozen_vectors": "a linear model on frozen vectors",
+        "starting_model": "the starting model",
+    }
     found = ", and ".join(f"{names[key]} gets {readable(score)}" for key, score in scores.items())
     return f"In {metric} on the same examples, {found}.\n" if scores else ""
 

@@ -31,6 +31,7 @@ from bert_jax.runs.resume import stored_config
 from bert_jax.storage.files import PathLike, as_path, write_json
 from bert_jax.storage.own_files import SEEDS_FILE
 from bert_jax.tasks.parts.dataset import Dataset
+from bert_jax.tasks.task import task_named
 from bert_jax.training.monitor import checked_callbacks
 
 log = logging.getLogger(__name__)
@@ -48,7 +49,7 @@ class FinetuneResult:
     dev_set: DevSet  # Which set the scores come from, and whether it chose anything.
     already_finished: bool  # Whether `out` held all of this result, so that nothing was trained.
     method: str = "full"  # How it was trained: linear, few_shot or full.
-    # The dev scores of simpler models, as `bag_of_words` and `frozen_vectors`, for the tasks that have them.
+    # The dev scores of simpler models, as `bag_of_words`, `frozen_vectors` or `starting_model`.
     alternatives: dict[str, float] = field(default_factory=dict)
 
     def __fspath__(self) -> str:
@@ -102,7 +103,7 @@ def finetune(
             origin.check(earlier, is_finished=True)
         dataset = dataset_for(stored or finetuning_config(request, start), start, train, dev, earlier, origin)
         shared = stored or finetuning_config(request, start, dataset)
-        if dataset.data.has_classes and not stored:
+        if task_named(task).settings.has_methods and not stored:
             log.info("%s", choose_method(request.config, start, dataset))
         runs, finished = [], []
         for seed, folder in folders.items():
@@ -163,7 +164,9 @@ def _alternatives(folder: RunFolder, metric: str) -> dict[str, float]:
         log.info(f"Word counts alone get a dev {metric} of {words:.4g}.")
     if (frozen := metadata.frozen_vectors.get(metric)) is not None:
         log.info(f"A linear model on frozen vectors gets a dev {metric} of {frozen:.4g}.")
-    return {name: x for name, x in {"bag_of_words": words, "frozen_vectors": frozen}.items() if x is not None}
+    start = metadata.starting_model.get(metric)
+    found = {"bag_of_words": words, "frozen_vectors": frozen, "starting_model": start}
+    return {name: score for name, score in found.items() if score is not None}
 
 
 def _with_seed(callback: Callback, seed: int) -> Callback:

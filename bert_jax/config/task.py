@@ -23,7 +23,7 @@ Pooling = Literal["cls", "mean", "late"]  # "late" takes the mean of the head's 
 WordUnit = Literal["word", "unspaced_word", "unspaced_character", "character", "character_or_space"]
 # With fewer, an accuracy has a standard error of up to 9 points, and the best of many epochs is mostly luck.
 LEAST_DEV_EXAMPLES = 30
-Method = Literal["linear", "few_shot", "full"]  # Of training a classifier.
+Method = Literal["linear", "few_shot", "full"]  # Of training a classifier or an embedder.
 LongTexts = Literal["whole", "truncate"]
 _FEW_FOR_A_CLASS, _MOST_FEW, _MOST_CLASSES_FOR_FEW = 64, 5000, 500
 OVERLAP = "overlap"  # As `--probe`, it names the probe that makes its own examples.
@@ -51,9 +51,7 @@ class TaskConfig(Section):
     unlabelled: tuple[str, ...] | None = None  # The labels that mark a row as having none.
     # A new run fills in the next three. One that stored none of them is `full`, and truncates.
     method: Method | None = None
-    pooling_layer: bool | None = (
-        None  # Whether the model gets a last layer that takes the mean of the tokens.
-    )
+    pooling_layer: bool | None = None  # Whether a last layer is added that takes the mean of the tokens.
     long_texts: LongTexts | None = None
     class_weights: Literal["balanced"] | None = None
     patience: Positive | None = None  # The run stops after this many dev scores with no new best.
@@ -96,9 +94,7 @@ class DevSet(Section):
     held_out: bool  # Whether it was taken from --train, and not given as --dev.
     size: int  # Its examples, or for a ranking its queries.
     chooses: bool  # Whether it picks the epoch, any thresholds and the best seed, and may stop the run early.
-    folds: int = (
-        0  # With any, it is the training data, and each fold is scored by a model that did without it.
-    )
+    folds: int = 0  # With any, it is the training data, and each fold is scored by a model that lacked it.
 
     @property
     def is_a_tenth(self) -> bool:

@@ -43,9 +43,13 @@ def hybrid(
         similarities = np.concatenate([scores for _, scores in blocks], axis=1)
         for query, of_query in zip(queries[start : start + step], similarities, strict=True):
             dense, bm25 = of_query[rows], keywords.scores(query)[rows]
-            fused = _VECTORS_WEIGHT * _z_scores(dense) + (1 - _VECTORS_WEIGHT) * _z_scores(bm25)
-            best = highest(fused, top)
-            yield Fused(rows[best], fused[best], dense[best], bm25[best])
+            best = highest(scores := fused(dense, bm25), top)
+            yield Fused(rows[best], scores[best], dense[best], bm25[best])
+
+
+def fused(similarities: np.ndarray, bm25: np.ndarray) -> np.ndarray:
+    """One query's score for each passage."""
+    return _VECTORS_WEIGHT * _z_scores(similarities) + (1 - _VECTORS_WEIGHT) * _z_scores(bm25)
 
 
 def _z_scores(scores: np.ndarray) -> np.ndarray:

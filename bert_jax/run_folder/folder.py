@@ -59,6 +59,7 @@ class RunMetadata(BaseModel):
     model_fingerprints: dict[str, str] = {}  # Of the files of those models, to know a copy without JAX.
     bag_of_words: dict[str, float] = {}  # The dev scores that word counts alone get.
     frozen_vectors: dict[str, float] = {}  # Those of a linear model on the starting model's vectors.
+    starting_model: dict[str, float] = {}  # Its own, if the run has to beat them.
     stopped_at: int | None = None  # The step at which early stopping finished the run.
     data_version: int = 1  # Of the rules by which a fine-tuning run read and split its examples.
     dev_set: DevSet | None = None  # Of a fine-tuning run. Releases up to 0.2.0 stored none.

@@ -24,7 +24,7 @@ class BestEpoch:
         self._trainer, self._dataset, self._folder = trainer, trainer.dataset, folder
         self._writer = CheckpointWriter(folder.best, 1, trainer.dataset.data.tokenizer.fingerprint)
         best = best_scores(folder)
-        self._step, self._rank = (int(best["step"]), self._rank_of(best)) if best else (0, (-np.inf,))
+        self._step, self._rank = (int(best["step"]), self._rank_of(best)) if best else (-1, (-np.inf,))
         hosts.exchange(None)
         hosts.on_leader(lambda: discard_after(folder.best, self._step))
 
@@ -47,11 +47,16 @@ class BestEpoch:
             hosts.on_leader(lambda: write_json(self._folder.breakdown_file, {"step": step} | found))
         return scores
 
+    def offer_start(self, params: Params) -> None:
+        """Makes the starting model step 0, which stays the model unless a later step does better."""
+        scores = self(place(params, self._trainer.train_step.shardings["params"]), 0, lambda: None)
+        hosts.on_leader(lambda: self._folder.update_metadata(starting_model=scores))
+
     def stops_early(self, step: int) -> bool:
         """It depends only on the stored best step, and so is the same on every host and after a resume."""
         config, folder = self._trainer.config, self._folder
         patience = config.task.patience if self._dataset.dev_set.chooses else None
-        if not patience or step - self._step < patience * config.eval.every_steps:
+        if not patience or step - max(self._step, 0) < patience * config.eval.every_steps:
             return False
         hosts.on_leader(lambda: folder.update_metadata(stopped_at=step))
         return True
@@ -59,7 +64,9 @@ class BestEpoch:
     def _is_chosen(self, step: int, scores: dict[str, float]) -> bool:
         if self._dataset.dev_set.chooses:
             return self._rank_of(scores) > self._rank
-        return step == self._trainer.config.train.steps
+        config = self._trainer.config
+        is_unproven = self._step == 0 and config.task.method == "linear"
+        return step in (0, config.train.steps) and not is_unproven
 
     def _rank_of(self, scores: Mapping[str, Any]) -> tuple[float, ...]:
         """Rounded to float32, as stored scores are. The loss breaks a tie."""

@@ -31,6 +31,7 @@ from bert_jax.runs.train import build_loop, check_finished
 from bert_jax.runs.trainer import Trainer
 from bert_jax.storage.files import write_json
 from bert_jax.tasks.dev_scoring import DevScorer
+from bert_jax.tasks.kinds import declares_vectors
 from bert_jax.tasks.parts.data import Sources
 from bert_jax.tasks.parts.dataset import Dataset
 from bert_jax.tasks.reading import read_dataset
@@ -104,6 +105,9 @@ def finetune_in(
             logits = cross_validated_logits(trainer, start, folder, has_trained=run.step > 0)
             trainer.score = DevScorer(trainer.loss, logits)
         best, weights = BestEpoch(trainer, folder), partial(trainer.initial_weights, start)
+        # Plain text may spoil a good embedder.
+        if dataset.unlabelled and declares_vectors(start) and not config.task.keep_last and run.step == 0:
+            best.offer_start(trainer.unchanged_weights(start))
         loop = build_loop(run, trainer.train_step, trainer.layout, trainer.source, best, weights, callbacks)
         loop.scores_first, loop.stops_early = False, best.stops_early  # A new head would only guess.
         check_finished(loop.run(), loop.step, folder)
@@ -117,6 +121,11 @@ def finetune_in(
         log.warning(message)
     if (scores := best_scores(folder)) is None:
         raise InputError(f"{folder.best} has been removed, and the best epoch with it. Choose another --out.")
+    if scores["step"] == 0:
+        reason = "Training did not improve the dev score"
+        if dataset.dev_set.too_small:
+            reason = f"With under {LEAST_DEV_EXAMPLES} dev queries, no gain can be shown"
+        log.warning(f"{reason}, so the model keeps its starting weights. Give more text or some pairs.")
     return scores
 
 
@@ -163,6 +172,8 @@ def _log_summary(trainer: Trainer, devices: Sequence[Any], folder: RunFolder) ->
     if dev_set.folds:
         return
     effect = "the last step will be the model"
+    if trainer.dataset.unlabelled and config.task.method == "linear" and not config.task.keep_last:
+        return
     if config.task.patience:
         effect += ", and task.patience is not used"
     if not dev_set.chooses and dev_set.too_small:

@@ -1,4 +1,4 @@
-"""Chooses how a classifier is trained, from its examples and its model, and the settings that follow."""
+"""Chooses how a classifier or an embedder is trained, from its data and its model, and what follows."""
 
 import math
 from typing import Any, NamedTuple
@@ -12,7 +12,7 @@ from bert_jax.tasks.parts.dataset import Dataset
 from bert_jax.transforms.pooling_layer import can_pool
 
 IN_WORDS = {
-    "linear": "a linear head on frozen vectors",
+    "linear": "a linear layer on frozen vectors",
     "few_shot": "a linear head on frozen vectors, and then the encoder briefly against that head",
     "full": "full fine-tuning",
 }
@@ -30,6 +30,8 @@ class Choice(NamedTuple):
 
 
 def choose_method(asked: Config, start: Pretrained, dataset: Dataset) -> Choice:
+    if not dataset.data.has_classes:
+        return _for_an_embedder(asked.task.method, start, dataset)
     examples, classes = dataset.train.examples, len(dataset.model.head.labels)
     counted = f"{len(examples):,} examples of {classes:,} classes"
     if asked.task.method:
@@ -47,6 +49,19 @@ def choose_method(asked: Config, start: Pretrained, dataset: Dataset) -> Choice:
     return Choice("few_shot", f"{counted} are too few for full fine-tuning")
 
 
+def _for_an_embedder(asked: Method | None, start: Pretrained, dataset: Dataset) -> Choice:
+    if asked == "few_shot" or (asked == "linear" and not dataset.unlabelled):
+        given = "plain text" if dataset.unlabelled else "pairs"
+        raise InputError(f"task.method={asked} does not train an embedder on {given}. Leave it out.")
+    if asked:
+        return Choice(asked, "task.method says so")
+    if not dataset.unlabelled:
+        return Choice("full", "there are pairs to learn from")
+    if not declares_vectors(start):
+        return Choice("full", f"{start.name} is not an embedder yet")
+    return Choice("linear", "plain text may spoil the encoder of a good embedder")
+
+
 def method_settings(
     method: Method, asked: Config, start: Pretrained, dataset: Dataset, rate: float, given: dict[str, Any]
 ) -> dict[str, Any]:
@@ -56,6 +71,11 @@ def method_settings(
         raise InputError(f"task.pooling_layer does not suit {start.name} with `{method}`. Leave it out.")
     if method == "full":
         return {"task.method": method}
+    # A linear layer is solved before the first step, which only stores it.
+    is_solved = method == "linear" and not _has_length(asked)
+    length = {"train.steps": 1, "task.epochs": None} if is_solved else {}
+    if not dataset.data.has_classes:
+        return {"task.method": method} | length
     pools = is_possible and start.vector_settings.pooling != ("cls",)
     size, is_embedder = len(dataset.train.examples), declares_vectors(start)
     usual_batch = min(max(size // _STEPS_IN_EPOCH, _LEAST_BATCH), _MOST_BATCH)
@@ -75,9 +95,7 @@ def method_settings(
         "eval.every_steps": steps,
         **dict.fromkeys(("model.dropout", "model.attention_dropout", "model.activation_dropout"), 0.0),
     }
-    # A linear head is solved before the first step, which only stores it.
-    is_solved = method == "linear" and not _has_length(asked)
-    return settings | ({"train.steps": 1, "task.epochs": None} if is_solved else {})
+    return settings | length
 
 
 def _has_length(asked: Config) -> bool:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from bert_jax.config import Config, load_config
 from bert_jax.config.stages import Stage
-from bert_jax.distributed.sharding import build_mesh
+from bert_jax.distributed.sharding import build_mesh, place
 from bert_jax.errors import InputError
 from bert_jax.model.compute import ComputeConfig
 from bert_jax.model.definition import Params
@@ -54,7 +54,7 @@ class Trainer:
             task_named(config.task.name).loss(dataset, config, compute, self.epochs)
         )
         self.layout = layout_for(packed, devices, whole_batch=isinstance(loss, WholeBatchLoss))
-        loss.frozen = frozen_prefixes(config)
+        loss.frozen = (*frozen_prefixes(config), *loss.frozen)
         if not loss.trainable(loss.model_def.weights):
             raise InputError(
                 "With every layer frozen, this model has nothing to train. Lower task.frozen_layers."
@@ -73,18 +73,24 @@ class Trainer:
     def initial_weights(self, start: Pretrained, *, quiet: bool = False) -> Params:
         return self.first_weights(start, quiet=quiet)(np.arange(len(self.dataset.train.examples)))
 
+    def unchanged_weights(self, start: Pretrained) -> Params:
+        """Those with which an embedder gives the vectors of `start`: any new layer passes its input on."""
+        inherited = self.dataset.model.inherited_weights(start, model_def := self.loss.model_def)
+        return model_def.initialize(self.config.seed, inherited | self.loss.neutral_weights())
+
     def first_weights(self, start: Pretrained, *, quiet: bool) -> Callable[[np.ndarray], Params]:
         """Gives the weights from which training on some rows of the examples starts."""
         config = self.config
         inherited = self.dataset.model.inherited_weights(start, model_def := self.loss.model_def)
         if config.task.method in (None, "full"):
-            if (
-                (new := [name for name in model_def.weights if name not in inherited])
-                and not quiet
-                and inherited
-            ):
+            new = [name for name in model_def.weights if name not in inherited]
+            if new and inherited and not quiet:
                 log.info("These weights are new: %s.", ", ".join(new))
             return lambda _: model_def.initialize(config.seed, self.loss.new_weights() | inherited)
+        if self.dataset.unlabelled:
+            engine, unchanged = self.score.engine, self.unchanged_weights(start)
+            encode = partial(engine, place(unchanged, self.train_step.shardings["params"]))
+            return lambda _: unchanged | self.loss.fitted_weights(encode)
         inherited |= pooling_weights(config.model) if config.task.pooling_layer else {}
         weights = model_def.initialize(config.seed, inherited | self.linear_head.passing_weights())
         vectors = self.linear_head.run(weights, self.dataset.train)[0]

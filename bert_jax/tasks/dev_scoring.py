@@ -30,7 +30,7 @@ class DevScorer:
     def __init__(self, loss: TaskLoss, logits: np.ndarray | None = None) -> None:
         """With cross-validation, its `logits` for the dev examples take the place of the model's."""
         self._loss, self._dataset, self._logits = loss, loss.dataset, logits
-        self._engine = loss.dataset.model.engine(loss.config.model, loss.compute, loss.dataset.data.tokenizer)
+        self.engine = loss.dataset.model.engine(loss.config.model, loss.compute, loss.dataset.data.tokenizer)
 
     def __call__(self, params: Params, after_batch: Callable[[], None]) -> DevResult:
         predictions, loss = self._predict(self._dataset.model, params, after_batch)
@@ -78,7 +78,7 @@ class DevScorer:
         for start in range(0, len(dev.examples), size):
             part = Split(dev.examples[start : start + size], dev.chunks[start : start + size])
             if self._logits is None:
-                outputs = by_example(lambda chunks: self._engine(params, chunks, after_batch), part.chunks)
+                outputs = by_example(lambda chunks: self.engine(params, chunks, after_batch), part.chunks)
             else:
                 outputs = [
                     [x] * len(chunks) for x, chunks in zip(self._logits[start:], part.chunks, strict=False)

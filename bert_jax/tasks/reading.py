@@ -26,7 +26,8 @@ def read_dataset(sources: Sources, run: RunFolder | None = None) -> Dataset:
     else:
         stored, earlier_dev_set = run.metadata(), run.dev_set()
         version = stored.data_version
-        sources = replace(sources, classes=stored.head.labels, mined=run.mined()) if stored.head else sources
+        if began := stored.head:
+            sources = replace(sources, classes=began.labels, mined=run.mined(), embedder=began.embedder)
         sources = replace(sources, cross_validates=bool(earlier_dev_set and earlier_dev_set.folds))
     with earlier_rules() if version == 1 else nullcontext():
         loaded = task.data.load(sources, task.model)

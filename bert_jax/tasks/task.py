@@ -28,6 +28,10 @@ class TaskSettings:
     gains_from_case: bool = False  # `advise` then proposes no model that folds capitals.
     starts_from_embedder: bool = False  # `advise` then proposes a sentence embedder.
 
+    @property
+    def has_methods(self) -> bool:
+        return "task.method" in self.keys
+
 
 @dataclass(frozen=True, kw_only=True)
 class Task:

@@ -17,7 +17,7 @@ from bert_jax.tokenization import Tokenizer
 _PARAGRAPH_END = re.compile(r"[.!?…。！？।][\"'”’)」]*[ \t]*\n|\f")
 # Where a long paragraph is cut, from the best place to the worst.
 _BREAKS = [re.compile(x) for x in (r"\n\s*\n", r"[.!?…][\"'”’)]*\s|[。！？।]", r"\n", r"\s")]
-_PASSAGE_TOKENS = 128  # In a longer passage, one sentence hardly moves the vector.
+PASSAGE_TOKENS = 128  # In a longer passage, one sentence hardly moves the vector.
 _SPARE_TOKENS = 4  # A passage may take a few more alone than it did inside its document.
 _CHARACTERS_IN_A_TOKEN = 12  # An upper bound on the average.
 _NOT_SPACE = re.compile(r"\S")
@@ -94,11 +94,13 @@ def _unit(file: str) -> tuple[str, str]:
     return "" if suffix in names.PAGE_SUFFIXES else "line", "\n"
 
 
-def passages(text: str, tokenizer: Tokenizer, capacity: int) -> Iterator[tuple[int, int]]:
+def passages(
+    text: str, tokenizer: Tokenizer, capacity: int, longest: int = PASSAGE_TOKENS
+) -> Iterator[tuple[int, int]]:
     """The characters of each passage: the whole text if it fits, or else each paragraph or part of one."""
     is_short = len(text) <= _CHARACTERS_IN_A_TOKEN * capacity
     fits = is_short and pages.PAGE_BREAK not in text and len(tokenizer.encode_inputs([text])[0]) <= capacity
-    start, most = 0, max(min(capacity - _SPARE_TOKENS, _PASSAGE_TOKENS), 1)
+    start, most = 0, max(min(capacity - _SPARE_TOKENS, longest), 1)
     while first := _NOT_SPACE.search(text, start):
         start = first.start()
         stop = len(text) if fits else _passage_end(text, start, tokenizer, most)

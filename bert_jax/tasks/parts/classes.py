@@ -82,5 +82,5 @@ class ClassesModel(TaskModel):
 
 
 def one_class(labels: Sequence[str], logits: np.ndarray) -> Prediction:
-    scores, best = dict(zip(labels, softmax(logits).tolist(), strict=True)), labels[logits.argmax()]
+    scores, best = dict(zip(labels, softmax(logits).tolist(), strict=True)), labels[int(logits.argmax())]
     return {"label": best, "score": scores[best], "scores": scores}

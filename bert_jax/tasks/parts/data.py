@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 import numpy as np
 
 from bert_jax.config import Config, Head, load_config
+from bert_jax.config.embedder import EmbedderConfig
 from bert_jax.config.task import are_few
 from bert_jax.data.labelled.examples import UNLABELLED, Chunk, Chunks, Example, Examples, truncated_chunks
 from bert_jax.data.labelled.labels import LabelIds, folded
@@ -48,6 +49,7 @@ class Sources:
     classes: tuple[str, ...] = ()
     mined: Sequence[Sequence[int]] = ()
     cross_validates: bool | None = None  # Likewise. For a new run, it follows from the examples.
+    embedder: EmbedderConfig | None = None  # Likewise, as its start may be its own checkpoint.
 
 
 class Loaded(NamedTuple):

@@ -33,6 +33,14 @@ class TaskLoss(Loss):
         """Weights of a new head that start from the training data, and not at random."""
         return {}
 
+    def neutral_weights(self) -> Params:
+        """Those of an added layer with which the model's outputs are still the starting model's."""
+        return {}
+
+    def fitted_weights(self, encode: Callable[[Chunks], Outputs]) -> Params:
+        """Those of that layer, fitted to plain text. `encode` runs the starting model."""
+        return {}
+
     @abstractmethod
     def dev_loss(
         self, dev: Split, outputs: Outputs, params: Params, after_batch: Callable[[], None]

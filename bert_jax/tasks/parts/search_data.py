@@ -10,7 +10,7 @@ from bert_jax.config import Config
 from bert_jax.data.labelled.beir import find_collection
 from bert_jax.data.labelled.examples import Example, Examples, text_capacity
 from bert_jax.data.labelled.matches import Matches, read_matches
-from bert_jax.data.labelled.passages import passages
+from bert_jax.data.labelled.passages import PASSAGE_TOKENS, passages
 from bert_jax.data.labelled.splits import hold_out_matches, warn_of_leaked_matches
 from bert_jax.data.readers import Data
 from bert_jax.data.readers.earlier_rules import under_earlier_rules
@@ -44,7 +44,8 @@ class SearchData(TaskData, ABC):
         if (count := len(train.mismatches)) and (under_earlier_rules() or not cls.learns_from_mismatches):
             log.info(f"Left out {count:,} pairs that do not match, as their query has no positive.")
             train = replace(train, mismatches=())
-        head = model.new_head(config, start, sources.family, cls.fields_from(train, config, start))
+        fields = {"embedder": sources.embedder} if sources.embedder else cls.fields_from(train, config, start)
+        head = model.new_head(config, start, sources.family, fields)
         dev_data = sources.train if sources.dev is None else sources.dev
         if (split := _dev_split(dev_data, is_given=sources.dev is not None)) is None:
             train, dev = hold_out_matches(train, cls.most_dev_queries)
@@ -93,7 +94,8 @@ def _in_passages(matches: Matches, tokenizer: Tokenizer, config: Config) -> Matc
     for example in matches.examples:
         title, text = example.parts if example.parts[1].strip() else example.parts[::-1]
         room = max(capacity - len(tokenizer.encode_inputs([title])[0]), capacity // 2)
-        spans = passages(text, tokenizer, room)
+        # A linear layer is fitted to a limited number of passages, and longer ones hold more of the text.
+        spans = passages(text, tokenizer, room, room if config.task.method == "linear" else PASSAGE_TOKENS)
         examples += [replace(example, parts=(title, text[start:stop])) for start, stop in spans]
     log.info(
         f"The {len(matches.examples):,} documents have no queries, so crops of their {len(examples):,} "

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from bert_jax.config import Config, Head, ModelConfig
-from bert_jax.config.embedder import EmbedderConfig
+from bert_jax.config.embedder import DenseLayer, EmbedderConfig
 from bert_jax.data.labelled.beir import Judgements
 from bert_jax.data.labelled.examples import (
     Chunk,
@@ -53,6 +53,10 @@ class PairData(SearchData):
         if train.kind == "scored" and task.query_prompt is not None:
             changes["default_prompt"] = "query"
         embedder = old.model_copy(update=changes)
+        if train.kind == "corpus" and task.method == "linear":
+            outputs = embedder.width(start.config.hidden_size)
+            layer = DenseLayer(outputs=outputs, bias=False, activation="identity")
+            embedder = embedder.model_copy(update={"dense": (*embedder.dense, layer)})
         if not embedder.pool_prompt and any(embedder.prompts.values()):
             raise InputError(
                 f"{start.name} leaves its prompt out of the pooling, which training does not support. "
@@ -127,7 +131,7 @@ class VectorModel(TaskModel):
 
 _KEYS = (
     *("task.hard_negatives", "task.miner", "task.unlabelled", "task.dimensions", "task.temperature"),
-    *("task.query_prompt", "task.document_prompt", "text.layout"),
+    *("task.query_prompt", "task.document_prompt", "task.method", "text.layout"),
 )
 TASK = Task(
     settings=TaskSettings(

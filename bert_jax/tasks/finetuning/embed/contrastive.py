@@ -9,15 +9,17 @@ from scipy.special import logsumexp
 
 from bert_jax.config import Config
 from bert_jax.config.embedder import EmbedderConfig
-from bert_jax.data.labelled.examples import Outputs
+from bert_jax.data.labelled.examples import Chunks, Outputs
 from bert_jax.data.nearest import normalized
 from bert_jax.evaluation.similarity import are_scored
 from bert_jax.model.compute import ComputeConfig
 from bert_jax.model.definition import Params
 from bert_jax.model.dropout import DropoutKeys
 from bert_jax.model.embedder import Vectors, normalize
+from bert_jax.pretrained import EMBEDDER
 from bert_jax.sizing.workload import multiplications
 from bert_jax.tasks.finetuning.embed.epochs import PairBatch, PairEpochs
+from bert_jax.tasks.finetuning.embed.linear_layer import fitted_layer
 from bert_jax.tasks.parts.data import Split
 from bert_jax.tasks.parts.dataset import Dataset
 from bert_jax.tasks.parts.loss import TaskLoss, shapes_of
@@ -36,9 +38,19 @@ class Contrastive(TaskLoss, WholeBatchLoss):
 
     def __init__(self, dataset: Dataset, config: Config, compute: ComputeConfig, epochs: PairEpochs) -> None:
         super().__init__(dataset, config, compute, epochs)
-        width = (dataset.model.head.embedder or EmbedderConfig()).width(config.model.hidden_size)
+        embedder = dataset.model.head.embedder or EmbedderConfig()
+        width, self._added = embedder.width(config.model.hidden_size), list[str]()
+        if config.task.method == "linear":  # It has added the last dense layer, and trains only that.
+            *older, last = (f"{EMBEDDER}dense.{n}." for n in range(len(embedder.dense)))
+            self.frozen, self._added = tuple(older), [f"{last}kernel"]
         self._widths, self._temperature = sorted({*config.task.dimensions, width}), config.task.temperature
         self._shape, self._scored = epochs.shape, are_scored(dataset.train.examples)
+
+    def neutral_weights(self) -> Params:
+        return dict.fromkeys(self._added, np.eye(self._widths[-1], dtype=np.float32))
+
+    def fitted_weights(self, encode: Callable[[Chunks], Outputs]) -> Params:
+        return {name: fitted_layer(self.dataset, self.config, encode) for name in self._added}
 
     def batch_shapes(self, rows: int, seq_len: int) -> PairBatch:
         return PairBatch(*shapes_of(rows, seq_len, self._shape.zeros(rows)))
