@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import softmax
 
 from bert_jax.config import Head, TaskConfig
+from bert_jax.config.task import LEAST_DEV_EXAMPLES
 from bert_jax.data.labelled.examples import Example, Examples, Prediction, Predictions
 from bert_jax.data.labelled.labels import LabelIds
 from bert_jax.evaluation.bag_of_words import linear_outputs
@@ -41,7 +42,7 @@ class ClassificationEvaluator(LabelEvaluator):
         return scores | {"ece": calibration_error(confidences, predicted == self._gold)}
 
     def tune(self, predictions: Predictions, settings: TaskConfig) -> tuple[Metrics, dict[str, Any]]:
-        if "logits" not in predictions[0]:
+        if "logits" not in predictions[0] or self.size < LEAST_DEV_EXAMPLES:
             return super().tune(predictions, settings)
         logits = np.stack([prediction["logits"] for prediction in predictions])
         confidences = softmax((scale := temperature_scale(logits, self._gold)) * logits, axis=1).max(1)

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import expit
 
 from bert_jax.config import Head, TaskConfig
+from bert_jax.config.task import LEAST_DEV_EXAMPLES
 from bert_jax.data.labelled.examples import Example, Examples, Prediction, Predictions
 from bert_jax.data.labelled.labels import LabelIds
 from bert_jax.errors import InputError
@@ -41,7 +42,7 @@ class MultiLabelEvaluator(LabelEvaluator):
 
     def tune(self, predictions: Predictions, settings: TaskConfig) -> tuple[Metrics, dict[str, Any]]:
         probabilities, fields = _probabilities(predictions), dict[str, Any]()
-        if "logits" in predictions[0]:
+        if "logits" in predictions[0] and self.size >= LEAST_DEV_EXAMPLES:
             logits = np.stack([prediction["logits"] for prediction in predictions]).astype(float)
             scale, offset = platt_scaling(logits, self._gold)
             probabilities, fields = expit(scale * logits + offset), {"spread": scale, "mean": offset}

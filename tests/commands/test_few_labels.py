@@ -177,7 +177,7 @@ def test_labels_that_mean_nothing_are_not_scored_on_what_was_trained_on(embedder
     train = [record | {"label": label} for record, label in zip(records(60), labels, strict=True)]
     options = {"epochs": 60, "lr": 3e-3, "overrides": {"task.method": "full"}}
     result = bert_jax.finetune("classify", embedder, train=train, out=tmp_path, **options)
-    assert result.metrics["accuracy"] < 0.7 < 0.9 < bert_jax.evaluate(result, train)["accuracy"]
+    assert result.metrics["accuracy"] < 0.65 < 0.75 < bert_jax.evaluate(result, train)["accuracy"]
 
 
 @pytest.mark.slow

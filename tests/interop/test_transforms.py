@@ -68,7 +68,8 @@ def test_its_result_fine_tunes(whole, tmp_path):
     ]
     (data := tmp_path / "things.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     pruned = with_first_layers(whole, 1)
-    bert_jax.finetune("classify", pruned, train=data, dev=data, out=tmp_path / "run", epochs=1)
+    options = {"epochs": 1, "overrides": {"task.method": "full"}}
+    bert_jax.finetune("classify", pruned, train=data, dev=data, out=tmp_path / "run", **options)
     tuned = bert_jax.load_model(tmp_path / "run")
     assert tuned.config.num_layers == 1
     name = "encoder.layers.0.attention.qkv.kernel"

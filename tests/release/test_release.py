@@ -26,7 +26,10 @@ pytestmark = pytest.mark.slow
 FIRST, LATEST = "3ce7198", "03dd7ad"  # Versions 0.1.0 and 0.2.0. Both write format 1.
 LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy", "tokenizers", "sentencex")
 # What undoes the changes to a preset since the release.
-AS_RELEASED = {"modern-tiny": "--set objective.duplicate_weight=0 objective.split_share=0"}
+AS_RELEASED = {
+    "modern-tiny": "--set objective.duplicate_weight=0 objective.split_share=0",
+    "classify": "--set task.method=full",
+}
 # Training sums in another order than the release did, which moves a loss by a few float32 steps.
 ROUNDING = 1e-5
 # Times and absolute paths: the key must be there, with any value.

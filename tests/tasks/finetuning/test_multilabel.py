@@ -232,7 +232,7 @@ def test_the_tuned_thresholds_go_wherever_the_model_goes(torch, small_bert, tmp_
     assert bert_jax.load_model(run, step=58).head.thresholds not in ((), model.head.thresholds)
 
     exported = bert_jax.export(run, tmp_path / "export")
-    assert bert_jax.load_model(exported).head == model.head
+    assert bert_jax.load_model(exported).head == model.head.model_copy(update={"mean": 0, "spread": 1})
     scores = bert_jax.evaluate(exported, tmp_path / "dev.jsonl")
     assert [scores[x] for x in ("micro_f1", "macro_f1")] == pytest.approx(
         [run.metrics[x] for x in ("micro_f1", "macro_f1")]
@@ -253,7 +253,10 @@ def test_the_tuned_thresholds_go_wherever_the_model_goes(torch, small_bert, tmp_
     )
     gold = torch.tensor([[float(x in r["labels"]) for x in model.head.labels] for r in dev])
     assert reference.config.problem_type == "multi_label_classification"
-    assert reference(**inputs, labels=gold).loss.item() == pytest.approx(run.metrics["loss"], abs=1e-5)
+    theirs, loss = reference(**inputs, labels=gold), torch.nn.BCEWithLogitsLoss()
+    assert theirs.loss.item() == pytest.approx(loss(theirs.logits, gold).item())
+    uncalibrated = (theirs.logits - model.head.mean) / model.head.spread
+    assert loss(uncalibrated, gold).item() == pytest.approx(run.metrics["loss"], abs=1e-5)
 
     stored = json.loads((exported / "bert_jax.json").read_text())
     for thresholds, expected in (([1, 0], ["sails"]), ([1, 1], [])):
