@@ -7,18 +7,16 @@ import numpy as np
 
 from bert_jax.distributed import hosts
 from bert_jax.errors import DivergedError, ResumableError
-from bert_jax.model.definition import Params
-from bert_jax.pretrained import Pretrained
 from bert_jax.progress import quietly
 from bert_jax.run_folder.folder import RunFolder
-from bert_jax.runs.trainer import Trainer
+from bert_jax.runs.trainer import FirstWeights, Trainer
 from bert_jax.training.loop import Ending
 
 log = logging.getLogger(__name__)
 
 
 def cross_validated_logits(
-    trainer: Trainer, start: Pretrained, folder: RunFolder, *, has_trained: bool
+    trainer: Trainer, first_weights: Callable[[], FirstWeights], folder: RunFolder, *, has_trained: bool
 ) -> np.ndarray:
     """Each dev example's logits from the model that did not train on it.
 
@@ -28,16 +26,15 @@ def cross_validated_logits(
         return folder.cross_validation()
     dataset = trainer.dataset
     logits = np.zeros((len(dataset.dev.examples), dataset.model.outputs), np.float32)
-    first_weights = trainer.first_weights(start, quiet=True)
     for number, (trained, scored) in enumerate(dataset.splits(), 1):
         log.info(f"Cross-validation: fold {number} of {dataset.dev_set.folds}.")
-        logits[scored] = _fold(trainer, first_weights, trained, scored)
+        logits[scored] = _fold(trainer, first_weights(), trained, scored)
     hosts.on_leader(lambda: folder.write_cross_validation(logits))
     return logits
 
 
 def _fold(
-    trainer: Trainer, first_weights: Callable[[np.ndarray], Params], trained: np.ndarray, scored: np.ndarray
+    trainer: Trainer, first_weights: FirstWeights, trained: np.ndarray, scored: np.ndarray
 ) -> np.ndarray:
     weights = first_weights(trained)
     if (trainer.config.task.method, trainer.config.train.steps) != ("linear", 1):

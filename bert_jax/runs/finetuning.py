@@ -17,6 +17,7 @@ from bert_jax.inference.embedder import Embedder
 from bert_jax.inference.models import load_model
 from bert_jax.interop.families import family_of
 from bert_jax.interop.loading import read_run
+from bert_jax.model.definition import Params
 from bert_jax.pretrained import Pretrained
 from bert_jax.run_folder.folder import RunFolder, RunMetadata
 from bert_jax.run_folder.metrics import Callback
@@ -101,10 +102,18 @@ def finetune_in(
     if not run.is_finished:
         trainer.check_kernel()
         _log_summary(trainer, devices, folder)
+        # The folds and the run share one pass over the examples, and a resumed run needs none.
+        first_weights = cache(partial(trainer.first_weights, start))
         if dataset.dev_set.folds:
-            logits = cross_validated_logits(trainer, start, folder, has_trained=run.step > 0)
+            logits = cross_validated_logits(trainer, first_weights, folder, has_trained=run.step > 0)
             trainer.score = DevScorer(trainer.loss, logits)
-        best, weights = BestEpoch(trainer, folder), partial(trainer.initial_weights, start)
+
+        def weights() -> Params:
+            found = first_weights()(dataset.train.all_rows)
+            first_weights.cache_clear()  # It holds a copy of the model.
+            return found
+
+        best = BestEpoch(trainer, folder)
         # Plain text may spoil a good embedder.
         if dataset.unlabelled and declares_vectors(start) and not config.task.keep_last and run.step == 0:
             best.offer_start(trainer.unchanged_weights(start))
@@ -169,11 +178,12 @@ def _log_summary(trainer: Trainer, devices: Sequence[Any], folder: RunFolder) ->
     if frozen := config.task.frozen_layers:
         trained = trainer.train_step.parameters
         log.info(f"With the embeddings and {frozen} layer(s) frozen, {trained:,} weights train.")
-    if dev_set.folds:
+    may_keep_start = (
+        trainer.dataset.unlabelled and config.task.method == "linear" and not config.task.keep_last
+    )
+    if dev_set.folds or may_keep_start:
         return
     effect = "the last step will be the model"
-    if trainer.dataset.unlabelled and config.task.method == "linear" and not config.task.keep_last:
-        return
     if config.task.patience:
         effect += ", and task.patience is not used"
     if not dev_set.chooses and dev_set.too_small:

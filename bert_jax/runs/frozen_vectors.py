@@ -1,6 +1,5 @@
 """The baseline that tells whether fine-tuning paid: a linear model on the starting model's vectors."""
 
-import random
 from collections.abc import Callable
 from typing import cast
 
@@ -29,8 +28,7 @@ class FrozenVectors:
             dataset,
             JaxBackend(start).vectors(settings, 0, dataset.data.config.speed),
         )
-        size = len(dataset.train.examples)
-        self._rows = np.sort(random.Random(0).sample(range(size), min(size, _MOST_EXAMPLES)))
+        self._rows = dataset.train.some_rows(_MOST_EXAMPLES)
         self._vectors = self._of(dataset.train.rows(self._rows))
 
     @staticmethod

@@ -34,6 +34,8 @@ from bert_jax.transforms.pooling_layer import last_layer, pooling_weights
 
 log = logging.getLogger(__name__)
 
+FirstWeights = Callable[[np.ndarray], Params]
+
 
 class Trainer:
     def __init__(self, config: Config, dataset: Dataset, devices: Sequence[Any]) -> None:
@@ -71,26 +73,26 @@ class Trainer:
         return LinearHead(self.loss)
 
     def initial_weights(self, start: Pretrained, *, quiet: bool = False) -> Params:
-        return self.first_weights(start, quiet=quiet)(np.arange(len(self.dataset.train.examples)))
+        return self.first_weights(start, quiet=quiet)(self.dataset.train.all_rows)
 
     def unchanged_weights(self, start: Pretrained) -> Params:
         """Those with which an embedder gives the vectors of `start`: any new layer passes its input on."""
         inherited = self.dataset.model.inherited_weights(start, model_def := self.loss.model_def)
         return model_def.initialize(self.config.seed, inherited | self.loss.neutral_weights())
 
-    def first_weights(self, start: Pretrained, *, quiet: bool) -> Callable[[np.ndarray], Params]:
+    def first_weights(self, start: Pretrained, *, quiet: bool = False) -> FirstWeights:
         """Gives the weights from which training on some rows of the examples starts."""
         config = self.config
+        if self.dataset.unlabelled and config.task.method == "linear":
+            unchanged = self.unchanged_weights(start)
+            encode = partial(self.score.engine, place(unchanged, self.train_step.shardings["params"]))
+            return lambda _: unchanged | self.loss.fitted_weights(encode)
         inherited = self.dataset.model.inherited_weights(start, model_def := self.loss.model_def)
         if config.task.method in (None, "full"):
             new = [name for name in model_def.weights if name not in inherited]
             if new and inherited and not quiet:
                 log.info("These weights are new: %s.", ", ".join(new))
             return lambda _: model_def.initialize(config.seed, self.loss.new_weights() | inherited)
-        if self.dataset.unlabelled:
-            engine, unchanged = self.score.engine, self.unchanged_weights(start)
-            encode = partial(engine, place(unchanged, self.train_step.shardings["params"]))
-            return lambda _: unchanged | self.loss.fitted_weights(encode)
         inherited |= pooling_weights(config.model) if config.task.pooling_layer else {}
         weights = model_def.initialize(config.seed, inherited | self.linear_head.passing_weights())
         vectors = self.linear_head.run(weights, self.dataset.train)[0]

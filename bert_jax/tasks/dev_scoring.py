@@ -40,7 +40,7 @@ class DevScorer:
         result = DevResult({"loss": loss} | scores, tuned, predictions)
         if self._logits is None:
             return result
-        dataset, head = self._dataset, self._head(result)
+        dataset, head = self._dataset, self._dataset.tuned_head(result.scores, tuned)
         low, high = interval(
             partial(dataset.evaluator_for, head),
             dataset.dev.examples,
@@ -51,16 +51,12 @@ class DevScorer:
 
     def breakdown(self, result: DevResult, params: Params, after_batch: Callable[[], None]) -> dict[str, Any]:
         """The breakdown for the model as `load_model` will give it, with all that was fitted."""
-        dataset, head = self._dataset, self._head(result)
+        dataset, head = self._dataset, self._dataset.tuned_head(result.scores, result.tuned)
         if "logits" not in result.predictions[0] and hosts.on_leader(lambda: head != dataset.model.head):
             predictions = self._predict(model_of(head), params, after_batch)[0]
         else:
             predictions = self._rescaled(result, head)
         return breakdown(dataset.evaluator_for(head, dataset.dev.examples), head.labels, predictions)
-
-    def _head(self, result: DevResult) -> Head:
-        scores = {f"eval_{name}": score for name, score in result.scores.items()}
-        return self._dataset.model.head.tuned(scores, result.tuned)
 
     def _rescaled(self, result: DevResult, head: Head) -> list[Prediction]:
         """A classifier's predictions under another calibration, without running it again."""

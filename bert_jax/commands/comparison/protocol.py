@@ -133,8 +133,7 @@ def _scored_afterwards(
     picking: Dataset, whole: Dataset, of_the_tenth: Predictions, predict: Callable[[Evaluator], Predictions]
 ) -> float:
     """Like the models, a baseline learns from nine tenths, and fits any thresholds to the last."""
-    scores, fields = picking.dev_scores(of_the_tenth)
-    head = picking.model.head.tuned({f"eval_{name}": x for name, x in scores.items()}, fields)
+    head = picking.tuned_head(*picking.dev_scores(of_the_tenth))
     evaluator = picking.evaluator_for(head, whole.dev.examples)
     return evaluator.score(predict(evaluator))[picking.metric]
 

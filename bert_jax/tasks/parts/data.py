@@ -70,6 +70,10 @@ class Split:
     def all_chunks(self) -> list[Chunk]:
         return [chunk for of_example in self.chunks for chunk in of_example]
 
+    @property
+    def all_rows(self) -> np.ndarray:
+        return np.arange(len(self.examples))
+
     def metadata(self) -> CorpusMetadata:
         content = hashlib.sha256()
         for example in self.examples:
@@ -78,16 +82,18 @@ class Split:
         tokens = sum(len(chunk.ids) for chunk in self.all_chunks)
         return CorpusMetadata(fingerprint=fingerprint, documents=len(self.examples), tokens=tokens)
 
-    def some(self, most: int) -> "Split":
-        kept = sorted(random.Random(0).sample(range(len(self.examples)), min(most, len(self.examples))))
-        return self.rows(kept)
+    def some_rows(self, most: int) -> np.ndarray:
+        return np.sort(random.Random(0).sample(range(len(self.examples)), min(most, len(self.examples))))
 
-    def rows(self, kept: Sequence[int] | np.ndarray) -> "Split":
+    def some(self, most: int) -> "Split":
+        return self.rows(self.some_rows(most))
+
+    def rows(self, kept: np.ndarray) -> "Split":
         return Split([self.examples[n] for n in kept], [self.chunks[n] for n in kept])
 
     def weighing_only(self, kept: np.ndarray) -> "Split":
         """The other examples stay, with no weight, so that the batches keep their shapes."""
-        weights = np.isin(np.arange(len(self.examples)), kept).tolist()
+        weights = np.isin(self.all_rows, kept).tolist()
         chunks = [[replace(x, weight=w) for x in some] for some, w in zip(self.chunks, weights, strict=True)]
         return Split(self.examples, chunks)
 

@@ -49,6 +49,10 @@ class Dataset:
         scores = self.evaluator(predictions)
         return {name: score for name, score in scores.items() if not name.startswith("best_")}, {}
 
+    def tuned_head(self, scores: Metrics, fields: dict[str, Any]) -> Head:
+        """The head with all that `dev_scores` fitted."""
+        return self.model.head.tuned({f"eval_{name}": score for name, score in scores.items()}, fields)
+
     def evaluator_for(self, head: Head, examples: Examples) -> Evaluator:
         return self.evaluator.for_head(head, examples, self.data.label_ids)
 
@@ -68,7 +72,7 @@ class Dataset:
     def splits(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """The rows of `train` that a model learns from, and the rows of `dev` that it is then scored on."""
         if not self.dev_set.folds:
-            yield np.arange(len(self.train.examples)), np.arange(len(self.dev.examples))
+            yield self.train.all_rows, self.dev.all_rows
         for fold in range(self.dev_set.folds):
             yield np.flatnonzero(self.folds != fold), np.flatnonzero(self.folds[self.folds >= 0] == fold)
 
