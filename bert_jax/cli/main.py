@@ -1,6 +1,8 @@
 """The entry point: builds the parser, runs one command, and turns failures into exit codes."""
 
 import argparse
+import atexit
+import gc
 import io
 import logging
 import os
@@ -99,6 +101,9 @@ def build_parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = build_parser().parse_args(argv, Arguments())
+    if argv is None:
+        # Python would spend a fifth of a short command on collecting the libraries' objects as it exits.
+        atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):  # JSON is UTF-8, and a narrower locale lacks users' scripts.
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     logger = logging.getLogger("bert_jax")
