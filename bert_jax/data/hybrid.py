@@ -10,7 +10,8 @@ from bert_jax.data.keywords import Keywords
 from bert_jax.data.lexical import highest
 from bert_jax.data.nearest import similarity_blocks
 
-_VECTORS_WEIGHT = 0.6  # Chosen on dev sets: see "Hybrid search" in docs/performance.md.
+# The weight of the vectors. Dev sets chose both: see "Hybrid search" in docs/performance.md.
+EMBEDDER_WEIGHT, PLAIN_ENCODER_WEIGHT = 0.6, 0.3
 _SCORES_AT_ONCE = 2**24
 
 
@@ -27,6 +28,7 @@ def hybrid(
     queries: Sequence[str],
     query_vectors: np.ndarray,
     keywords: Keywords,
+    weight: float,
     vectors: np.ndarray,
     top: int,
     similarity: Similarity,
@@ -43,13 +45,13 @@ def hybrid(
         similarities = np.concatenate([scores for _, scores in blocks], axis=1)
         for query, of_query in zip(queries[start : start + step], similarities, strict=True):
             dense, bm25 = of_query[rows], keywords.scores(query)[rows]
-            best = highest(scores := fused(dense, bm25), top)
+            best = highest(scores := fused(dense, bm25, weight), top)
             yield Fused(rows[best], scores[best], dense[best], bm25[best])
 
 
-def fused(similarities: np.ndarray, bm25: np.ndarray) -> np.ndarray:
-    """One query's score for each passage."""
-    return _VECTORS_WEIGHT * _z_scores(similarities) + (1 - _VECTORS_WEIGHT) * _z_scores(bm25)
+def fused(similarities: np.ndarray, bm25: np.ndarray, weight: float) -> np.ndarray:
+    """One query's score for each passage. `weight` is that of the similarities."""
+    return weight * _z_scores(similarities) + (1 - weight) * _z_scores(bm25)
 
 
 def _z_scores(scores: np.ndarray) -> np.ndarray:

@@ -62,11 +62,13 @@ class RetrievalEvaluator(PairEvaluator):
         )
         return self._score_hits(rows for ranking in rankings for rows in ranking.rows)
 
-    def score_hybrid(self, queries: np.ndarray, documents: np.ndarray, similarity: Similarity) -> Metrics:
+    def score_hybrid(
+        self, queries: np.ndarray, documents: np.ndarray, similarity: Similarity, weight: float
+    ) -> Metrics:
         """As `search` ranks by default."""
         keywords = Keywords.of(lambda: (x.parts[0] for x in self.documents), len(self.documents))
         texts = [query.parts[0] for query in self.queries]
-        hits = hybrid(texts, queries, keywords, documents, DEPTH + 1, similarity)
+        hits = hybrid(texts, queries, keywords, weight, documents, DEPTH + 1, similarity)
         return {"hybrid_ndcg_at_10": self._score_hits(found.rows for found in hits)["ndcg_at_10"]}
 
     def score_baseline(self) -> Metrics:

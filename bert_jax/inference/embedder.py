@@ -11,6 +11,7 @@ import numpy as np
 
 from bert_jax.config import Config
 from bert_jax.config.embedder import EmbedderConfig
+from bert_jax.data.hybrid import EMBEDDER_WEIGHT, PLAIN_ENCODER_WEIGHT
 from bert_jax.data.labelled.beir import Judgements
 from bert_jax.data.labelled.examples import Chunks, Example, Examples, Predictions, truncated_chunks
 from bert_jax.data.nearest import normalized, similarities
@@ -22,6 +23,7 @@ from bert_jax.evaluation.similarity import SimilarityEvaluator
 from bert_jax.inference.loaded import LoadedModel, run_over
 from bert_jax.progress import progress_bar
 from bert_jax.storage.files import explain_write_errors
+from bert_jax.tasks.kinds import declares_vectors
 from bert_jax.tasks.screening import MULTILINGUAL_EMBEDDER, Screen, without_blanks
 
 Part = tuple[list[Example], np.ndarray]  # Some examples, and a row for each.
@@ -35,6 +37,8 @@ class Embedder:
         self.model, self.config = model, config
         self.settings = settings.model_copy(update={"seq_len": config.data.seq_len})
         self.width = settings.width(model.config.hidden_size)
+        # Vectors that were never trained for search would drown out the keywords.
+        self.hybrid_weight = EMBEDDER_WEIGHT if declares_vectors(model) else PLAIN_ENCODER_WEIGHT
 
     def prompt(self, given: str | None, otherwise: str | None = None) -> str:
         """The text of a prompt that is `given` by name or as itself; else `otherwise`, or the default."""
@@ -102,7 +106,7 @@ class Embedder:
             spool.flush()
             stored = np.memmap(spool, np.float32, "r").reshape(len(evaluator.documents), -1)
         compared = self.array(queries, query_prompt), stored, self.settings.similarity
-        scores = evaluator.score_vectors(*compared) | evaluator.score_hybrid(*compared)
+        scores = evaluator.score_vectors(*compared) | evaluator.score_hybrid(*compared, self.hybrid_weight)
         return evaluator.with_baseline(scores) | {"queries": len(queries), "documents": len(stored)}
 
     def score_pairs(self, examples: Examples, prompt: str | None) -> Metrics:

@@ -1,5 +1,6 @@
 """Keyword and hybrid search, updates of an index, and HTML and PDF files."""
 
+import dataclasses
 import io
 import zipfile
 
@@ -99,6 +100,12 @@ def test_the_default_fuses_the_z_scores_of_both_halves_also_for_stored_vectors(e
     assert "bm25" not in hits(embedder, folder / "v.npy", "a sold cart")[0]
     with pytest.raises(InputError, match="--mode hybrid needs the texts"):
         hits(embedder, folder / "v.npy", "a sold cart", mode="hybrid")
+
+
+def test_the_vectors_of_a_plain_encoder_weigh_less(embedder):
+    found = hits(dataclasses.replace(embedder, embedder=None), [BOAT, CART, KETTLE, LADDER], "a sold cart")
+    score, dense, bm25 = ([x[name] for x in found] for name in ("score", "similarity", "bm25"))
+    np.testing.assert_allclose(score, 0.3 * zscore(dense) + 0.7 * zscore(bm25), atol=1e-3)
 
 
 def test_text_that_the_model_cannot_read_is_found_by_keywords(embedder):

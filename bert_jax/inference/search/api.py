@@ -113,7 +113,7 @@ def _ranked(index: Index, examples: list[Example], prompt: str, count: int) -> l
     vectors = normalized(vectors) if index.normalized else vectors
     how = index.vectors, count, embedder.settings.similarity, index.blank_rows
     if keywords:
-        fused = hybrid(queries, vectors, keywords, *how)
+        fused = hybrid(queries, vectors, keywords, embedder.hybrid_weight, *how)
         found = [_by_row(x.rows, score=x.score, similarity=x.similarity, bm25=x.bm25) for x in fused]
     else:
         found = [_by_row(rows, score=scores) for rows, scores in zip(*nearest(vectors, *how), strict=True)]

@@ -11,7 +11,7 @@ import numpy as np
 import optax
 
 from bert_jax.config import Config
-from bert_jax.data.hybrid import fused
+from bert_jax.data.hybrid import EMBEDDER_WEIGHT, fused
 from bert_jax.data.keywords import Keywords
 from bert_jax.data.labelled.examples import INPUTS_AT_ONCE, Chunks, Example, Examples, Outputs
 from bert_jax.data.lexical import WORD
@@ -89,7 +89,7 @@ def _fit(
             drawn = rng.choice(len(asked), min(_QUERIES_IN_A_STEP, len(asked)), replace=False)
             teacher = queries[drawn] @ passages.T
             for scores, (row, text) in zip(teacher, (asked[n] for n in drawn), strict=True):
-                scores[:] = _TEACHER_SHARPNESS * fused(scores, keywords.scores(text))
+                scores[:] = _TEACHER_SHARPNESS * fused(scores, keywords.scores(text), EMBEDDER_WEIGHT)
                 around = range(max(row - _PASSAGES_AROUND, 0), min(row + _PASSAGES_AROUND + 1, len(texts)))
                 scores[[n for n in around if examples[n].location == examples[row].location]] = _NEVER
             change, state = update(gradient(kernel, queries[drawn], corpus, teacher), state)
