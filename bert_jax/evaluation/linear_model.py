@@ -18,9 +18,19 @@ class Linear(NamedTuple):
 
 
 def fit_linear(
-    vectors: np.ndarray, targets: np.ndarray, classes: int, scale: float, *, balanced: bool
+    vectors: np.ndarray,
+    targets: np.ndarray,
+    classes: int,
+    scale: float,
+    *,
+    balanced: bool,
+    soft: bool = False,
 ) -> Linear:
-    """`targets` has a class for each vector, or a 0 or 1 for each label. `scale` is their usual length."""
+    """`targets` has a class for each vector, or a 0 or 1 for each label. `scale` is their usual length.
+
+    `soft` lowers the logits of classes, for a head that an encoder will train against. A sharp head is
+    satisfied after a few steps, while a soft one goes on drawing each class together.
+    """
     centre = vectors.mean(0, dtype=float)
     inputs = (vectors - centre) / (scale := max(scale, 1e-6))
     kernel, bias = np.zeros((vectors.shape[1], classes)), np.full(classes, _NEVER)
@@ -37,6 +47,8 @@ def fit_linear(
         fitted = _fitted(inputs, targets, balanced=balanced)
         sides = np.array([-0.5, 0.5]) if len(seen) == 2 else 1  # With two classes there is one logit.
         kernel[:, seen], bias[seen] = fitted.coef_.T * sides, fitted.intercept_ * sides
+        if soft and (sharpness := np.linalg.norm(kernel[:, seen], axis=0).mean() / np.sqrt(len(seen))) > 1:
+            kernel[:, seen], bias[seen] = kernel[:, seen] / sharpness, bias[seen] / sharpness
     return Linear((kernel / scale).astype(np.float32), (bias - centre @ kernel / scale).astype(np.float32))
 
 

@@ -29,6 +29,7 @@ class LinearHead:
             loss.config.model.hidden_size,
         )
         self._engine = EncodingEngine(loss.model_def, loss.compute, _vectors_and_logits, per_token=False)
+        self._trains_against_it = loss.config.task.method == "few_shot"
         self._gain, self._bias = _NEARLY_LINEAR.get(loss.dataset.model.head.activation, _AROUND_ZERO)
 
     def passing_weights(self) -> Params:
@@ -54,8 +55,9 @@ class LinearHead:
         """The output layer for these rows of the training examples, whose vectors are all given."""
 
         def fit() -> list[Any]:
-            scale = np.linalg.norm(vectors[rows] - self._bias, axis=1).mean()
-            return [x.tolist() for x in self._dataset.fit_linear(vectors[rows], rows, float(scale))]
+            scale = float(np.linalg.norm(vectors[rows] - self._bias, axis=1).mean())
+            linear = self._dataset.fit_linear(vectors[rows], rows, scale, soft=self._trains_against_it)
+            return [x.tolist() for x in linear]
 
         kernel, bias = (np.array(x, np.float32) for x in hosts.on_leader(fit))
         return {"head.output.kernel": kernel, "head.output.bias": bias}

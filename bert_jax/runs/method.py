@@ -18,7 +18,7 @@ IN_WORDS = {
 }
 _LEAST_TO_TRAIN = 3  # Examples for each class, on average.
 _LEAST_BATCH, _MOST_BATCH, _STEPS_IN_EPOCH = 8, 32, 32
-_LEAST_STEPS_FOR_AN_EPOCH = 3
+_WANTED_STEPS = 64  # A small set takes up to twice the epochs to reach them.
 
 
 class Choice(NamedTuple):
@@ -82,9 +82,7 @@ def method_settings(
     batch_size = asked.train.batch_size if "train.batch_size" in given else usual_batch
     # An embedder's vectors are good already, and need to move less.
     steps, least_epochs = math.ceil(size / batch_size), 4 if is_embedder else 10
-    epochs = asked.task.epochs or max(
-        least_epochs, math.ceil(least_epochs * _LEAST_STEPS_FOR_AN_EPOCH / steps)
-    )
+    epochs = asked.task.epochs or min(max(math.ceil(_WANTED_STEPS / steps), least_epochs), 2 * least_epochs)
     settings = {
         "task.method": method,
         "task.pooling_layer": pools,

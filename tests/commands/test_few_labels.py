@@ -93,6 +93,19 @@ def test_the_linear_head_gives_scikit_learns_probabilities(seen):
     np.testing.assert_allclose(found[:, seen], expected, atol=5e-3)
 
 
+@pytest.mark.parametrize("classes", [2, 5])
+def test_a_soft_head_is_less_sure_of_the_same_classes(classes):
+    rng, targets = np.random.default_rng(0), np.arange(200) % classes
+    vectors = np.eye(8)[targets] + 0.1 * rng.normal(size=(200, 8))
+    sharp, soft = (
+        softmax(fit_linear(vectors, targets, classes + 1, 1.0, balanced=False, soft=x)(vectors), axis=1)
+        for x in (False, True)
+    )
+    assert (soft.argmax(1) == sharp.argmax(1)).all()
+    assert soft.max(1).mean() < 0.9 < sharp.max(1).mean()
+    assert soft[:, -1].max() < 1e-3  # This class has no example.
+
+
 def test_calibration_undoes_a_known_distortion_and_is_never_certain():
     rng = np.random.default_rng(0)
     logits = 2 * rng.normal(size=(8000, 3))

@@ -86,11 +86,13 @@ class Dataset:
         scores = self.dev_scores([found[row] for row in sorted(found)])[0]
         return {name: score for name, score in scores.items() if not name.startswith("baseline_")}
 
-    def fit_linear(self, vectors: np.ndarray, rows: np.ndarray, scale: float) -> Linear:
+    def fit_linear(
+        self, vectors: np.ndarray, rows: np.ndarray, scale: float, *, soft: bool = False
+    ) -> Linear:
         """`vectors` are those of these rows of `train`, and `scale` is their usual length."""
         targets = np.array([self.train.chunks[row][0].label for row in rows])
         return fit_linear(
-            vectors, targets, self.model.outputs, scale, balanced=self.class_weights is not None
+            vectors, targets, self.model.outputs, scale, balanced=self.class_weights is not None, soft=soft
         )
 
     def sampled(self, train: int, dev: int) -> "Dataset":
