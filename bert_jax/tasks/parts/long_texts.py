@@ -46,10 +46,11 @@ class PooledEpochs(BaseEpochs):
         super().__init__(np.array(list(map(sum, self._chunk_lengths))), longest, batch_size, seed)
 
     def batch(self, members: np.ndarray, step: int, count: int, *, typed: bool) -> PooledBatch:
-        chunks, starts = [], list[int]()
+        chunks, starts, key = [], list[int](), key_of(self._seed, step)
         for index in members:
             text, taken = self._texts[index], len(self._chunk_lengths[index])
-            drawn = shuffled(np.arange(taken), len(text), key_of(self._seed, step))
+            # A draw for every short text would take longer than a small model's step.
+            drawn = shuffled(np.arange(taken), len(text), key).tolist() if len(text) > 1 else [0]
             starts += [len(starts)] * taken
             # In this order, none is longer than the room that was counted for it.
             chunks += sorted((text[n] for n in drawn), key=lambda chunk: -len(chunk.ids))
