@@ -10,9 +10,9 @@ The runs of docs/performance.md start from google/bert_uncased_L-2_H-128_A-2, wi
 timed with --epochs 1. ModernBERT-base had one epoch on every sixth STS-B pair in batches of 16, and was
 scored on every fifth dev pair. GoEmotions was scored with --test goemotions/test.tsv.gz after:
 
-    bert-jax finetune --task multilabel --init google/bert_uncased_L-2_H-128_A-2 --epochs 1 --seeds 2 \\
+    bert-jax finetune --task multilabel --init google/bert_uncased_L-2_H-128_A-2 --epochs 1 --seeds 3 \\
         --train goemotions/train.tsv.gz --dev goemotions/dev.tsv.gz --out runs/emotions \\
-        --batch-size 64 --lr 1e-3 --set data.seq_len=64
+        --batch-size 64 --lr 1e-3 --set data.seq_len=64 text.skip_bad_records=true
 """
 
 import argparse
