@@ -40,9 +40,7 @@ FILES = (ONNX_FILE,)
 CHECKED = "in float32, onnxruntime gives our outputs"
 
 _MOST_BYTES = 2**31 - 2**24  # Protocol Buffers' limit, less room for the graph.
-_TOLERANCE = 1e-4  # Of the largest output. Rounding alone stays ten times below it.
 _INT8_NOTE = " Its layers are quantised to int8. Any scores below are from before that."
-_PROMPT_LENGTH = 3  # In the check.
 _EXAMPLE = """\
 import os
 
@@ -71,10 +69,10 @@ def write(model: Pretrained, folder: Path, *, int8: bool = False) -> None:
     if 4 * model.parameters > _MOST_BYTES:
         raise InputError(f"{model.name} is over the 2 GB that an ONNX file holds. Use --format hf.")
     from bert_jax.interop.formats.onnx.graph import onnx_model
+    from bert_jax.interop.formats.onnx.parity import check_parity
 
-    open_local_devices()
     content = onnx_model(model).SerializeToString()
-    _check(model, content)
+    check_parity(model, content)
     if int8:  # Only its products differ from those of the graph that was checked.
         content = onnx_model(model, int8=True).SerializeToString()
         log.info("int8 changes the outputs. To see by how much, `evaluate` the export and the model.")
@@ -124,61 +122,3 @@ def _lowercasing(tokenizer: Tokenizer) -> Tokenizer:
     spec = tokenizer.spec()
     steps = [{"type": "Lowercase"}, *filter(None, [spec["normalizer"]])]
     return tokenizer.with_spec(spec | {"normalizer": {"type": "Sequence", "normalizers": steps}})
-
-
-def _check(model: Pretrained, content: bytes) -> None:
-    import onnxruntime
-
-    session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
-    tokens = _padded_rows(model)
-    feed = {"input_ids": tokens.ids, "attention_mask": tokens.segment_ids, "token_type_ids": tokens.type_ids}
-    feed["prompt_length"] = np.full(len(tokens.ids), _PROMPT_LENGTH)
-    actual = session.run(None, {x.name: feed[x.name].astype(np.int64) for x in session.get_inputs()})
-    for output, theirs, ours in zip(session.get_outputs(), actual, _expected(model, tokens), strict=True):
-        real = tokens.segment_ids > 0 if "length" in output.shape else slice(None)
-        if not (gap := abs(theirs - ours)[real].max()) <= _TOLERANCE * max(abs(ours[real]).max(), 1):
-            raise BertJaxError(
-                f"In onnxruntime, {output.name} is {gap:.2g} off the model's own, so nothing was exported. "
-                "Please report this, with the model's config."
-            )
-
-
-def _padded_rows(model: Pretrained) -> Tokens:
-    """Two rows, longer than any local window, of which one is partly padding."""
-    config = model.config
-    length = min(max(24, config.local_window or 0), config.max_positions)
-    positions = np.tile(np.arange(length), (2, 1))
-    ids = np.random.default_rng(0).integers(model.tokenizer.vocab_size, size=positions.shape)
-    types = (positions > length // 3) & (config.type_vocab_size > 1)
-    is_real = positions < [[length], [length // 2]]
-    return Tokens(*(x.astype(np.int32) for x in (ids, types, is_real, positions)))
-
-
-def _expected(model: Pretrained, tokens: Tokens) -> list[np.ndarray]:
-    """The JAX model's outputs, in the order of the graph's."""
-    config, compute = model.config, ComputeConfig()
-
-    def outputs(params: Params, tokens: Tokens) -> list[jax.Array]:
-        def bound(module: nnx.Module) -> Any:
-            return ModelDef(module).bind(params)
-
-        if model.head:
-            task = model_of(model.head)
-            logits = bound(task.module(config, compute))(tokens)
-            logits = logits if task.per_token else logits[:, 0]
-            return list(jnp.unstack(logits, axis=-1)) if len(task.hub.outputs) > 1 else [logits]
-        hidden = bound(EncoderAlone(config, compute)).encoder(tokens)
-
-        def vectors() -> jax.Array:
-            head = bound(EmbeddingModel(config, model.vector_settings, compute)).embedder
-            return head(hidden, tokens, _PROMPT_LENGTH)[:, 0]
-
-        by_name = {"last_hidden_state": lambda: hidden, "sentence_embedding": vectors}
-        states = [by_name[name]() for name in export_kind(model).onnx_states]
-        if "rtd" in model.heads:
-            return [bound(Discriminator(config, compute)).rtd(hidden), *states]
-        if "mlm" in model.heads:
-            return [bound(PretrainingModel(config, compute, pairs=False)).token_logits(hidden), *states]
-        return states
-
-    return list(jax.device_get(jax.jit(outputs)(model.params, tokens)))
