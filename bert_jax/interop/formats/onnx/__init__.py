@@ -7,31 +7,19 @@ import logging
 from functools import partial
 from typing import Any
 
-import jax
-import jax.numpy as jnp
-import numpy as np
-from flax import nnx
 from pydantic import BaseModel
 
-from bert_jax.arrays.batch import Tokens
 from bert_jax.config import Head, ModelConfig
 from bert_jax.config.embedder import EmbedderConfig, RerankerConfig
-from bert_jax.distributed.devices import open_local_devices
-from bert_jax.errors import BertJaxError, InputError
+from bert_jax.errors import InputError
 from bert_jax.interop.common_files import FORMAT_VERSION, write_common_files
 from bert_jax.interop.kinds import export_kind
 from bert_jax.interop.sentence_modules import set_length
 from bert_jax.interop.usage import Usage
-from bert_jax.model.compute import ComputeConfig
-from bert_jax.model.definition import ModelDef, Params
-from bert_jax.model.embedder import EmbeddingModel
-from bert_jax.model.encoder import EncoderAlone
-from bert_jax.model.heads import Discriminator, PretrainingModel
 from bert_jax.pretrained import Pretrained
 from bert_jax.storage.files import Path, check_format, read_json, write_bytes
 from bert_jax.storage.locate import METADATA_FILE, ONNX_FILE
 from bert_jax.tasks.kinds import require_encoder
-from bert_jax.tasks.task import model_of
 from bert_jax.tokenization import Tokenizer, load_tokenizer
 
 log = logging.getLogger(__name__)
