@@ -161,7 +161,7 @@ def untrained(tokenizer, preset="bert-tiny", settings=(), task=None, liveliness=
         pooling = "mean" if activation == "gelu_norm" else "cls"
         units = {"mean": 3.0, "spread": 2.0} if task == "regress" else {}
         head = Head(task=task, labels=labels, activation=activation, pooling=pooling, **units)
-        model_def = ModelDef(model_of(head).module(config.model, ComputeConfig()))
+        model_def = ModelDef(model_of(head).network.module(config.model, ComputeConfig()))
     else:
         model_def = objective_class(config.objective)(config, ComputeConfig()).model_def
     params = lively(model_def.initialize(0), liveliness=liveliness)

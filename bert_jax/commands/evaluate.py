@@ -8,7 +8,6 @@ from bert_jax.config.loading import Overrides, parse_overrides
 from bert_jax.data.labelled.beir import find_collection
 from bert_jax.data.readers import Data
 from bert_jax.data.readers.memory import paths_in, rereadable
-from bert_jax.distributed.devices import open_local_devices
 from bert_jax.errors import InputError
 from bert_jax.evaluation.seen_data import NOTES, role_of
 from bert_jax.inference.models import SearchPrompts, load_model
@@ -35,7 +34,6 @@ def evaluate(
     `split` names a BEIR folder's qrels, and `used_for` says if the model's run had the files as train or dev.
     """
     overrides, prompts = parse_overrides(overrides), SearchPrompts(query_prompt, document_prompt)
-    open_local_devices()
     model = load_model(model)
     paths, data = paths_in(data, strings_are_paths=True)
     if collection := find_collection(paths):

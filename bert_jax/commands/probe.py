@@ -16,7 +16,7 @@ from bert_jax.config.task import OVERLAP
 from bert_jax.distributed import hosts
 from bert_jax.errors import InputError, ResumableError
 from bert_jax.interop.families import family_of
-from bert_jax.model.definition import Params
+from bert_jax.model.weights import Params
 from bert_jax.pretrained import Pretrained
 from bert_jax.progress import quietly
 from bert_jax.run_folder.folder import RunFolder

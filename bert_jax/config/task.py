@@ -23,6 +23,7 @@ Pooling = Literal["cls", "mean", "late"]  # "late" takes the mean of the head's 
 WordUnit = Literal["word", "unspaced_word", "unspaced_character", "character", "character_or_space"]
 # With fewer, an accuracy has a standard error of up to 9 points, and the best of many epochs is mostly luck.
 LEAST_DEV_EXAMPLES = 30
+MOST_QUESTION_TOKENS = 64
 Method = Literal["linear", "few_shot", "full"]  # Of training a classifier or an embedder.
 LongTexts = Literal["whole", "truncate"]
 _FEW_FOR_A_CLASS, _MOST_FEW, _MOST_CLASSES_FOR_FEW = 64, 5000, 500

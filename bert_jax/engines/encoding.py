@@ -14,8 +14,9 @@ from bert_jax.data.labelled.examples import Chunks
 from bert_jax.data.labelled.packing import Row, fill_rows, placements, tokens_of
 from bert_jax.distributed.sharding import for_each_replica, jit_over_batch, parts, place, sharding
 from bert_jax.model.compute import ComputeConfig
-from bert_jax.model.definition import ModelDef, Params
+from bert_jax.model.definition import ModelDef
 from bert_jax.model.kernel_check import check_kernel
+from bert_jax.model.weights import Params
 
 _SHORTEST_ROW = 64
 _LONGEST_SHARED_ROW = 512

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from bert_jax.data.labelled.examples import Chunks
-from bert_jax.model.definition import Params
+from bert_jax.model.weights import Params
 
 Program = Callable[[Chunks], list[np.ndarray]]  # A model with its weights: from chunks to their outputs.
 

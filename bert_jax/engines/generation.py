@@ -2,35 +2,29 @@
 
 import dataclasses
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import NamedTuple
 
 import jax
 import numpy as np
-from numpy.typing import ArrayLike
 
 from bert_jax.arrays.batch import Tokens
 from bert_jax.config import ModelConfig
 from bert_jax.config.generation import Generation
 from bert_jax.data.framing import Framing
-from bert_jax.data.labelled.examples import Chunk, Chunks
+from bert_jax.data.labelled.examples import Chunks
 from bert_jax.distributed.sharding import jit_over_batch, parts, place, sharding, spec
 from bert_jax.engines.decoding import NOTHING, Prompts, decode
+from bert_jax.engines.prompts import Prompt
 from bert_jax.model.compute import ComputeConfig
-from bert_jax.model.definition import ModelDef, Params
+from bert_jax.model.definition import ModelDef
 from bert_jax.model.kernel_check import check_kernel
 from bert_jax.model.language_model import LanguageModel
+from bert_jax.model.weights import Params
 from bert_jax.tokenization import Tokenizer
 
 _SHORTEST_ROW = 16
 _TOKENS_WORTH_A_PROGRAM = 8192  # Padding fewer than these costs less than compiling.
 # On one device: the most beams in a batch, tokens in its prompts, and values in its cache.
 _ON_A_CPU, _ON_AN_ACCELERATOR = (128, 8192, 2**28), (512, 32_768, 2**30)
-
-
-@dataclass(slots=True)
-class Prompt(Chunk):
-    key: int = 0  # The random key for sampling, so that a text does not depend on its batch.
 
 
 class GenerationEngine:
@@ -105,21 +99,3 @@ class GenerationEngine:
         is_text = (ids != NOTHING).astype(np.int32)
         positions = np.maximum(is_text.cumsum(1, dtype=np.int32) - 1, 0)
         return Prompts(Tokens(ids * is_text, np.zeros_like(ids), is_text, positions), given, limits, keys)
-
-
-class Generated(NamedTuple):
-    text: str
-    finished: bool  # False if a limit cut it short.
-
-
-def generated_text(
-    tokenizer: Tokenizer, rules: Generation, ids: np.ndarray, prompt: ArrayLike = ()
-) -> Generated:
-    """`prompt` has the ids that a decoder continued."""
-    end = rules.end_token_or(tokenizer.sep_id)
-    is_forced = rules.last_token is not None and len(ids) == rules.max_new_tokens
-    given, new = np.asarray(prompt, int), ids[ids != end]
-    # Decoded alone, the first piece would lose the space before it, or keep its ##.
-    before, whole = tokenizer.text(given), tokenizer.text([*given, *new])
-    text = whole.removeprefix(before) if whole.startswith(before) else tokenizer.text(new)
-    return Generated(text, end in ids[-1:] and not is_forced)

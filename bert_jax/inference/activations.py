@@ -11,10 +11,12 @@ from bert_jax.arrays.batch import Tokens
 from bert_jax.config import ModelConfig
 from bert_jax.data.labelled.examples import Chunk
 from bert_jax.data.labelled.packing import Row, tokens_of
+from bert_jax.distributed.devices import open_local_devices
 from bert_jax.errors import InputError
 from bert_jax.model.compute import ComputeConfig
-from bert_jax.model.definition import ModelDef, Params
+from bert_jax.model.definition import ModelDef
 from bert_jax.model.encoder import EncoderAlone
+from bert_jax.model.weights import Params
 from bert_jax.pretrained import Pretrained
 
 
@@ -26,6 +28,7 @@ class Activations:
 
 
 def trace(model: Pretrained, parts: tuple[str, ...]) -> Activations:
+    open_local_devices()
     config, tokenizer = model.config, model.tokenizer
     chunk = Chunk.of(tokenizer, *map(tokenizer.encode_masked, parts))
     if (length := len(chunk.ids)) > config.max_positions:

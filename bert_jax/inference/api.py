@@ -1,16 +1,14 @@
 """`predict`, `fill_mask`, `generate` and `activations`: each loads a model, and puts it to one use."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from bert_jax.config import Config, load_config
 from bert_jax.config.loading import Overrides, parse_overrides, refuse_others
 from bert_jax.data.labelled.examples import Example, Prediction
 from bert_jax.data.readers import Data, find_sources
 from bert_jax.data.readers.memory import paths_in
-from bert_jax.distributed.devices import open_local_devices
 from bert_jax.errors import InputError
-from bert_jax.inference.activations import Activations
 from bert_jax.inference.mask_filler import Guess, MaskFiller
 from bert_jax.inference.models import load_model
 from bert_jax.inference.prediction_file import PredictionFile
@@ -18,6 +16,9 @@ from bert_jax.inference.zero_shot import Labels, parse_labels
 from bert_jax.pretrained import Pretrained
 from bert_jax.storage.files import PathLike
 from bert_jax.tokenization.unknown import SETTING
+
+if TYPE_CHECKING:
+    from bert_jax.inference.activations import Activations
 
 
 def predict(
@@ -90,9 +91,8 @@ def generate(
 
 def activations(
     model: Pretrained | PathLike, text: str, second: str | None = None, *, overrides: Overrides = ()
-) -> Activations:
+) -> "Activations":
     """Every layer's hidden states and attention weights for one text, which may hold [MASK], or a pair."""
-    open_local_devices()
     refuse_others(overrides := parse_overrides(overrides), (SETTING,), "activations")
     parts = (text,) if second is None else (text, second)
     return load_model(model).activations(parts, load_config(Config(), overrides))

@@ -1,10 +1,11 @@
 """Scores a query and a passage together, with a cross-encoder."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
 import numpy as np
+from scipy.special import expit, ndtr
 
 from bert_jax.config import Head
 from bert_jax.config.embedder import RerankerConfig
@@ -13,10 +14,17 @@ from bert_jax.data.labelled.examples import Example, truncated_chunks
 from bert_jax.evaluation.evaluator import Metrics
 from bert_jax.evaluation.reranking import RerankingEvaluator
 from bert_jax.inference.loaded import LoadedModel, run_over
-from bert_jax.model.embedder import ACTIVATIONS
 from bert_jax.progress import progress_bar
 from bert_jax.tasks.screening import MULTILINGUAL_RERANKER, Screen
 from bert_jax.tasks.task import model_of
+
+_ACTIVATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "identity": lambda x: x,
+    "tanh": np.tanh,
+    "relu": lambda x: np.maximum(x, 0),
+    "gelu": lambda x: x * ndtr(x),
+    "sigmoid": expit,
+}
 
 
 class CrossEncoder:
@@ -44,7 +52,7 @@ class CrossEncoder:
         with progress_bar("reranking", None, unit=" pairs", iterable=results) as bar:
             logits = np.array([self._logit(output) for *_, (output,) in bar], np.float32)
         activation = self._settings.activation if self._relevant is None else "sigmoid"
-        scores = ACTIVATIONS[activation](logits)  # type: ignore[arg-type]
+        scores = _ACTIVATIONS[activation](logits)
         return list(zip(scores.tolist(), logits.tolist(), strict=True))
 
     def score_collection(self, judgements: Judgements) -> Metrics:

@@ -16,7 +16,7 @@ from bert_jax.data.readers import Data
 from bert_jax.data.readers.context import IN_MEMORY
 from bert_jax.data.readers.memory import paths_in
 from bert_jax.data.shuffle import key_of
-from bert_jax.engines.generation import Prompt, generated_text
+from bert_jax.engines.prompts import Prompt, generated_text
 from bert_jax.errors import InputError
 from bert_jax.inference.loaded import LoadedModel, Results, run_over
 from bert_jax.pretrained import Pretrained

@@ -17,10 +17,11 @@ from bert_jax.engines.encoding import EncodingEngine
 from bert_jax.engines.engine import Engine, Program
 from bert_jax.engines.generation import GenerationEngine
 from bert_jax.model.compute import ComputeConfig
-from bert_jax.model.definition import ModelDef, Params
+from bert_jax.model.definition import ModelDef
 from bert_jax.model.embedder import EmbeddingModel
 from bert_jax.model.heads import PretrainingModel
 from bert_jax.model.kernel_trial import speed_after_trial
+from bert_jax.model.weights import Params
 from bert_jax.pretrained import Pretrained
 from bert_jax.sizing.layout import Layout
 from bert_jax.tasks.parts.model import TaskModel
@@ -36,7 +37,7 @@ class JaxBackend:
 
     def head(self, model: TaskModel, speed: SpeedConfig) -> Program:
         """A model has one head, so its programs differ only in any rules of generation, as in `texts`."""
-        build = partial(model.engine, self._config, tokenizer=self._tokenizer)
+        build = partial(model.network.engine, self._config, tokenizer=self._tokenizer)
         return self._program(model.head.generation, speed, build)
 
     def vectors(self, settings: EmbedderConfig, prompt_length: int, speed: SpeedConfig) -> Program:

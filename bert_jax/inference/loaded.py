@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
@@ -19,11 +19,13 @@ from bert_jax.data.labelled.examples import (
 )
 from bert_jax.engines.engine import Program
 from bert_jax.errors import InputError
-from bert_jax.inference.jax_backend import JaxBackend
 from bert_jax.inference.onnx_backend import OnnxBackend
-from bert_jax.model.definition import TOKENS, UNTIED_OUTPUT
+from bert_jax.model.weights import TOKENS, UNTIED_OUTPUT
 from bert_jax.pretrained import Pretrained
 from bert_jax.tasks.task import default_length
+
+if TYPE_CHECKING:
+    from bert_jax.inference.jax_backend import JaxBackend
 
 Results = Iterator[tuple[Example, Chunks, list[np.ndarray]]]  # Each example, its chunks and their outputs.
 
@@ -41,8 +43,12 @@ class LoadedModel(Pretrained):
     )
 
     @cached_property
-    def backend(self) -> JaxBackend | OnnxBackend:
-        return OnnxBackend(self) if self.onnx else JaxBackend(self)
+    def backend(self) -> "JaxBackend | OnnxBackend":
+        if self.onnx:
+            return OnnxBackend(self)
+        from bert_jax.inference.jax_backend import JaxBackend
+
+        return JaxBackend(self)
 
     def __getstate__(self) -> dict[str, Any]:
         """Compiled programs cannot be pickled or copied, so a copy compiles them again."""

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable
 from dataclasses import fields
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from bert_jax.config import Config, Head, load_config
 from bert_jax.config.embedder import EmbedderConfig, RerankerConfig
@@ -18,7 +18,6 @@ from bert_jax.data.readers import Data
 from bert_jax.data.readers.memory import paths_in
 from bert_jax.errors import InputError
 from bert_jax.evaluation.evaluator import InWords, Metrics
-from bert_jax.inference.activations import Activations, trace
 from bert_jax.inference.cross_encoder import CrossEncoder
 from bert_jax.inference.embedder import Embedder
 from bert_jax.inference.generator import Generator
@@ -42,11 +41,14 @@ from bert_jax.tasks.kinds import (
 from bert_jax.tasks.screening import Screen
 from bert_jax.tasks.task import model_of, untuned_head
 
+if TYPE_CHECKING:
+    from bert_jax.inference.activations import Activations
+
 log = logging.getLogger(__name__)
 
 _ANY_TEXT = {"text.allow_unknown": True}  # A run has accepted the text of its samples already.
 _MOST_NEW_TOKENS = 16  # How far a decoder continues each sample.
-_Shown = tuple[list[InWords], Callable[[str], Activations] | None]
+_Shown = tuple[list[InWords], Callable[[str], "Activations"] | None]
 
 
 class SearchPrompts(NamedTuple):
@@ -110,13 +112,19 @@ class Model(LoadedModel):
     def _electra_generator(self) -> "Model | None":
         return load_model(self.generator) if self.generator else None
 
-    def activations(self, parts: tuple[str, ...], config: Config) -> Activations:
+    def activations(self, parts: tuple[str, ...], config: Config) -> "Activations":
         Screen(self, config, "inputs").check([Example("", parts)])
-        return trace(read_model(self), parts)
+        return self._trace(parts)
+
+    def _trace(self, parts: tuple[str, ...]) -> "Activations":
+        model = read_model(self)  # It refuses an ONNX export, which is all that loads without JAX.
+        from bert_jax.inference.activations import trace
+
+        return trace(model, parts)
 
     def show(self, samples: Examples) -> _Shown:
         """A run's samples with what its model makes of them, and a way to look at its attention."""
-        return self.as_predictor(_ANY_TEXT).show(samples), lambda text: trace(self, (text,))
+        return self.as_predictor(_ANY_TEXT).show(samples), lambda text: self._trace((text,))
 
     def score_collection(
         self, read: Callable[[Config], Judgements], prompts: SearchPrompts, overrides: dict[str, Any]
@@ -158,7 +166,7 @@ class EmbedderModel(Model):
     def show(self, samples: Examples) -> _Shown:
         # An ELECTRA run that began from an embedder has masked texts as its samples.
         use = self.as_mask_filler if self.generator else self.as_embedder
-        return use(_ANY_TEXT, "report").show(samples), lambda text: trace(self, (text,))
+        return use(_ANY_TEXT, "report").show(samples), lambda text: self._trace((text,))
 
     def score(self, data: Data, prompts: SearchPrompts, overrides: dict[str, Any]) -> dict[str, Any]:
         config = self.settings(overrides, "evaluate")
@@ -252,7 +260,7 @@ class GenerativeModel(Model):
         self._refuse_unsupported()
         return Generator(self, overrides, rules, seed)
 
-    def activations(self, parts: tuple[str, ...], config: Config) -> Activations:
+    def activations(self, parts: tuple[str, ...], config: Config) -> "Activations":
         raise not_an_encoder(self, "activations")
 
     def show(self, samples: Examples) -> _Shown:

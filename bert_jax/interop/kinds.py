@@ -4,6 +4,7 @@ An embedder has no class here: it is a model with no task's head that declares s
 """
 
 from dataclasses import replace
+from types import ModuleType
 from typing import Any
 
 from bert_jax.config import Head, ModelConfig
@@ -13,11 +14,7 @@ from bert_jax.interop import sentence_modules
 from bert_jax.interop.families import Family, Names, Settings, Tensors, family_of
 from bert_jax.interop.generation_config import read_generation, write_generation
 from bert_jax.interop.usage import IN_SENTENCE_TRANSFORMERS, Usage, in_transformers
-from bert_jax.model.compute import ComputeConfig
-from bert_jax.model.definition import ModelDef, Weight
-from bert_jax.model.encoder import EncoderAlone
-from bert_jax.model.heads import Discriminator, PretrainingModel
-from bert_jax.model.language_model import LanguageModel
+from bert_jax.model.weights import Weight
 from bert_jax.pretrained import Pretrained
 from bert_jax.run_folder.folder import RunFolder
 from bert_jax.storage.files import Path
@@ -69,9 +66,7 @@ class EncoderExport:
     def weights(self, config: ModelConfig) -> dict[str, Weight]:
         """All that a file of this kind may hold: here, every pretraining head that the family has."""
         parts = {"encoder", *(name.partition(".")[0] for name in self.family.pretraining)}
-        weights = _global_token_weights(config)
-        weights |= ModelDef(PretrainingModel(config, ComputeConfig(), pairs=True)).weights
-        weights |= ModelDef(Discriminator(config, ComputeConfig())).weights
+        weights = _shapes().with_pretraining_heads(config)
         return {name: weight for name, weight in weights.items() if name.partition(".")[0] in parts}
 
     @property
@@ -177,7 +172,7 @@ class TunedExport(EncoderExport):
         return self.task.hub.pipeline_tag
 
     def weights(self, config: ModelConfig) -> dict[str, Weight]:
-        return _global_token_weights(config) | ModelDef(self.task.module(config, ComputeConfig())).weights
+        return _shapes().with_task_head(config, self.task)
 
     @property
     def head_names(self) -> Names:
@@ -252,7 +247,7 @@ class GenerativeExport(EncoderExport):
         return "text-generation" if self.config.causal else "text2text-generation"
 
     def weights(self, config: ModelConfig) -> dict[str, Weight]:
-        return ModelDef(LanguageModel(config, ComputeConfig())).weights
+        return _shapes().of_language_model(config)
 
     @property
     def tokenizer_options(self) -> dict[str, Any]:
@@ -297,6 +292,8 @@ def with_inherited(model: Pretrained, run: RunFolder) -> Pretrained:
     )
 
 
-def _global_token_weights(config: ModelConfig) -> dict[str, Weight]:
-    """Longformer's files have them whatever their head."""
-    return ModelDef(EncoderAlone(config, ComputeConfig(), "first")).weights if config.global_tokens else {}
+def _shapes() -> ModuleType:
+    """It needs JAX, and reading an ONNX export does not need it."""
+    from bert_jax.interop import weight_shapes
+
+    return weight_shapes

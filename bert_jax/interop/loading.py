@@ -3,10 +3,8 @@
 import dataclasses
 import logging
 import os
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from bert_jax.checkpoint import Checkpoint, list_steps, read_checkpoint, read_newest
-from bert_jax.checkpoint.reading import DamagedCheckpointError
 from bert_jax.errors import InputError
 from bert_jax.interop.caveats import caveats
 from bert_jax.interop.families import check_supported, family_of
@@ -16,10 +14,14 @@ from bert_jax.interop.privacy import last_part
 from bert_jax.pretrained import GENERATOR, SHARED, Pretrained
 from bert_jax.run_folder.folder import RunFolder, runs_in, seed_runs
 from bert_jax.run_folder.metrics import read_metrics
+from bert_jax.storage.checkpoints import list_steps
 from bert_jax.storage.files import Path, PathLike
 from bert_jax.storage.locate import locate
 from bert_jax.tasks.task import model_of
 from bert_jax.tokenization import load_tokenizer
+
+if TYPE_CHECKING:
+    from bert_jax.checkpoint import Checkpoint
 
 log = logging.getLogger(__name__)
 
@@ -58,7 +60,9 @@ def read_model_or_onnx(model: Pretrained | PathLike, *, step: int | None = None)
 
 def read_run(folder: RunFolder, step: int | None = None) -> Pretrained:
     """The model in one run folder. Its history has what `load_model` would warn of."""
-    metadata, (checkpoint, best_is_damaged) = folder.metadata(), _choose_checkpoint(folder, step)
+    from bert_jax.interop.run_checkpoint import choose_checkpoint  # It needs Orbax.
+
+    metadata, (checkpoint, best_is_damaged) = folder.metadata(), choose_checkpoint(folder, step)
     config, tokenizer, scores = folder.config(), load_tokenizer(folder.tokenizer), _scores(folder, checkpoint)
     if tokenizer.fingerprint != checkpoint.tokenizer_fingerprint:
         raise InputError(
@@ -151,31 +155,9 @@ def _read_export(folder: Path, name: str) -> Pretrained:
     )
 
 
-def _scores(folder: RunFolder, checkpoint: Checkpoint) -> dict[str, Any]:
+def _scores(folder: RunFolder, checkpoint: "Checkpoint") -> dict[str, Any]:
     """The last held-out scores. The best epoch stores them, since a resume may drop their line."""
     if scores := checkpoint.groups.get("scores"):
         return {"step": checkpoint.step} | {f"eval_{key}": float(x) for key, x in scores.items()}
     lines = [x for x in read_metrics(folder.path) if x["step"] <= checkpoint.step and "eval_loss" in x]
     return {key: x for key, x in lines[-1].items() if key.startswith(("step", "eval_"))} if lines else {}
-
-
-def _choose_checkpoint(folder: RunFolder, step: int | None) -> tuple[Checkpoint, bool]:
-    """The checkpoint, and whether the best epoch was passed over as damaged."""
-    best, steps = list_steps(folder.best), list_steps(folder.checkpoints)
-    if step in best:
-        return read_checkpoint(folder.best, step), False
-    if step in steps:
-        return read_checkpoint(folder.checkpoints, step, ["params"]), False
-    if step is not None and (kept := sorted({*best, *steps})):
-        raise InputError(
-            f"{folder.path} has no checkpoint at step {step}. It has: {', '.join(map(str, kept))}."
-        )
-    if best:
-        try:
-            return read_checkpoint(folder.best, best[-1]), False
-        except DamagedCheckpointError:
-            if not steps:
-                raise
-    if (checkpoint := read_newest(folder.checkpoints, ["params"])) is None:
-        raise InputError(f"{folder.path} has no checkpoint yet. Let its run go on until it has saved one.")
-    return checkpoint, bool(best)

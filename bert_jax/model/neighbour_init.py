@@ -8,7 +8,7 @@ import numpy as np
 
 from bert_jax.config import ModelConfig
 from bert_jax.errors import InputError
-from bert_jax.model.definition import TOKENS, Params
+from bert_jax.model.weights import TOKENS, Params
 
 _SHARED = 0.5  # The length of the shared part of an embedding, relative to the rest of it.
 _PEAK_SCORE = 7.0

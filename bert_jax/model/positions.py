@@ -10,6 +10,7 @@ from jaxtyping import Array, Float, Int
 from bert_jax.config import ModelConfig
 from bert_jax.model.compute import ComputeConfig
 from bert_jax.model.layers import LayerNorm, parameter
+from bert_jax.model.sinusoids import sinusoids
 
 Heads = Float[Array, "batch seq heads head_size"]
 Offsets = Int[Array, "queries keys"]  # A key's index less its query's.
@@ -141,16 +142,6 @@ def offset_buckets(config: ModelConfig, length: int) -> Int[np.ndarray, " offset
         logs = np.log((np.append(steps.clip(exact), config.max_distance - 1) / exact).astype(np.float32))
         steps = steps.clip(max=exact) + np.ceil(logs[:-1] / logs[-1] * (exact - 1)).astype(int)
     return (each_way - np.sign(offsets) * steps).clip(0, 2 * each_way - 1)
-
-
-def sinusoids(config: ModelConfig) -> Float[np.ndarray, "positions embed"]:
-    """The table of Vaswani et al. (2017). It is scaled down to match embeddings that are not scaled up."""
-    columns = np.arange(config.embedding_width)
-    angles = np.outer(np.arange(config.max_positions), 10_000 ** (-(columns - columns % 2) / len(columns)))
-    if config.scale_embeddings:  # Sines first, as in the paper's code.
-        return np.concatenate([np.sin(angles[:, ::2]), np.cos(angles[:, 1::2])], axis=1).astype(np.float32)
-    interleaved = np.where(columns % 2, np.cos(angles), np.sin(angles))
-    return (2**0.5 * config.init_std * interleaved).astype(np.float32)
 
 
 def alibi_slopes(heads: int) -> Float[np.ndarray, " heads"]:

@@ -9,7 +9,7 @@ from bert_jax.checkpoint import CheckpointWriter, read_newest
 from bert_jax.checkpoint.writing import discard_after
 from bert_jax.distributed import hosts
 from bert_jax.distributed.sharding import place, sharding
-from bert_jax.model.definition import Params
+from bert_jax.model.weights import Params
 from bert_jax.run_folder.folder import RunFolder
 from bert_jax.run_folder.metrics import read_metrics
 from bert_jax.runs.trainer import Trainer

@@ -17,7 +17,7 @@ from bert_jax.inference.embedder import Embedder
 from bert_jax.inference.models import load_model
 from bert_jax.interop.families import family_of
 from bert_jax.interop.loading import read_run
-from bert_jax.model.definition import Params
+from bert_jax.model.weights import Params
 from bert_jax.pretrained import Pretrained
 from bert_jax.run_folder.folder import RunFolder, RunMetadata
 from bert_jax.run_folder.metrics import Callback

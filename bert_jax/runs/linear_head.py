@@ -12,7 +12,7 @@ from bert_jax.data.labelled.examples import by_example
 from bert_jax.distributed import hosts
 from bert_jax.distributed.sharding import place
 from bert_jax.engines.encoding import EncodingEngine
-from bert_jax.model.definition import Params
+from bert_jax.model.weights import Params
 from bert_jax.tasks.parts.data import Split
 from bert_jax.tasks.parts.loss import TaskLoss
 

@@ -16,8 +16,8 @@ from bert_jax.data.pretraining.heldout import heldout_batch, samples_of, unigram
 from bert_jax.distributed import hosts
 from bert_jax.errors import InputError
 from bert_jax.interop.families import exact_family
-from bert_jax.model.definition import Params
 from bert_jax.model.kernel_check import check_kernel
+from bert_jax.model.weights import Params
 from bert_jax.pretrained import Pretrained
 from bert_jax.run_folder.metrics import Callback
 from bert_jax.runs.adaptation_recipe import DEFAULT_HOURS, Machine

@@ -12,8 +12,8 @@ from bert_jax.distributed.devices import peak_flops
 from bert_jax.distributed.sharding import build_mesh, place
 from bert_jax.errors import DivergedError, ResumableError
 from bert_jax.model.compute import ComputeConfig
-from bert_jax.model.definition import Params
 from bert_jax.model.kernel_trial import after_trial
+from bert_jax.model.weights import Params
 from bert_jax.run_folder.folder import RunFolder
 from bert_jax.run_folder.metrics import Callback, MetricsLog
 from bert_jax.runs.open import Run

@@ -16,9 +16,9 @@ from bert_jax.config.stages import Stage
 from bert_jax.distributed.sharding import build_mesh, place
 from bert_jax.errors import InputError
 from bert_jax.model.compute import ComputeConfig
-from bert_jax.model.definition import Params
 from bert_jax.model.kernel_check import check_kernel
 from bert_jax.model.kernel_trial import after_trial
+from bert_jax.model.weights import Params
 from bert_jax.pretrained import Pretrained
 from bert_jax.runs.linear_head import LinearHead
 from bert_jax.runs.precision import training_precision
@@ -26,7 +26,7 @@ from bert_jax.runs.recipe import NARROW
 from bert_jax.tasks.dev_scoring import DevScorer
 from bert_jax.tasks.parts.dataset import Dataset
 from bert_jax.tasks.parts.epochs import BaseEpochs
-from bert_jax.tasks.parts.long_texts import pooled_if_long
+from bert_jax.tasks.parts.pooled_loss import pooled_if_long
 from bert_jax.tasks.task import task_named
 from bert_jax.training.layout import check_memory, layout_for
 from bert_jax.training.loop import Ending, Loop
@@ -85,7 +85,7 @@ class Trainer:
 
     def unchanged_weights(self, start: Pretrained) -> Params:
         """Those with which an embedder gives the vectors of `start`: any new layer passes its input on."""
-        inherited = self.dataset.model.inherited_weights(start, model_def := self.loss.model_def)
+        inherited = self.dataset.model.network.inherited_weights(start, model_def := self.loss.model_def)
         return model_def.initialize(self.config.seed, inherited | self.loss.neutral_weights())
 
     def first_weights(self, start: Pretrained, *, quiet: bool = False) -> FirstWeights:
@@ -95,7 +95,7 @@ class Trainer:
             unchanged = self.unchanged_weights(start)
             encode = partial(self.score.engine, place(unchanged, self.train_step.shardings["params"]))
             return lambda _: unchanged | self.loss.fitted_weights(encode)
-        inherited = self.dataset.model.inherited_weights(start, model_def := self.loss.model_def)
+        inherited = self.dataset.model.network.inherited_weights(start, model_def := self.loss.model_def)
         if config.task.method in (None, "full"):
             new = [name for name in model_def.weights if name not in inherited]
             if new and inherited and not quiet:

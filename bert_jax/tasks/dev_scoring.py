@@ -12,7 +12,7 @@ from bert_jax.distributed import hosts
 from bert_jax.evaluation.breakdown import breakdown
 from bert_jax.evaluation.interval import interval
 from bert_jax.model.compute import ComputeConfig
-from bert_jax.model.definition import Params
+from bert_jax.model.weights import Params
 from bert_jax.tasks.parts.data import Split
 from bert_jax.tasks.parts.loss import TaskLoss
 from bert_jax.tasks.parts.model import TaskModel
@@ -31,7 +31,9 @@ class DevScorer:
     def __init__(self, loss: TaskLoss, compute: ComputeConfig, logits: np.ndarray | None = None) -> None:
         """With cross-validation, its `logits` for the dev examples take the place of the model's."""
         self._loss, self._dataset, self._logits = loss, loss.dataset, logits
-        self.engine = loss.dataset.model.engine(loss.config.model, compute, loss.dataset.data.tokenizer)
+        self.engine = loss.dataset.model.network.engine(
+            loss.config.model, compute, loss.dataset.data.tokenizer
+        )
 
     def __call__(self, params: Params, after_batch: Callable[[], None]) -> DevResult:
         predictions, loss = self._predict(self._dataset.model, params, after_batch)

@@ -1,8 +1,9 @@
 """A fine-tuning task is a record of parts. Each module of `tasks/finetuning` has one, as `TASK`."""
 
 import importlib
+import pkgutil
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from bert_jax.config import Config, Head, load_config
 from bert_jax.config.loading import settings_of
@@ -13,8 +14,10 @@ from bert_jax.evaluation.evaluator import Evaluator
 from bert_jax.pretrained import Pretrained
 from bert_jax.progress import quietly
 from bert_jax.tasks.parts.data import TaskData
-from bert_jax.tasks.parts.loss import TaskLoss
 from bert_jax.tasks.parts.model import TaskModel
+
+if TYPE_CHECKING:
+    from bert_jax.tasks.parts.loss import TaskLoss
 
 
 @dataclass(frozen=True)
@@ -38,8 +41,13 @@ class Task:
     settings: TaskSettings = TaskSettings()
     data: type[TaskData]
     model: type[TaskModel]
-    loss: type[TaskLoss]
+    loss_name: str  # As "module:class".
     evaluator: type[Evaluator]
+
+    @property
+    def loss(self) -> "type[TaskLoss]":
+        """It is imported on first use, since only training needs it, and it needs JAX."""
+        return pkgutil.resolve_name(self.loss_name)
 
 
 def task_named(name: str | None) -> Task:

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from bert_jax.model.definition import POSITIONS, TYPES, ModelDef, Params
+from bert_jax.model.definition import ModelDef
+from bert_jax.model.weights import POSITIONS, TYPES, Params
 from bert_jax.pretrained import Pretrained
 from bert_jax.training.loss import Loss
 

@@ -19,7 +19,7 @@ from bert_jax.distributed.cpu import release_freed_memory
 from bert_jax.distributed.hosts import is_leader
 from bert_jax.distributed.out_of_memory import explain_out_of_memory
 from bert_jax.distributed.sharding import place
-from bert_jax.model.definition import Params
+from bert_jax.model.weights import Params
 from bert_jax.sizing.layout import Layout
 from bert_jax.training.layout import smaller_scoring, smaller_step
 from bert_jax.training.monitor import Monitor

@@ -8,8 +8,9 @@ import jax
 
 from bert_jax.arrays.batch import Seq2SeqBatch, Tokens
 from bert_jax.model.compute import ComputeConfig
-from bert_jax.model.definition import ModelDef, Params
+from bert_jax.model.definition import ModelDef
 from bert_jax.model.dropout import NO_DROPOUT, DropoutKeys
+from bert_jax.model.weights import Params
 
 Sums = dict[str, jax.Array]
 Scores = dict[str, tuple[jax.Array, jax.Array]]

@@ -8,7 +8,7 @@ import optax
 from optax.contrib import MuonDimensionNumbers
 
 from bert_jax.config import TrainConfig
-from bert_jax.model.definition import TOKENS, Params, Weight
+from bert_jax.model.weights import TOKENS, Params, Weight
 
 _WRAPPERS = ("inner_state", "inner_states")
 

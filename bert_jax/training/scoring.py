@@ -9,7 +9,7 @@ import numpy as np
 from jax.sharding import Mesh
 
 from bert_jax.distributed.sharding import parts, place, sharding
-from bert_jax.model.definition import Params
+from bert_jax.model.weights import Params
 from bert_jax.training.loss import Loss
 from bert_jax.training.step import scoring_step
 

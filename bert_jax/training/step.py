@@ -14,8 +14,8 @@ from bert_jax.config import Config
 from bert_jax.distributed.devices import compiler_options
 from bert_jax.distributed.sharding import constrain, for_each_replica, jit_over_batch, parts, place, sharding
 from bert_jax.distributed.tpu_flags import compile_with_flags
-from bert_jax.model.definition import TOKENS, Params
 from bert_jax.model.dropout import DropoutKeys
+from bert_jax.model.weights import TOKENS, Params
 from bert_jax.training.loss import Loss, Scores, Sums, WholeBatchLoss
 from bert_jax.training.optimizer import Optimizer
 from bert_jax.training.schedule import layers_schedule, learning_rate_schedule

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from bert_jax.model.definition import ONE_ROW_FOR_EACH_PIECE
+from bert_jax.model.weights import ONE_ROW_FOR_EACH_PIECE
 from bert_jax.pretrained import Pretrained
 from bert_jax.tokenization.round_trip import with_characters
 

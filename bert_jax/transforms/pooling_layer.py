@@ -8,8 +8,9 @@ import numpy as np
 
 from bert_jax.config import ModelConfig
 from bert_jax.model.compute import ComputeConfig
-from bert_jax.model.definition import ModelDef, Params
+from bert_jax.model.definition import ModelDef
 from bert_jax.model.encoder import EncoderAlone
+from bert_jax.model.weights import Params
 
 _GAIN = 100.0  # The mean drowns out the residual connection, and still fits in float16.
 

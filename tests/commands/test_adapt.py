@@ -15,7 +15,7 @@ from bert_jax.config.embedder import EmbedderConfig
 from bert_jax.inference.word_loss import loss_per_character
 from bert_jax.interop.model_card import split_card
 from bert_jax.interop.outcome import verdict
-from bert_jax.model.definition import TOKENS
+from bert_jax.model.weights import TOKENS
 from bert_jax.run_folder.folder import RunFolder
 from bert_jax.runs import hours
 from tests.released_layouts import write_model

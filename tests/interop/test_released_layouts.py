@@ -13,8 +13,9 @@ from bert_jax import InputError
 from bert_jax.data.labelled.examples import Chunk
 from bert_jax.interop.families import config_from_hf
 from bert_jax.model.compute import ComputeConfig
-from bert_jax.model.definition import ONE_ROW_FOR_EACH_PIECE, ModelDef
+from bert_jax.model.definition import ModelDef
 from bert_jax.model.heads import PretrainingModel
+from bert_jax.model.weights import ONE_ROW_FOR_EACH_PIECE
 from bert_jax.tasks.task import model_of
 from tests.interop.test_foreign_keys import edit
 from tests.interop.test_heads import PAIRS, check_predictions, run_onnx
@@ -39,7 +40,9 @@ def our_outputs(model, rows):
     """The outputs for each text of each row."""
     task, tokens, compute = model.head and model_of(model.head), packed(rows, 64), ComputeConfig()
     module = (
-        task.module(model.config, compute) if task else PretrainingModel(model.config, compute, pairs=False)
+        task.network.module(model.config, compute)
+        if task
+        else PretrainingModel(model.config, compute, pairs=False)
     )
 
     @jax.jit

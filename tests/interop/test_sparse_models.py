@@ -48,7 +48,9 @@ def ours_for(model, rows):
     task, tokens = model.head and model_of(model.head), packed(rows)
     compute = ComputeConfig()
     model_def = ModelDef(
-        task.module(model.config, compute) if task else PretrainingModel(model.config, compute, pairs=False)
+        task.network.module(model.config, compute)
+        if task
+        else PretrainingModel(model.config, compute, pairs=False)
     )
 
     @jax.jit

@@ -6,7 +6,7 @@ import pytest
 import bert_jax
 from bert_jax import InputError
 from bert_jax.cli.main import main
-from bert_jax.model.definition import TOKENS
+from bert_jax.model.weights import TOKENS
 from bert_jax.tokenization.pieces import with_words
 from tests.support import BERT_TINY, untrained
 

@@ -16,15 +16,8 @@ from bert_jax.model.compute import ComputeConfig
 from bert_jax.model.definition import ModelDef
 from bert_jax.model.encoder import EncoderAlone
 from bert_jax.model.layers import parameter
-from bert_jax.model.positions import (
-    SCHEMES,
-    Alibi,
-    Disentangled,
-    Learned,
-    alibi_slopes,
-    offset_buckets,
-    sinusoids,
-)
+from bert_jax.model.positions import SCHEMES, Alibi, Disentangled, Learned, alibi_slopes, offset_buckets
+from bert_jax.model.sinusoids import sinusoids
 
 
 @pytest.mark.parametrize("heads", [1, 8, 12])

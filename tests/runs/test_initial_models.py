@@ -6,7 +6,7 @@ import pytest
 import bert_jax
 from bert_jax import InputError
 from bert_jax.config import ModelConfig, Teacher, load_config
-from bert_jax.model.definition import POSITIONS, TYPES
+from bert_jax.model.weights import POSITIONS, TYPES
 from bert_jax.runs.resolve import ModelFacts, resolve_config, with_architecture
 from tests.support import SMALL_RUN, assert_close, make_train_step, saved_weights, untrained
 

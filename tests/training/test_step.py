@@ -4,8 +4,8 @@ import optax
 import pytest
 
 from bert_jax.config import load_config
-from bert_jax.model.definition import TOKENS
 from bert_jax.model.dropout import NO_DROPOUT
+from bert_jax.model.weights import TOKENS
 from bert_jax.training.schedule import learning_rate_schedule
 from tests.support import (
     SMALL_MODEL,

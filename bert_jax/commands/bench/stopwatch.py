@@ -18,8 +18,8 @@ from bert_jax.distributed.host_memory import host_memory_bytes
 from bert_jax.distributed.out_of_memory import is_out_of_memory, out_of_memory
 from bert_jax.distributed.tpu_flags import flags_for
 from bert_jax.errors import InputError, ResumableError
-from bert_jax.model.definition import Params
 from bert_jax.model.kernel_check import check_kernel, in_one_line
+from bert_jax.model.weights import Params
 from bert_jax.runs.train import build_train_step
 from bert_jax.sizing.layout import Layout
 from bert_jax.sizing.memory import MemoryModel

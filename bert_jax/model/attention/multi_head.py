@@ -9,6 +9,7 @@ from jaxtyping import Array, Int
 
 from bert_jax.arrays.batch import Tokens
 from bert_jax.config import ModelConfig
+from bert_jax.config.task import MOST_QUESTION_TOKENS
 from bert_jax.model.attention import attend
 from bert_jax.model.attention.cache import LayerCache
 from bert_jax.model.attention.disentangled import OffsetVectors
@@ -21,8 +22,6 @@ from bert_jax.model.layers import Dense, Hidden, Indices, gather
 from bert_jax.model.positions import Disentangled, Heads, Positions
 
 GlobalTokens = Literal["first", "question"] | None  # Which tokens a task's head needs to be global.
-
-MOST_QUESTION_TOKENS = 64
 
 
 class Memory(NamedTuple):

@@ -19,7 +19,6 @@ from bert_jax.errors import InputError
 from bert_jax.evaluation.classification import ClassificationEvaluator, doubt_of_one_class
 from bert_jax.tasks.finetuning.multilabel.reading import holds_label_sets, indicator_columns
 from bert_jax.tasks.parts.classes import CLASS_KEYS, ClassesData, ClassesModel, one_class
-from bert_jax.tasks.parts.loss import CrossEntropy
 from bert_jax.tasks.parts.model import HubNames
 from bert_jax.tasks.task import Task, TaskSettings
 from bert_jax.tokenization import Tokenizer
@@ -146,6 +145,6 @@ TASK = Task(
     settings=TaskSettings(keys=("task.unlabelled", *CLASS_KEYS)),
     data=ClassData,
     model=Classifier,
-    loss=CrossEntropy,
+    loss_name="bert_jax.tasks.parts.loss:CrossEntropy",
     evaluator=ClassificationEvaluator,
 )

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import jax
 import numpy as np
 
 from bert_jax.data.labelled.examples import Chunks, Example, Examples, Outputs, Prediction
@@ -12,7 +11,6 @@ from bert_jax.evaluation.regression import RegressionEvaluator
 from bert_jax.pretrained import Pretrained
 from bert_jax.tasks.parts.data import TaskData
 from bert_jax.tasks.parts.epochs import LabelFormat
-from bert_jax.tasks.parts.loss import SlotLoss
 from bert_jax.tasks.parts.model import HubNames, TaskModel
 from bert_jax.tasks.task import Task
 from bert_jax.tokenization import Tokenizer
@@ -50,9 +48,9 @@ class Regressor(TaskModel):
         return labels == 1 and problem_type != "multi_label_classification"
 
 
-class SquaredError(SlotLoss):
-    def terms(self, outputs: jax.Array, labels: jax.Array) -> jax.Array:
-        return jax.numpy.square((outputs[..., 0] - labels) / self.dataset.model.head.spread)
-
-
-TASK = Task(data=NumberData, model=Regressor, loss=SquaredError, evaluator=RegressionEvaluator)
+TASK = Task(
+    data=NumberData,
+    model=Regressor,
+    loss_name="bert_jax.tasks.parts.loss:SquaredError",
+    evaluator=RegressionEvaluator,
+)

@@ -5,9 +5,7 @@ import logging
 from collections.abc import Iterator, Sequence
 from typing import Any, cast
 
-import jax
 import numpy as np
-import optax
 from scipy.special import expit
 
 from bert_jax.config import Config
@@ -24,7 +22,6 @@ from bert_jax.evaluation.similarity import Judged
 from bert_jax.pretrained import Pretrained
 from bert_jax.tasks.kinds import scores_pairs
 from bert_jax.tasks.parts.epochs import LabelFormat
-from bert_jax.tasks.parts.loss import SlotLoss
 from bert_jax.tasks.parts.model import HubNames, TaskModel
 from bert_jax.tasks.parts.search_data import SearchData
 from bert_jax.tasks.screening import MULTILINGUAL_RERANKER
@@ -130,15 +127,10 @@ class RelevanceModel(TaskModel):
         return {"relevance": float(expit(float(outputs[0][0])))}
 
 
-class RelevanceLoss(SlotLoss):
-    def terms(self, outputs: jax.Array, labels: jax.Array) -> jax.Array:
-        return optax.sigmoid_binary_cross_entropy(outputs[..., 0], labels)
-
-
 TASK = Task(
     settings=TaskSettings(keys=("task.hard_negatives", "task.miner", "task.unlabelled"), has_new_head=False),
     data=CandidateData,
     model=RelevanceModel,
-    loss=RelevanceLoss,
+    loss_name="bert_jax.tasks.parts.loss:RelevanceLoss",
     evaluator=RerankingEvaluator,
 )

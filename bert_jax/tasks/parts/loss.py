@@ -14,8 +14,9 @@ from bert_jax.arrays.batch import Tokens, segment_slots
 from bert_jax.config import Config
 from bert_jax.data.labelled.examples import UNLABELLED, Chunks, Outputs, by_example
 from bert_jax.model.compute import ComputeConfig
-from bert_jax.model.definition import ModelDef, Params
+from bert_jax.model.definition import ModelDef
 from bert_jax.model.dropout import DropoutKeys
+from bert_jax.model.weights import Params
 from bert_jax.sizing.workload import multiplications
 from bert_jax.tasks.parts.data import Split
 from bert_jax.tasks.parts.dataset import Dataset
@@ -27,7 +28,7 @@ class TaskLoss(Loss):
     def __init__(self, dataset: Dataset, config: Config, compute: ComputeConfig, epochs: Any) -> None:
         """`epochs` makes the training batches."""
         self.dataset, self.config, self.compute, self.epochs = dataset, config, compute, epochs
-        self.model_def = ModelDef(dataset.model.module(config.model, compute))
+        self.model_def = ModelDef(dataset.model.network.module(config.model, compute))
 
     def new_weights(self) -> Params:
         """Weights of a new head that start from the training data, and not at random."""
@@ -103,6 +104,16 @@ class SlotLoss(TaskLoss):
 class CrossEntropy(SlotLoss):
     def terms(self, outputs: jax.Array, labels: jax.Array) -> jax.Array:
         return optax.softmax_cross_entropy_with_integer_labels(outputs, labels)
+
+
+class SquaredError(SlotLoss):
+    def terms(self, outputs: jax.Array, labels: jax.Array) -> jax.Array:
+        return jnp.square((outputs[..., 0] - labels) / self.dataset.model.head.spread)
+
+
+class RelevanceLoss(SlotLoss):
+    def terms(self, outputs: jax.Array, labels: jax.Array) -> jax.Array:
+        return optax.sigmoid_binary_cross_entropy(outputs[..., 0], labels)
 
 
 def shapes_of(rows: int, seq_len: int, arrays: Iterable[np.ndarray]) -> list[Any]:

@@ -1,32 +1,19 @@
-"""A task's model: its head, where its weights come from, and how its outputs become predictions."""
+"""A task's model: its head, and how its outputs become predictions. Its layers are in `network.py`."""
 
+import pkgutil
 from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
-from flax import nnx
-
-from bert_jax.config import Config, Head, ModelConfig, TaskConfig
+from bert_jax.config import Config, Head, TaskConfig
 from bert_jax.config.task import HeadKind
 from bert_jax.data.labelled.examples import Chunks, Example, Examples, Outputs, Prediction
-from bert_jax.engines.encoding import EncodingEngine
-from bert_jax.engines.engine import Engine
 from bert_jax.errors import InputError
-from bert_jax.model.attention.multi_head import GlobalTokens
-from bert_jax.model.compute import ComputeConfig
-from bert_jax.model.definition import ModelDef, Params
-from bert_jax.model.encoder import Encoder
-from bert_jax.model.task_head import FineTunedModel, TaskHead
-from bert_jax.pretrained import EMBEDDER, Pretrained
+from bert_jax.pretrained import Pretrained
 from bert_jax.tasks.kinds import require_encoder
-from bert_jax.tasks.weights import extend_positions
-from bert_jax.tokenization import Tokenizer
 
 if TYPE_CHECKING:
     from bert_jax.interop.families import Family
-
-_GLOBAL_TOKENS: dict[HeadKind, GlobalTokens] = {"sequence": "first", "span": "question", "token": None}
-# By a head's activation, the weights of a pretrained model that it starts from.
-_PRETRAINED_PARTS = {"tanh": {"head.dense.": "pooler."}, "gelu_norm": {"head.": "mlm."}}
+    from bert_jax.tasks.parts.network import TaskNetwork
 
 
 class HubNames(NamedTuple):
@@ -45,10 +32,16 @@ class TaskModel(ABC):
     head_kind: ClassVar[HeadKind] = "sequence"
     fixed_outputs: ClassVar[int | None] = None  # Otherwise the head has one output for each label.
     hub: ClassVar[HubNames] = HubNames()
+    network_name: ClassVar[str] = "bert_jax.tasks.parts.network:TaskNetwork"
 
     def __init__(self, head: Head) -> None:
         self.head, self.per_token = head, self.head_kind != "sequence"
         self.outputs = len(head.labels) if self.fixed_outputs is None else self.fixed_outputs
+
+    @property
+    def network(self) -> "TaskNetwork":
+        """It is imported on first use, since an ONNX export predicts without JAX."""
+        return pkgutil.resolve_name(self.network_name)(self)
 
     @classmethod
     def check_start(cls, start: Pretrained, task: str) -> None:
@@ -76,36 +69,6 @@ class TaskModel(ABC):
     def configured(self, settings: TaskConfig, labelled: Examples = ()) -> Self:
         """This model under the user's settings, ready to train on or score the `labelled` examples."""
         return self
-
-    def module(self, config: ModelConfig, compute: ComputeConfig) -> nnx.Module:
-        head = TaskHead(config, self.head, self.head_kind, self.outputs, compute)
-        return FineTunedModel(Encoder(config, compute, global_tokens=_GLOBAL_TOKENS[self.head_kind]), head)
-
-    def engine(self, config: ModelConfig, compute: ComputeConfig, tokenizer: Tokenizer) -> Engine:
-        return EncodingEngine(ModelDef(self.module(config, compute)), compute, per_token=self.per_token)
-
-    def inherited_weights(self, start: Pretrained, model_def: ModelDef[Any]) -> Params:
-        """The encoder, and what `start` has of the head: its pooler, part of its MLM head, or an old head."""
-        head, old = self.head, start.head
-        # Longformer's global projections start as copies of the others.
-        params = {name.replace(".qkv.", ".global_qkv."): x for name, x in start.params.items()} | start.params
-        sources = {"encoder.": "encoder.", EMBEDDER: EMBEDDER}
-        if old is None:
-            sources |= _PRETRAINED_PARTS.get(head.activation, {})
-        elif old.activation == head.activation:
-            sources |= {f"head.{part}.": f"head.{part}." for part in ("dense", "norm", "feed_forward")}
-        if old and self.keeps_output_layer(start):
-            sources["head.output."] = "head.output."
-            if old.labels != head.labels:
-                order = list(map({label: n for n, label in enumerate(old.labels)}.__getitem__, head.labels))
-                params |= {n: x[..., order] for n, x in params.items() if n.startswith("head.output.")}
-        given = {
-            name: params[theirs]
-            for name in model_def.weights
-            for ours, source in sources.items()
-            if name.startswith(ours) and (theirs := source + name.removeprefix(ours)) in params
-        }
-        return extend_positions(given, model_def)
 
     def keeps_output_layer(self, start: Pretrained) -> bool:
         old = start.head

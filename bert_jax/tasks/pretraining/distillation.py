@@ -13,11 +13,11 @@ from bert_jax.arrays.batch import Batch
 from bert_jax.config import ModelConfig, Teacher
 from bert_jax.data.store import TokenStream
 from bert_jax.model.compute import ComputeConfig
-from bert_jax.model.definition import POSITIONS, TYPES, Params
 from bert_jax.model.dropout import DropoutKeys
 from bert_jax.model.encoder import EncoderAlone
 from bert_jax.model.heads import PretrainingModel
 from bert_jax.model.layers import Dense, gather
+from bert_jax.model.weights import POSITIONS, TYPES, Params
 from bert_jax.pretrained import Pretrained
 from bert_jax.sizing.layout import check_divides
 from bert_jax.tasks.pretraining.losses import cross_entropy

@@ -15,11 +15,11 @@ from bert_jax.arrays.batch import Batch, Targets, Tokens
 from bert_jax.arrays.hashing import fold
 from bert_jax.config import Config
 from bert_jax.errors import InputError
-from bert_jax.model.definition import Params
 from bert_jax.model.dropout import NO_DROPOUT, DropoutKeys
 from bert_jax.model.heads import Discriminator
 from bert_jax.model.layers import Hidden
 from bert_jax.model.sampling import draw
+from bert_jax.model.weights import Params
 from bert_jax.pretrained import Pretrained
 from bert_jax.tasks.pretraining.losses import cross_entropy
 from bert_jax.tasks.pretraining.mlm import MaskedLanguageModelling, count_tokens

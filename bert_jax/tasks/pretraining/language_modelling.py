@@ -10,9 +10,9 @@ from flax import nnx
 from bert_jax.arrays.batch import CausalBatch, PretrainingBatch, Seq2SeqBatch
 from bert_jax.config import Config, Teacher
 from bert_jax.model.compute import ComputeConfig
-from bert_jax.model.definition import Params
 from bert_jax.model.dropout import NO_DROPOUT, DropoutKeys
 from bert_jax.model.language_model import LanguageModel
+from bert_jax.model.weights import Params
 from bert_jax.tasks.pretraining.token_prediction import TokenPrediction, score
 from bert_jax.training.loss import Scores, Sums, seq2seq_shapes
 

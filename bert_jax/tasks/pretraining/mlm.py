@@ -9,10 +9,10 @@ from flax import nnx
 from bert_jax.arrays.batch import Batch, Targets, Tokens, masked_slots, pair_slots
 from bert_jax.config import Config, Teacher
 from bert_jax.model.compute import ComputeConfig
-from bert_jax.model.definition import TOKENS, Params
 from bert_jax.model.dropout import NO_DROPOUT, DropoutKeys
 from bert_jax.model.heads import Gathered, PretrainingModel
 from bert_jax.model.layers import Hidden, gather
+from bert_jax.model.weights import TOKENS, Params
 from bert_jax.tasks.pretraining.duplicates import duplicate_loss, duplicates_correct
 from bert_jax.tasks.pretraining.losses import cross_entropy
 from bert_jax.tasks.pretraining.similarity import nearest_cosines, similarity_loss

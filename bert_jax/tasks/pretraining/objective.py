@@ -10,7 +10,8 @@ from flax import nnx
 from bert_jax.config import Config, Teacher
 from bert_jax.data.store import TokenStream
 from bert_jax.model.compute import ComputeConfig
-from bert_jax.model.definition import ModelDef, Params
+from bert_jax.model.definition import ModelDef
+from bert_jax.model.weights import Params
 from bert_jax.pretrained import Pretrained
 from bert_jax.training.loss import Loss
 

@@ -14,9 +14,9 @@ from bert_jax.data.pretraining.cooccurrence import sample_tokens, word_vectors
 from bert_jax.data.pretraining.heldout import unigram_log_probabilities, unigram_loss
 from bert_jax.data.store import TokenStream
 from bert_jax.errors import InputError
-from bert_jax.model.definition import TOKENS, Params
 from bert_jax.model.dropout import DropoutKeys
 from bert_jax.model.neighbour_init import look_at_neighbours
+from bert_jax.model.weights import TOKENS, Params
 from bert_jax.pretrained import Pretrained
 from bert_jax.sizing.workload import workload
 from bert_jax.tasks.pretraining.losses import (

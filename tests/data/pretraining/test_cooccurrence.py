@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bert_jax.data.pretraining.cooccurrence import count_pairs, positive_pmi, word_vectors
-from bert_jax.model.definition import TOKENS
+from bert_jax.model.weights import TOKENS
 from tests.support import SMALL_MODEL, make_train_step, write_stream
 
 texts = st.lists(st.integers(0, 19), max_size=60).map(lambda ids: np.array(ids, np.uint16))

@@ -1,6 +1,7 @@
 """Poisson regression: a count for each text.
 
 This is an example of a task in one file. Copied into bert_jax/tasks/finetuning/, it is `--task count`.
+For its ONNX exports to predict without JAX, the loss would go in a file of its own.
 """
 
 import math
@@ -57,4 +58,4 @@ class CountEvaluator(LabelEvaluator):
         return parts, f"{label:g} times", f"{prediction['count']} times"
 
 
-TASK = Task(data=CountData, model=CountModel, loss=PoissonLoss, evaluator=CountEvaluator)
+TASK = Task(data=CountData, model=CountModel, loss_name=f"{__name__}:PoissonLoss", evaluator=CountEvaluator)

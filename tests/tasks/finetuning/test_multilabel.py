@@ -16,7 +16,7 @@ from bert_jax import InputError
 from bert_jax.config import Config, TaskConfig
 from bert_jax.evaluation.multilabel import constant_scores, f1_scores, tune_thresholds
 from bert_jax.model.compute import ComputeConfig
-from bert_jax.tasks.finetuning.multilabel import BinaryCrossEntropy
+from bert_jax.tasks.finetuning.multilabel.loss import BinaryCrossEntropy
 from bert_jax.tasks.task import task_named
 from tests.support import numbered_tokenizer, untrained
 from tests.task_parts import config_of, dataset_of

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from bert_jax import InputError, load_config
 from bert_jax.config import Head
 from bert_jax.data.labelled.examples import Chunk, Example
+from bert_jax.tasks.finetuning.seq2seq.epochs import ParallelEpochs
 from bert_jax.tasks.finetuning.seq2seq.reading import ParallelReader
-from bert_jax.tasks.finetuning.seq2seq.training import ParallelEpochs
 from tests.task_parts import evaluator_of
 
 PAIRS = [

@@ -15,8 +15,8 @@ from bert_jax.interop.formats.hf.weights import from_hf, to_hf
 from bert_jax.interop.kinds import export_kind
 from bert_jax.interop.sentence_modules import encoder_folder, unless_unsupported, without_modules
 from bert_jax.interop.weight_files import read_tensors
-from bert_jax.model.definition import POSITIONS
-from bert_jax.model.positions import sinusoids
+from bert_jax.model.sinusoids import sinusoids
+from bert_jax.model.weights import POSITIONS
 from bert_jax.pretrained import Pretrained
 from bert_jax.storage.files import Path, check_format, read_json, write_bytes, write_json
 from bert_jax.storage.locate import METADATA_FILE

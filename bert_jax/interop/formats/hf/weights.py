@@ -10,7 +10,7 @@ import numpy as np
 from bert_jax.errors import InputError
 from bert_jax.interop.families import Family, Tensors, family_of
 from bert_jax.interop.kinds import export_kind
-from bert_jax.model.definition import POSITIONS, Weight
+from bert_jax.model.weights import POSITIONS, Weight
 from bert_jax.pretrained import Pretrained
 
 log = logging.getLogger(__name__)

@@ -16,9 +16,10 @@ from onnx import TensorProto, helper, numpy_helper
 from bert_jax.config.embedder import EmbedderConfig, PoolingMode
 from bert_jax.interop.kinds import export_kind
 from bert_jax.model.compute import ComputeConfig
-from bert_jax.model.definition import TOKENS, UNTIED_OUTPUT, ModelDef
+from bert_jax.model.definition import ModelDef
 from bert_jax.model.encoder import EncoderAlone
 from bert_jax.model.positions import alibi_slopes, offset_buckets
+from bert_jax.model.weights import TOKENS, UNTIED_OUTPUT
 from bert_jax.pretrained import EMBEDDER, Pretrained
 from bert_jax.tasks.parts.model import TaskModel
 from bert_jax.tasks.task import model_of

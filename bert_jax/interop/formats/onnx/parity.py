@@ -13,10 +13,11 @@ from bert_jax.distributed.devices import open_local_devices
 from bert_jax.errors import BertJaxError
 from bert_jax.interop.kinds import export_kind
 from bert_jax.model.compute import ComputeConfig
-from bert_jax.model.definition import ModelDef, Params
+from bert_jax.model.definition import ModelDef
 from bert_jax.model.embedder import EmbeddingModel
 from bert_jax.model.encoder import EncoderAlone
 from bert_jax.model.heads import Discriminator, PretrainingModel
+from bert_jax.model.weights import Params
 from bert_jax.pretrained import Pretrained
 from bert_jax.tasks.task import model_of
 
@@ -61,7 +62,7 @@ def _expected(model: Pretrained, tokens: Tokens) -> list[np.ndarray]:
 
         if model.head:
             task = model_of(model.head)
-            logits = bound(task.module(config, compute))(tokens)
+            logits = bound(task.network.module(config, compute))(tokens)
             logits = logits if task.per_token else logits[:, 0]
             return list(jnp.unstack(logits, axis=-1)) if len(task.hub.outputs) > 1 else [logits]
         hidden = bound(EncoderAlone(config, compute)).encoder(tokens)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from bert_jax.config import Config, Head, ModelConfig
+from bert_jax.config import Config, Head
 from bert_jax.config.embedder import DenseLayer, EmbedderConfig
 from bert_jax.data.labelled.beir import Judgements
 from bert_jax.data.labelled.examples import (
@@ -24,10 +24,7 @@ from bert_jax.data.shuffle import key_of, shuffled
 from bert_jax.errors import InputError
 from bert_jax.evaluation.retrieval import RetrievalEvaluator, retrieval_examples
 from bert_jax.evaluation.similarity import are_scored
-from bert_jax.model.compute import ComputeConfig
-from bert_jax.model.embedder import EmbeddingModel
 from bert_jax.pretrained import Pretrained
-from bert_jax.tasks.finetuning.embed.contrastive import Contrastive
 from bert_jax.tasks.finetuning.embed.epochs import PairEpochs
 from bert_jax.tasks.finetuning.embed.pairs import chunks_of, pairs_of
 from bert_jax.tasks.parts.data import Split
@@ -108,6 +105,7 @@ def _settings(head: Head) -> EmbedderConfig:
 class VectorModel(TaskModel):
     fixed_outputs = 0
     hub = HubNames("Model", "sentence-similarity")
+    network_name = "bert_jax.tasks.finetuning.embed.network:VectorNetwork"
 
     @classmethod
     def declared_length(cls, start: Pretrained) -> int | None:
@@ -116,9 +114,6 @@ class VectorModel(TaskModel):
     @classmethod
     def accepts(cls, problem_type: str | None, labels: int) -> bool:
         return False  # Its export has no head, and declares its pooling instead.
-
-    def module(self, config: ModelConfig, compute: ComputeConfig) -> EmbeddingModel:
-        return EmbeddingModel(config, _settings(self.head), compute)
 
     def declare(self, model: Pretrained) -> Pretrained:
         return dataclasses.replace(model, head=None, embedder=_settings(self.head))
@@ -143,6 +138,6 @@ TASK = Task(
     ),
     data=PairData,
     model=VectorModel,
-    loss=Contrastive,
+    loss_name="bert_jax.tasks.finetuning.embed.contrastive:Contrastive",
     evaluator=RetrievalEvaluator,
 )

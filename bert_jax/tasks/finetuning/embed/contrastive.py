@@ -13,9 +13,9 @@ from bert_jax.data.labelled.examples import Chunks, Outputs
 from bert_jax.data.nearest import normalized
 from bert_jax.evaluation.similarity import are_scored
 from bert_jax.model.compute import ComputeConfig
-from bert_jax.model.definition import Params
 from bert_jax.model.dropout import DropoutKeys
 from bert_jax.model.embedder import Vectors, normalize
+from bert_jax.model.weights import Params
 from bert_jax.pretrained import EMBEDDER
 from bert_jax.sizing.workload import multiplications
 from bert_jax.tasks.finetuning.embed.epochs import PairBatch, PairEpochs

@@ -3,22 +3,17 @@
 import logging
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-import optax
-from scipy.special import expit, logit
+from scipy.special import expit
 
 from bert_jax.config import Config, Head
 from bert_jax.data.labelled.examples import Chunks, Example, Examples, Prediction
 from bert_jax.data.labelled.labels import distinct_classes
 from bert_jax.errors import InputError
 from bert_jax.evaluation.multilabel import MultiLabelEvaluator, doubt_of, multi_hot, thresholds_of
-from bert_jax.model.definition import Params
 from bert_jax.tasks.finetuning.multilabel.reading import LabelSetReader
 from bert_jax.tasks.parts.classes import CLASS_KEYS, ClassesData, ClassesModel
-from bert_jax.tasks.parts.epochs import LabelFormat, LabelledBatch
-from bert_jax.tasks.parts.loss import SlotLoss
+from bert_jax.tasks.parts.epochs import LabelFormat
 from bert_jax.tasks.parts.model import HubNames
 from bert_jax.tasks.task import Task, TaskSettings
 from bert_jax.tokenization import Tokenizer
@@ -86,29 +81,10 @@ class MultiLabelClassifier(ClassesModel):
         return super().card() | {"Thresholds, in that order": ", ".join(f"{x:.4g}" for x in self.thresholds)}
 
 
-class BinaryCrossEntropy(SlotLoss):
-    def new_weights(self) -> Params:
-        """The labels' log odds. From a bias of 0, the pooler saturates to lower all logits, and stalls."""
-        if self.dataset.class_weights is not None:  # Class weights make the odds even.
-            return {}
-        chunks = self.dataset.data.labelled_chunks(self.dataset.train)
-        shares = (sum(chunk.label for chunk in chunks) + 0.5) / (len(chunks) + 1)
-        return {"head.output.bias": logit(shares).astype(np.float32)}
-
-    def terms(self, outputs: jax.Array, labels: jax.Array) -> jax.Array:
-        return optax.sigmoid_binary_cross_entropy(outputs, labels).mean(-1)
-
-    def weighted_terms(self, outputs: jax.Array, batch: LabelledBatch) -> jax.Array:
-        if (weights := self.dataset.class_weights) is None:
-            return self.terms(outputs, batch.labels)
-        losses = optax.sigmoid_binary_cross_entropy(outputs, batch.labels)
-        return (losses * jnp.where(batch.labels > 0, weights[1], weights[0])).mean(-1)
-
-
 TASK = Task(
     settings=TaskSettings(keys=CLASS_KEYS),
     data=LabelSetData,
     model=MultiLabelClassifier,
-    loss=BinaryCrossEntropy,
+    loss_name="bert_jax.tasks.finetuning.multilabel.loss:BinaryCrossEntropy",
     evaluator=MultiLabelEvaluator,
 )

@@ -3,13 +3,12 @@
 from collections.abc import Iterator
 from typing import Any, Self
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy.special import log_softmax
 
 from bert_jax.config import TaskConfig
+from bert_jax.config.task import MOST_QUESTION_TOKENS
 from bert_jax.data.labelled.examples import (
     Chunk,
     Chunks,
@@ -22,12 +21,9 @@ from bert_jax.data.labelled.examples import (
 from bert_jax.data.labelled.labels import folded
 from bert_jax.data.labelled.splits import Key
 from bert_jax.evaluation.answers import AnswerEvaluator, abstained
-from bert_jax.model.attention.multi_head import MOST_QUESTION_TOKENS
-from bert_jax.model.task_head import segment_masks
 from bert_jax.tasks.finetuning.qa.reading import QuestionReader
 from bert_jax.tasks.parts.data import TaskData
-from bert_jax.tasks.parts.epochs import LabelFormat, LabelledBatch
-from bert_jax.tasks.parts.loss import CrossEntropy
+from bert_jax.tasks.parts.epochs import LabelFormat
 from bert_jax.tasks.parts.model import HubNames, TaskModel
 from bert_jax.tasks.task import Task, TaskSettings
 from bert_jax.tokenization import Tokenizer
@@ -35,7 +31,6 @@ from bert_jax.tokenization import Tokenizer
 _MOST_OVERLAP = 128
 _USUAL_ANSWER_TOKENS = 30
 _NO_ANSWER = 0, 0  # Both ends point at [CLS].
-_MASKED = -1e30
 
 
 class QuestionData(TaskData):
@@ -123,27 +118,10 @@ class SpanModel(TaskModel):
         return float(sums.max()), probability, start, end
 
 
-class SpanLoss(CrossEntropy):
-    """The mean of the start's and the end's cross-entropy, each over the tokens of one chunk."""
-
-    def weighted_terms(self, outputs: jax.Array, batch: LabelledBatch) -> jax.Array:
-        in_chunk = segment_masks(batch.tokens)[..., None]
-        is_label = in_chunk & (batch.tokens.positions[:, None, :, None] == batch.labels[:, :, None, :])
-        log_probabilities = jax.nn.log_softmax(jnp.where(in_chunk, outputs[:, None], _MASKED), axis=2)
-        return -jnp.where(is_label, log_probabilities, 0).sum(2).mean(-1)
-
-    def dev_slots(self, chunks: Chunks, outputs: Outputs) -> tuple[np.ndarray, np.ndarray]:
-        """A start and an end are each a choice among the chunk's tokens."""
-        logits = np.full((len(chunks), 2, max(map(len, outputs))), _MASKED, np.float32)
-        for row, of_chunk in zip(logits, outputs, strict=True):
-            row[:, : len(of_chunk)] = of_chunk.T
-        return logits, np.array([chunk.label for chunk in chunks], np.int32)
-
-
 TASK = Task(
     settings=TaskSettings(seq_len=384),
     data=QuestionData,
     model=SpanModel,
-    loss=SpanLoss,
+    loss_name="bert_jax.tasks.finetuning.qa.loss:SpanLoss",
     evaluator=AnswerEvaluator,
 )

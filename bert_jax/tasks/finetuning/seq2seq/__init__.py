@@ -8,7 +8,7 @@ from typing import Any, Self, cast
 
 import numpy as np
 
-from bert_jax.config import Config, Head, ModelConfig, TaskConfig
+from bert_jax.config import Config, Head, TaskConfig
 from bert_jax.config.generation import Generation
 from bert_jax.data.framing import Framing
 from bert_jax.data.labelled.examples import Chunk, Chunks, Example, Examples, Outputs, Prediction, references
@@ -16,22 +16,17 @@ from bert_jax.data.labelled.labels import folded
 from bert_jax.data.labelled.splits import Key, linked_groups, mutual
 from bert_jax.data.readers import Data
 from bert_jax.data.readers.earlier_rules import under_earlier_rules
-from bert_jax.engines.engine import Engine
-from bert_jax.engines.generation import GenerationEngine, generated_text
+from bert_jax.engines.prompts import generated_text
 from bert_jax.errors import InputError
 from bert_jax.evaluation.translation import TranslationEvaluator
-from bert_jax.model.compute import ComputeConfig
-from bert_jax.model.definition import ModelDef, Params
-from bert_jax.model.language_model import LanguageModel
 from bert_jax.pretrained import Pretrained
 from bert_jax.progress import quietly
+from bert_jax.tasks.finetuning.seq2seq.epochs import ParallelEpochs
 from bert_jax.tasks.finetuning.seq2seq.reading import ParallelReader
-from bert_jax.tasks.finetuning.seq2seq.training import ParallelEpochs, TargetLoss
 from bert_jax.tasks.parts.data import Split, TaskData
 from bert_jax.tasks.parts.model import HubNames, TaskModel
 from bert_jax.tasks.screening import BYTE_LEVEL_SEQ2SEQ
 from bert_jax.tasks.task import Task, TaskSettings
-from bert_jax.tasks.weights import extend_positions
 from bert_jax.tokenization import Tokenizer, load_tokenizer
 from bert_jax.tokenization.round_trip import check_targets, missing_characters
 from bert_jax.tokenization.training import train_tokenizer
@@ -140,9 +135,10 @@ class EncoderDecoder(TaskModel):
 
     fixed_outputs = 0
     hub = HubNames("ForConditionalGeneration", "text2text-generation")
+    network_name = "bert_jax.tasks.finetuning.seq2seq.network:EncoderDecoderNetwork"
 
     @property
-    def _rules(self) -> Generation:
+    def rules(self) -> Generation:
         return self.head.generation or Generation()
 
     @classmethod
@@ -159,24 +155,15 @@ class EncoderDecoder(TaskModel):
         return Head(task=task, seq_len=config.data.seq_len, start_token=start_token, **fields)
 
     def configured(self, settings: TaskConfig, labelled: Examples = ()) -> Self:
-        rules = self._rules.model_copy(update={"beams": settings.beams or self._rules.beams})
+        rules = self.rules.model_copy(update={"beams": settings.beams or self.rules.beams})
         prefix = self.head.prefix if settings.prefix is None else settings.prefix
         return type(self)(self.head.model_copy(update={"generation": rules, "prefix": prefix}))
 
-    def module(self, config: ModelConfig, compute: ComputeConfig) -> LanguageModel:
-        return LanguageModel(config, compute)
-
-    def engine(self, config: ModelConfig, compute: ComputeConfig, tokenizer: Tokenizer) -> Engine:
-        return GenerationEngine(config, compute, tokenizer, self._rules)
-
-    def inherited_weights(self, start: Pretrained, model_def: ModelDef[Any]) -> Params:
-        return extend_positions(start.params, model_def)
-
     def declare(self, model: Pretrained) -> Pretrained:
-        return dataclasses.replace(model, heads=("lm",), generation=self._rules)
+        return dataclasses.replace(model, heads=("lm",), generation=self.rules)
 
     def predict(self, example: Example, chunks: Chunks, outputs: Outputs) -> Prediction:
-        return generated_text(chunks[0].alignment, self._rules, outputs[0])._asdict()
+        return generated_text(chunks[0].alignment, self.rules, outputs[0])._asdict()
 
     def card(self) -> dict[str, str | tuple[str, ...]]:
         return {"Put before each input": (self.head.prefix,)} if self.head.prefix else {}
@@ -192,6 +179,6 @@ TASK = Task(
     ),
     data=ParallelData,
     model=EncoderDecoder,
-    loss=TargetLoss,
+    loss_name="bert_jax.tasks.finetuning.seq2seq.training:TargetLoss",
     evaluator=TranslationEvaluator,
 )

@@ -1,48 +1,24 @@
-"""Batches of sources and targets, packed side by side, and their loss."""
+"""The loss of a target, given its source."""
 
 import math
 from collections.abc import Callable
 from functools import cached_property
 
 import jax
-import numpy as np
 
 from bert_jax.arrays.batch import Seq2SeqBatch
-from bert_jax.data.labelled.examples import Chunk, Chunks, Outputs
-from bert_jax.data.labelled.packing import Row, tokens_of
-from bert_jax.model.definition import Params
+from bert_jax.data.labelled.examples import Outputs
 from bert_jax.model.dropout import DropoutKeys
+from bert_jax.model.weights import Params
 from bert_jax.sizing.workload import language_model_workload
+from bert_jax.tasks.finetuning.seq2seq.epochs import ParallelEpochs
 from bert_jax.tasks.parts.data import Split
-from bert_jax.tasks.parts.epochs import BaseEpochs, row_length_for
 from bert_jax.tasks.parts.loss import TaskLoss
 from bert_jax.tasks.pretraining.losses import vocabulary_cross_entropy
 from bert_jax.training.loss import Sums, seq2seq_shapes
 from bert_jax.training.scoring import Scorer
 
 _TOKENS_ON_A_DEVICE = 2048
-
-
-class ParallelEpochs(BaseEpochs):
-    """Each chunk is a source. Its label is the decoder's first token, and then the target."""
-
-    def __init__(self, chunks: Chunks, batch_size: int, seed: int) -> None:
-        sources, targets = np.array([(len(chunk.ids), len(chunk.label) - 1) for chunk in chunks]).T
-        self.target_length = row_length_for(int(targets.max()))
-        # A pair takes the same share of both rows: the larger of its two.
-        lengths = np.maximum(sources, -(-targets * row_length_for(int(sources.max())) // self.target_length))
-        super().__init__(lengths, int(sources.max()), batch_size, seed)
-        self._chunks = chunks
-
-    def batch(self, members: np.ndarray, step: int, count: int, *, typed: bool) -> Seq2SeqBatch:
-        chunks, rows = [self._chunks[index] for index in members], self._rows(members)
-        target_rows = [Row(self.target_length, row.members) for row in rows]
-        inputs, labels = (
-            tokens_of(target_rows, [Chunk(chunk.label[part], 0) for chunk in chunks], count, typed=False)
-            for part in (slice(-1), slice(1, None))
-        )
-        weights = (inputs.segment_ids > 0).astype(np.float32)
-        return Seq2SeqBatch(tokens_of(rows, chunks, count, typed=False), inputs, labels.ids, weights)
 
 
 class TargetLoss(TaskLoss):

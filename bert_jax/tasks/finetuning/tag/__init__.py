@@ -18,7 +18,6 @@ from bert_jax.tasks.finetuning.tag.chunks import word_chunks, words_of
 from bert_jax.tasks.finetuning.tag.reading import RawText, TaggedReader, Tags
 from bert_jax.tasks.parts.data import TaskData
 from bert_jax.tasks.parts.epochs import LabelFormat
-from bert_jax.tasks.parts.loss import CrossEntropy
 from bert_jax.tasks.parts.model import HubNames, TaskModel
 from bert_jax.tasks.task import Task, TaskSettings
 from bert_jax.tokenization import Tokenizer
@@ -125,6 +124,6 @@ TASK = Task(
     settings=TaskSettings(gains_from_case=True),
     data=TagData,
     model=Tagger,
-    loss=CrossEntropy,
+    loss_name="bert_jax.tasks.parts.loss:CrossEntropy",
     evaluator=TaggingEvaluator,
 )
