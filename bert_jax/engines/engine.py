@@ -18,3 +18,6 @@ class Engine(Protocol):
         self, params: Params, chunks: Chunks, after_batch: Callable[[], None] = ...
     ) -> list[np.ndarray]:
         """Each chunk's outputs. Every host gives the same chunks, and gets all the outputs."""
+
+    def in_service(self, params: Params, longest_input: int) -> Program:
+        """Compiles now, on one host, what later calls with a few inputs of any length will need."""

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
+from functools import partial
 
 import jax
 import numpy as np
@@ -13,7 +14,9 @@ from bert_jax.data.framing import Framing
 from bert_jax.data.labelled.examples import Chunks
 from bert_jax.distributed.sharding import jit_over_batch, parts, place, sharding, spec
 from bert_jax.engines.decoding import NOTHING, Prompts, decode
+from bert_jax.engines.engine import Program
 from bert_jax.engines.prompts import Prompt
+from bert_jax.engines.row_lengths import RowLengths
 from bert_jax.model.compute import ComputeConfig
 from bert_jax.model.definition import ModelDef
 from bert_jax.model.kernel_check import check_kernel
@@ -22,6 +25,7 @@ from bert_jax.model.weights import Params
 from bert_jax.tokenization import Tokenizer
 
 _SHORTEST_ROW = 16
+_ROWS_IN_SERVICE = 32, 128, 512
 _TOKENS_WORTH_A_PROGRAM = 8192  # Padding fewer than these costs less than compiling.
 # On one device: the most beams in a batch, tokens in its prompts, and values in its cache.
 _ON_A_CPU, _ON_AN_ACCELERATOR = (128, 8192, 2**28), (512, 32_768, 2**30)
@@ -59,12 +63,25 @@ class GenerationEngine:
         while waiting:
             rows, length = self._shape(len(chunks[waiting[0]].ids), len(waiting))
             some, waiting = waiting[:rows], waiting[rows:]
-            prompts = self._prompts([chunks[index] for index in some], rows, length)
-            placed = place(prompts, jax.tree.map(lambda _: sharding(self._mesh, "batch"), prompts))
-            generated = np.asarray(self._run(params, placed))
+            generated = self._generate(params, [chunks[index] for index in some], rows, length)
             results |= {index: ids[ids != NOTHING] for index, ids in zip(some, generated, strict=False)}
             after_batch()
         return [results[index] for index in range(len(chunks))]
+
+    def in_service(self, params: Params, longest_input: int) -> Program:
+        """Compiles for a single prompt of a few lengths, on which `_shape` falls back."""
+        lengths = RowLengths(self._config, longest_input, self._compute.platform, _ROWS_IN_SERVICE)
+        rows = parts(self._mesh, "batch")
+        for length in lengths.lengths:
+            check_kernel(self._config, length, self._compute)
+        lengths.compile(lambda length: self._generate(params, [], rows, length), self._mesh.size)
+        self._compiled.update((length, rows) for length in lengths.lengths)
+        return partial(self, params)
+
+    def _generate(self, params: Params, chunks: Chunks, rows: int, length: int) -> np.ndarray:
+        prompts = self._prompts(chunks, rows, length)
+        placed = place(prompts, jax.tree.map(lambda _: sharding(self._mesh, "batch"), prompts))
+        return np.asarray(self._run(params, placed))
 
     def _shape(self, longest: int, waiting: int) -> tuple[int, int]:
         """Rows and their length. The chunks go into equal batches, unless a compiled shape will do."""

@@ -10,8 +10,8 @@ from bert_jax.data.readers import Data, find_sources
 from bert_jax.data.readers.memory import paths_in
 from bert_jax.errors import InputError
 from bert_jax.inference.mask_filler import Guess, MaskFiller
-from bert_jax.inference.models import load_model
 from bert_jax.inference.prediction_file import PredictionFile
+from bert_jax.inference.serving import model_for_call
 from bert_jax.inference.zero_shot import Labels, parse_labels
 from bert_jax.pretrained import Pretrained
 from bert_jax.storage.files import PathLike
@@ -43,7 +43,7 @@ def predict(
         return {key: value for key, value in place.items() if value is not None} | prediction
 
     file = None if out is None else PredictionFile(out, files)
-    described, loaded = None if labels is None else parse_labels(labels), load_model(model)
+    described, loaded = None if labels is None else parse_labels(labels), model_for_call(model, data)
     predictor = loaded.as_zero_shot(described, overrides) if described else loaded.as_predictor(overrides)
     results = predictor(data, keep_records=file is not None)
     if file is None:
@@ -58,7 +58,7 @@ def fill_mask(
     """The likeliest tokens for each `[MASK]` in `text`, with their probabilities."""
     if top_k < 1:
         raise InputError(f"--top-k is {top_k}, but it should be at least 1.")
-    filler, examples = load_model(model).as_mask_filler(overrides, "fill-mask"), [Example("", (text,))]
+    filler, examples = model_for_call(model).as_mask_filler(overrides, "fill-mask"), [Example("", (text,))]
     filler.screen.check(examples)
     ((_, masks),) = filler.guess(examples, top_k)
     if not masks:
@@ -86,7 +86,7 @@ def generate(
     flags = {"max_new_tokens": max_new_tokens, "beams": beams}
     sampling = {"temperature": temperature, "top_k": top_k, "top_p": top_p}
     rules = {key: value for key, value in (flags | sampling).items() if value is not None}
-    return load_model(model).as_generator(overrides, rules, seed)(data)
+    return model_for_call(model, data).as_generator(overrides, rules, seed)(data)
 
 
 def activations(
@@ -95,4 +95,4 @@ def activations(
     """Every layer's hidden states and attention weights for one text, which may hold [MASK], or a pair."""
     refuse_others(overrides := parse_overrides(overrides), (SETTING,), "activations")
     parts = (text,) if second is None else (text, second)
-    return load_model(model).activations(parts, load_config(Config(), overrides))
+    return model_for_call(model).activations(parts, load_config(Config(), overrides))

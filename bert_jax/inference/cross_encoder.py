@@ -14,7 +14,7 @@ from bert_jax.data.labelled.examples import Example, truncated_chunks
 from bert_jax.evaluation.evaluator import Metrics
 from bert_jax.evaluation.reranking import RerankingEvaluator
 from bert_jax.inference.loaded import LoadedModel, run_over
-from bert_jax.progress import progress_bar
+from bert_jax.progress import counted
 from bert_jax.tasks.screening import MULTILINGUAL_RERANKER, Screen
 from bert_jax.tasks.task import model_of
 
@@ -49,8 +49,8 @@ class CrossEncoder:
         seq_len = self._config.data.seq_len
         split = partial(truncated_chunks, tokenizer=self._model.tokenizer, seq_len=seq_len)
         results = run_over(self._run, screen(examples), split, seq_len, 1)
-        with progress_bar("reranking", None, unit=" pairs", iterable=results) as bar:
-            logits = np.array([self._logit(output) for *_, (output,) in bar], np.float32)
+        results = counted(results, "reranking", unit=" pairs")
+        logits = np.array([self._logit(output) for *_, (output,) in results], np.float32)
         activation = self._settings.activation if self._relevant is None else "sigmoid"
         scores = _ACTIVATIONS[activation](logits)
         return list(zip(scores.tolist(), logits.tolist(), strict=True))

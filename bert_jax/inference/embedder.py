@@ -14,6 +14,8 @@ from bert_jax.config.embedder import EmbedderConfig
 from bert_jax.data.hybrid import EMBEDDER_WEIGHT, PLAIN_ENCODER_WEIGHT
 from bert_jax.data.labelled.beir import Judgements
 from bert_jax.data.labelled.examples import Chunks, Example, Examples, Predictions, truncated_chunks
+from bert_jax.data.labelled.reading import Reader
+from bert_jax.data.labelled.text_lists import InputReader
 from bert_jax.data.nearest import normalized, similarities
 from bert_jax.engines.engine import Program
 from bert_jax.errors import InputError
@@ -21,7 +23,7 @@ from bert_jax.evaluation.evaluator import InWords, Metrics
 from bert_jax.evaluation.retrieval import RetrievalEvaluator
 from bert_jax.evaluation.similarity import SimilarityEvaluator
 from bert_jax.inference.loaded import LoadedModel, run_over
-from bert_jax.progress import progress_bar
+from bert_jax.progress import counted
 from bert_jax.storage.files import explain_write_errors
 from bert_jax.tasks.kinds import declares_vectors
 from bert_jax.tasks.screening import MULTILINGUAL_EMBEDDER, Screen, without_blanks
@@ -62,6 +64,10 @@ class Embedder:
     def prompt_tokens(self, prompt: str) -> int:
         return len(self.model.tokenizer.encode_inputs([self.settings.cased(prompt)])[0])
 
+    def reader(self, kind: type[Reader]) -> InputReader:
+        new_reader = partial(kind, self.config, one_text=True)
+        return self.model.cached((kind.__name__, id(self.config)), lambda: InputReader(new_reader))
+
     def screened(self, examples: Iterable[Example], what: str, otherwise: str = "") -> Iterator[Example]:
         """Refuses text that the model cannot read. Callers use it to name the inputs, or refuse early."""
         return Screen(self.model, self.config, what, MULTILINGUAL_EMBEDDER, otherwise=otherwise)(examples)
@@ -71,10 +77,9 @@ class Embedder:
         run, seq_len = self.program(prompt), self.config.data.seq_len
         measured = self.screened(examples, "inputs")
         results = run_over(run, measured, partial(self._chunks, prompt), seq_len, self.width)
-        with progress_bar("embedding", None, unit=" texts") as bar:
-            while some := list(itertools.islice(results, _ROWS_IN_A_PART)):
-                yield [example for example, *_ in some], np.stack([vector for *_, (vector,) in some])
-                bar.update(len(some))
+        results = counted(results, "embedding", unit=" texts")
+        while some := list(itertools.islice(results, _ROWS_IN_A_PART)):
+            yield [example for example, *_ in some], np.array([vector for *_, (vector,) in some])
 
     def program(self, prompt: str) -> Program:
         computed = self.settings.model_copy(update={"seq_len": None})  # Any length shares one engine.

@@ -17,7 +17,8 @@ from bert_jax.data.readers.memory import paths_in
 from bert_jax.data.readers.versions import check_unchanged
 from bert_jax.errors import InputError
 from bert_jax.inference.embedder import Embedder
-from bert_jax.inference.models import Model, load_model
+from bert_jax.inference.models import Model
+from bert_jax.inference.serving import model_for_call
 from bert_jax.inference.vector_files import Parts, VectorFiles, VectorOrigin, id_of
 from bert_jax.pretrained import Pretrained
 from bert_jax.storage.files import PathLike, as_path, explain_write_errors, is_remote
@@ -58,11 +59,11 @@ def embed(
     inputs = [source.name for source in sources]
     if out is not None:
         VectorFiles(as_path(out)).check_replaceable([*inputs, *fit_paths])
-    embedder = _embedder(load_model(model), pooling, dimensions, overrides)
+    embedder = _embedder(model_for_call(model, data), pooling, dimensions, overrides)
     prompt, width = embedder.prompt(prompt), embedder.width
 
     def parts_of(data: Data) -> Parts:
-        for examples, vectors in embedder(Reader(embedder.config, one_text=True)(data), prompt):
+        for examples, vectors in embedder(embedder.reader(Reader)(data), prompt):
             yield [{"id": id_of(example)} | marks(example) for example in examples], vectors
         check_unchanged(sources)
 

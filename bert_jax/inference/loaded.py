@@ -1,8 +1,8 @@
 """What all loaded models share: a backend that stays compiled for as long as the model lives."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, cast
 
 import numpy as np
 
@@ -31,6 +31,9 @@ Results = Iterator[tuple[Example, Chunks, list[np.ndarray]]]  # Each example, it
 
 # Fewer inputs are run at once where the model gives many numbers for each, as for 50,000 classes.
 _VALUES_AT_ONCE = 16_000_000
+_MOST_CACHED = 256
+_OF_ONE_PROCESS = "backend", "_cache"
+T = TypeVar("T")
 
 
 class LoadedModel(Pretrained):
@@ -44,15 +47,25 @@ class LoadedModel(Pretrained):
 
     @cached_property
     def backend(self) -> "JaxBackend | OnnxBackend":
+        """Of two threads that each make one, both get the first."""
         if self.onnx:
-            return OnnxBackend(self)
+            return vars(self).setdefault("backend", OnnxBackend(self))
         from bert_jax.inference.jax_backend import JaxBackend
 
-        return JaxBackend(self)
+        return vars(self).setdefault("backend", JaxBackend(self))
+
+    def cached(self, key: Hashable, make: Callable[[], T]) -> T:
+        """Keeps what every call would make again. A reference to the model in it would delay freeing."""
+        cache: dict[Hashable, Any] = vars(self).setdefault("_cache", {})
+        if (found := cache.get(key)) is None:
+            if len(cache) >= _MOST_CACHED:
+                cache.clear()
+            found = cache.setdefault(key, make())
+        return cast(T, found)
 
     def __getstate__(self) -> dict[str, Any]:
         """Compiled programs cannot be pickled or copied, so a copy compiles them again."""
-        return {name: value for name, value in vars(self).items() if name != "backend"}
+        return {name: value for name, value in vars(self).items() if name not in _OF_ONE_PROCESS}
 
     @property
     def output_layer(self) -> tuple[np.ndarray, np.ndarray]:
@@ -67,6 +80,9 @@ class LoadedModel(Pretrained):
     def settings(self, overrides: Overrides, command: str, length: int | None = None) -> Config:
         """`length` takes the place of the model's usual data.seq_len, unless the user sets that."""
         overrides = parse_overrides(overrides)
+        return self.cached((repr(overrides), length), lambda: self._settings(overrides, command, length))
+
+    def _settings(self, overrides: dict[str, Any], command: str, length: int | None) -> Config:
         length = length or self.input_length(self.head.task if self.head else None)
         config = load_config(Config(), {"init": self.name, "data.seq_len": length} | overrides)
         refuse_others(overrides, self.readable, command)

@@ -23,6 +23,7 @@ from bert_jax.inference.embedder import Embedder
 from bert_jax.inference.generator import Generator
 from bert_jax.inference.loaded import LoadedModel
 from bert_jax.inference.mask_filler import MaskFiller
+from bert_jax.inference.onnx_backend import OnnxBackend
 from bert_jax.inference.predictor import Predictor
 from bert_jax.inference.zero_shot import ZeroShot, by_entailment, by_similarity, entailment_class
 from bert_jax.interop.loading import read_model, read_model_or_onnx
@@ -107,6 +108,16 @@ class Model(LoadedModel):
             f"{self.name} is an encoder, and cannot generate text. Use `predict`, `fill-mask` or `embed`, or "
             "give a model such as GPT-2, T5 or BART."
         )
+
+    def enter_service(self) -> None:
+        """Readies it for many calls with a few inputs each. An ONNX session takes any length as it is."""
+        if not isinstance(self.backend, OnnxBackend):
+            self.backend.enter_service(self._longest_input)
+
+    @cached_property
+    def _longest_input(self) -> int:
+        declared = self.vector_settings.seq_len or (self.reranker and self.reranker.seq_len)
+        return declared or self.input_length(self.head.task if self.head else None)
 
     @cached_property
     def _electra_generator(self) -> "Model | None":

@@ -16,6 +16,7 @@ from bert_jax.pretrained import Pretrained
 from bert_jax.tasks.parts.model import TaskModel
 
 _TOKENS_AT_ONCE = 1024
+_USUAL_SPEED = SpeedConfig()
 _HIDDEN, _VECTORS = "last_hidden_state", "sentence_embedding"
 _Result = Callable[[list[np.ndarray], int], np.ndarray]  # From a chunk's row of each output, and its length.
 
@@ -35,6 +36,8 @@ class OnnxBackend:
             self._session = onnxruntime.InferenceSession(model.onnx, providers=["CPUExecutionProvider"])
         except Exception as error:  # onnxruntime's errors have no common base class.
             raise InputError(f"onnxruntime cannot load {model.name}: {error} Export it again.") from error
+        self._inputs = [x.name for x in self._session.get_inputs()]
+        self._has_vectors = any(output.name == _VECTORS for output in self._session.get_outputs())
 
     def head(self, model: TaskModel, speed: SpeedConfig) -> Program:
         def result(outputs: list[np.ndarray], length: int) -> np.ndarray:
@@ -50,8 +53,7 @@ class OnnxBackend:
         if self._has_head:
             raise InputError(f"{self._name} has only its head's outputs. Embed with the model it came from.")
         width, free = settings.width(self._hidden_size), {"seq_len", "dimensions"}
-        has_vectors = any(output.name == _VECTORS for output in self._session.get_outputs())
-        if has_vectors and settings.model_dump(exclude=free) == self._exported.model_dump(exclude=free):
+        if self._has_vectors and settings.model_dump(exclude=free) == self._exported.model_dump(exclude=free):
             if width > (most := self._exported.width(self._hidden_size)):
                 raise InputError(f"{self._name} was exported with {most} dimensions. Lower --dimensions.")
             return partial(self._run, [_VECTORS], lambda outputs, _: outputs[0][:width], prompt_length)
@@ -68,11 +70,11 @@ class OnnxBackend:
         raise InputError(f"{self._name} is an ONNX export. Generate with the model that it came from.")
 
     def _refuse(self, speed: SpeedConfig) -> None:
-        if speed != SpeedConfig():
+        if speed != _USUAL_SPEED:
             raise InputError(f"speed.* has no effect on {self._name}, which onnxruntime runs. Leave it out.")
 
     def _run(self, names: list[str], result: _Result, prompt_length: int, chunks: Chunks) -> list[np.ndarray]:
-        results, wanted = {}, [x.name for x in self._session.get_inputs()]
+        results = {}
         for members in _batches(chunks):
             ids, mask, types = np.zeros((3, len(members), len(chunks[members[0]].ids)), np.int64)
             for row, chunk in enumerate(chunks[index] for index in members):
@@ -80,7 +82,7 @@ class OnnxBackend:
                 ids[row, :end], mask[row, :end], types[row, chunk.second : end] = chunk.ids, 1, 1
             feed = {"input_ids": ids, "attention_mask": mask, "token_type_ids": types}
             feed["prompt_length"] = np.full(len(members), prompt_length, np.int64)
-            outputs = self._session.run(names, {name: feed[name] for name in wanted}, self._options)
+            outputs = self._session.run(names, {name: feed[name] for name in self._inputs}, self._options)
             for row, index in enumerate(members):
                 results[index] = result([x[row] for x in outputs], len(chunks[index].ids)).copy()
         return [results[index] for index in range(len(chunks))]

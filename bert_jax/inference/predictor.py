@@ -1,11 +1,14 @@
 """Predicts and scores with a fine-tuned model."""
 
+import dataclasses
 from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import Any
 
 from bert_jax.config import Config, Head
 from bert_jax.data.labelled.examples import Chunks, Example, Examples, Outputs, Prediction
 from bert_jax.data.labelled.labels import are_numbers
+from bert_jax.data.labelled.text_lists import InputReader, Read
 from bert_jax.data.readers import Data
 from bert_jax.errors import InputError
 from bert_jax.evaluation.breakdown import breakdown
@@ -29,11 +32,17 @@ class Predictor:
         self.doubt = self._task.model(head).doubt
 
     def __call__(self, data: Data, *, keep_records: bool = False) -> Iterator[tuple[Example, Prediction]]:
-        model, task_data = self._configured(self._config)
-        reader = task_data.new_reader(labelled=False)
-        reader.keep_records = keep_records
-        # The inputs are chunked once on trial, so that any refusal comes before the first result.
-        examples = task_data.screen(self._model, "inputs").ahead(reader, data, quietly()(task_data.chunks))
+        model, task_data, read = self._model.cached((Predictor, id(self._config)), self._for_inputs)
+        if keep_records:
+            read = dataclasses.replace(task_data.new_reader(labelled=False), keep_records=True)
+
+        def try_out(examples: Examples) -> None:
+            """The inputs are chunked once on trial, so that any refusal comes before the first result."""
+            if not (isinstance(data, list) and len(data) == 1):
+                with quietly():
+                    task_data.chunks(examples)
+
+        examples = task_data.screen(self._model, "inputs").ahead(read, data, try_out)
 
         def predicted(example: Example, chunks: Chunks, outputs: Outputs) -> Prediction:
             prediction = model.predict(example, chunks, outputs)
@@ -68,6 +77,10 @@ class Predictor:
             confidence = f" ({prediction['score']:.0%})" if "score" in prediction else ""
             rows.append((texts, label, predicted + confidence))
         return rows
+
+    def _for_inputs(self) -> tuple[TaskModel, TaskData, Read]:
+        model, task_data = self._configured(self._config)
+        return model, task_data, InputReader(partial(task_data.new_reader, labelled=False))
 
     def _data(self, head: Head, config: Config) -> TaskData:
         return self._task.data(head, config, self._model.tokenizer)

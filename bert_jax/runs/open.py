@@ -17,6 +17,7 @@ from bert_jax.config.loading import settings_of
 from bert_jax.data.corpus import is_corpus
 from bert_jax.distributed import hosts
 from bert_jax.errors import BertJaxError, InputError
+from bert_jax.inference.serving import forget_models
 from bert_jax.interop.privacy import hub_names
 from bert_jax.run_folder.folder import RunFolder, RunMetadata, Start, different_run
 from bert_jax.runs.branch import BranchRequest
@@ -100,6 +101,7 @@ class Run:
 
 def open_run(folder: RunFolder, request: Request, locks: ExitStack) -> Run:
     """Process 0 holds the folder until `locks` closes, and the other processes log only errors."""
+    forget_models()
     data = request.config.data
     parent = [RunFolder(name).metadata_file] if (name := request.config.branch.run) else []
     locks.enter_context(as_private_as([*data.paths, *data.eval_paths, *parent], folder.path))

@@ -9,7 +9,8 @@ from typing import Any
 
 from bert_jax.config import Config
 from bert_jax.data.labelled.examples import Example, in_groups
-from bert_jax.data.labelled.reading import Data, Reader
+from bert_jax.data.labelled.reading import Data
+from bert_jax.data.labelled.text_lists import Read
 from bert_jax.data.readers.memory import paths_in
 from bert_jax.errors import InputError
 from bert_jax.pretrained import Pretrained
@@ -65,9 +66,7 @@ class Screen:
         self._count.report()
         return self._count.marked
 
-    def ahead(
-        self, reader: Reader, data: Data, check: Callable[[list[Example]], object]
-    ) -> Iterator[Example]:
+    def ahead(self, reader: Read, data: Data, check: Callable[[list[Example]], object]) -> Iterator[Example]:
         """The examples, measured, for output that streams. Any refusal, also by `check`, precedes them all.
 
         Data of more than one group is read twice for that. An iterator may be endless, and so is judged by
@@ -150,7 +149,7 @@ def _can_be_read_twice(data: Data) -> bool:
     return isinstance(data, Sized) and not any(isinstance(x, Iterator) for x in (data, *columns))
 
 
-def _read_again(reader: Reader, data: Data) -> Iterator[Example]:
+def _read_again(reader: Read, data: Data) -> Iterator[Example]:
     """Reads quietly, since the first reading gave every message."""
     groups = in_groups(reader(data))
     while True:

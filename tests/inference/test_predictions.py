@@ -96,7 +96,7 @@ def test_predictions_name_their_file_where_there_are_several(classifier, tmp_pat
 def test_the_command_reports_its_file_and_never_overwrites_its_data(
     classifier, tmp_path, capsys, monkeypatch
 ):
-    monkeypatch.setattr("bert_jax.inference.api.load_model", lambda name: classifier)
+    monkeypatch.setattr("bert_jax.inference.serving.load_model", lambda name: classifier)
     monkeypatch.chdir(tmp_path)
     (tmp_path / "new.csv").write_text(content := "text\nA red boat\nA cart\n")
     (tmp_path / "link.csv").symlink_to("new.csv")

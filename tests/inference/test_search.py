@@ -217,7 +217,7 @@ def test_bad_requests_are_refused_before_the_data_is_embedded(embedder, corpus, 
 
 
 def test_the_command_prints_a_line_for_each_query(embedder, corpus, tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr("bert_jax.inference.search.api.load_model", lambda name: embedder)
+    monkeypatch.setattr("bert_jax.inference.serving.load_model", lambda name: embedder)
     (tmp_path / "queries.txt").write_text("\n\n".join(QUERIES))
     command = ["search", "model", "--data", str(corpus), "--top", "2"]
     assert main([*command, "--queries", str(tmp_path / "queries.txt")]) == 0

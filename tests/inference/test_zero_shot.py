@@ -40,7 +40,7 @@ def test_labels_that_are_unclear_are_refused(given):
 def test_an_embedder_compares_each_text_with_the_names_or_descriptions(
     embedder, tmp_path, capsys, monkeypatch
 ):
-    monkeypatch.setattr("bert_jax.inference.api.load_model", lambda name: embedder)
+    monkeypatch.setattr("bert_jax.inference.serving.load_model", lambda name: embedder)
     (tmp_path / "a.txt").write_text("\n".join([*TEXTS, "", TEXTS[0]]))
     assert (
         main(["predict", "model", "--data", str(tmp_path / "a.txt"), "--labels", "red_boat", "x=a kettle"])

@@ -18,9 +18,9 @@ from bert_jax.data.nearest import QUERIES_AT_ONCE, nearest, normalized
 from bert_jax.data.readers.memory import paths_in
 from bert_jax.errors import InputError
 from bert_jax.inference.cross_encoder import CrossEncoder
-from bert_jax.inference.models import load_model
 from bert_jax.inference.search.building import KEYWORDS_INSTEAD
 from bert_jax.inference.search.index import Index, Mode, data_index, embedded_index
+from bert_jax.inference.serving import model_for_call
 from bert_jax.inference.vector_files import Entry, id_of
 from bert_jax.pretrained import Pretrained
 from bert_jax.storage.files import PathLike, as_path
@@ -60,8 +60,8 @@ def search(
         raise InputError(f"--mode is {mode}, but it should be one of {', '.join(get_args(Mode))}.")
     if candidates is not None and (rerank is None or candidates < top):
         raise InputError(f"--candidates needs --rerank, and should be at least --top, which is {top}.")
-    model, overrides = load_model(model), parse_overrides(overrides)
-    cross_encoder = None if rerank is None else load_model(rerank).as_reranker(overrides)
+    model, overrides = model_for_call(model, queries), parse_overrides(overrides)
+    cross_encoder = None if rerank is None else model_for_call(rerank, queries).as_reranker(overrides)
     paths, data = paths_in(data, strings_are_paths=False)
     if any(path.endswith(".npy") for path in paths):
         if len(paths) > 1 or passages:
@@ -74,7 +74,7 @@ def search(
         index, embedder = None, model.as_embedder(overrides, "search")
     prompt = embedder.prompt(query_prompt, embedder.settings.query_prompt)
     # All are judged before the index is built, so that no refusal follows printed results.
-    read = QueryReader(embedder.config)(queries)
+    read = embedder.reader(QueryReader)(queries)
     examples = iter(list(read if mode == "keyword" else embedder.screened(read, "queries", KEYWORDS_INSTEAD)))
     if index is None:
         document_prompt = embedder.prompt(document_prompt, embedder.settings.document_prompt)
