@@ -6,4 +6,20 @@ imported on first use, so that `import bert_jax` loads neither JAX nor TensorFlo
 
 import lazy_loader
 
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+_load, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+
+
+def __getattr__(name: str) -> object:
+    """A function whose packages are missing says so when it is called, so that `help` and `*` still work."""
+    try:
+        return _load(name)
+    except ModuleNotFoundError as error:
+        from bert_jax.installs import missing
+
+        if (refusal := missing(f"`{name}`", error)) is None:
+            raise
+
+    def refuse(*args: object, **options: object) -> None:
+        raise refusal
+
+    return refuse

@@ -14,6 +14,7 @@ from bert_jax.advice.budget import Budget
 from bert_jax.advice.recipe import Recipe
 from bert_jax.advice.survey import Survey
 from bert_jax.errors import InputError
+from bert_jax.installs import install_command
 from bert_jax.storage.files import as_path, is_remote
 from bert_jax.tpu.launcher.checks import check_out
 from bert_jax.tpu.launcher.regions import check_zone_name
@@ -21,7 +22,6 @@ from bert_jax.tpu.launcher.regions import check_zone_name
 # No bucket may have "google" in its name, so pasting this one sends nothing to a stranger.
 EXAMPLE_BUCKET = "gs://your-google-bucket"
 _EXAMPLE_ZONES = {"v4": "us-central2-b", "v5e": "us-west4-a", "v6e": "us-east5-b", "tpu7x": "us-central1-c"}
-_INSTALL = ["pip", "install", "bert-jax[clean]"]
 _FLAGS = {"init": "--init", "train.steps": "--steps"}
 _FOR_PREPARE = "text.", "tokenizer."
 
@@ -59,7 +59,9 @@ def commands(text: Survey, recipe: Recipe, budget: Budget, cloud: Cloud) -> list
     data, settings = list(text.paths), recipe.settings
     if text.raw_paths:
         corpus = _corpus(text, recipe, cloud)
-        steps += [_INSTALL] * (cleans(text, recipe) and not text.can_clean)
+        steps += [shlex.split(install_command("clean"), comments=True)] * (
+            cleans(text, recipe) and not text.can_clean
+        )
         steps.append(_prepare(text, recipe, corpus))
         data, settings = [*text.prepared_paths, corpus], _after_prepare(recipe)
     if not is_rented:

@@ -11,6 +11,7 @@ from bert_jax.advice.continued import Needs, has_time
 from bert_jax.advice.recipe import PAID_PASSES, USEFUL_PASSES, Recipe
 from bert_jax.advice.scratch import TOKENS_PER_PARAMETER, TOKENS_PER_PIECE, tokens_needed
 from bert_jax.advice.survey import Survey
+from bert_jax.installs import how_to_install
 from bert_jax.sizing.workload import layer_kernels
 from bert_jax.tpu.catalogue import Slice
 from bert_jax.tpu.planner.spot import START_UP_HOURS
@@ -56,7 +57,7 @@ def on_text(text: Survey, recipe: Recipe) -> Iterator[str]:
     if text.copied_files:
         yield f"{text.copied_files:,} file(s) are copies of others. Leaving them out saves `prepare` time."
     if text.raw_paths and not text.can_clean:
-        yield "Near-copies and boilerplate were not counted. For that: pip install 'bert-jax[clean]'"
+        yield f"Near-copies and boilerplate were not counted. For that, {how_to_install('clean')}"
     yield from text.notes
     if text.cleaning and not cleans(text, recipe):
         yield "The run drops exact copies itself. After `prepare --clean`, it could not fit its vocabulary."

@@ -143,8 +143,11 @@ def _report(error: BertJaxError) -> int:
 
 def _explained(error: Exception) -> BertJaxError | None:
     """The faults that any library may pass on from any command."""
+    from bert_jax.installs import missing
     from bert_jax.storage.files import is_transient
 
+    if isinstance(error, ModuleNotFoundError):
+        return missing("This command", error)
     if is_disk_full(error):
         return disk_full(getattr(error, "filename", None) or "a file")
     if is_out_of_memory(error):

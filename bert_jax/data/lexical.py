@@ -1,9 +1,10 @@
 """Matching texts by their words alone: BM25 (Robertson and Zaragoza 2009), and word overlap."""
 
-import logging
 import re
 import string
 import unicodedata
+from array import array
+from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import Self
 
@@ -19,6 +20,7 @@ UNSPACED = _ONE_WORD_EACH + (
 UNSPACED_CHARACTER = re.compile(f"[{UNSPACED}]")
 _PUNCTUATION = re.escape(string.punctuation) + "¡«»¿،؟।\u2010-\u205e\u3001-\u303f\uff01-\uff0f\uff1a-\uff1f"
 WORD = re.compile(rf"[^\s{_ONE_WORD_EACH}{_PUNCTUATION}]+|\S")  # `\w` would cut words at their vowel signs.
+_K1, _B = 1.5, 0.75
 
 Terms = Callable[[str], list[str]]
 
@@ -47,16 +49,21 @@ class BM25:
     @classmethod
     def of(cls, documents: Iterable[str], terms_of: Terms = words) -> Self:
         """By default with no stemming and no stop words, so that it treats all languages alike."""
-        import bm25s  # It takes most of a second to import, so a stored index is scored without it.
-
-        logging.getLogger("bm25s").setLevel(logging.WARNING)  # The library sets it to DEBUG.
-        vocabulary = {"": 0}
-        ids = [[vocabulary.setdefault(term, len(vocabulary)) for term in terms_of(x)] for x in documents]
-        with np.errstate(invalid="ignore"):  # The mean length is 0 if no document has a word.
-            (index := bm25s.BM25()).index((ids, vocabulary), show_progress=False)
-        return cls(
-            terms_of, vocabulary, tuple(index.scores[x] for x in ("indptr", "indices", "data")), len(ids)
-        )
+        vocabulary, terms, counts, sizes, lengths = {"": 0}, array("i"), array("i"), [], []
+        for document in documents:
+            found = Counter(terms_of(document))
+            terms.extend(vocabulary.setdefault(term, len(vocabulary)) for term in found)
+            counts.extend(found.values())
+            sizes.append(len(found))
+            lengths.append(found.total())
+        count, holders = len(lengths), np.bincount(terms, minlength=len(vocabulary))
+        order = np.argsort(terms, kind="stable")
+        rows, frequencies = np.arange(count, dtype=np.int32).repeat(sizes)[order], np.asarray(counts)[order]
+        rarity = np.log(1 + (count - holders + 0.5) / (holders + 0.5)).astype(np.float32)
+        saturation = _K1 * (1 - _B + _B * np.array(lengths) / (np.mean(lengths) if terms else 1))
+        weights = rarity.repeat(holders) * (frequencies / (saturation[rows] + frequencies))
+        postings = np.append(0, holders.cumsum()), rows, weights.astype(np.float32)
+        return cls(terms_of, vocabulary, postings, count)
 
     def scores(self, query: str) -> np.ndarray:
         (starts, rows, weights), scores = self.postings, np.zeros(self.count, np.float32)

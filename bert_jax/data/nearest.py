@@ -54,10 +54,12 @@ def similarities(queries: np.ndarray, vectors: np.ndarray, similarity: Similarit
         return normalized(queries) @ normalized(vectors).T
     if similarity == "dot":
         return queries @ vectors.T
-    from scipy.spatial.distance import cdist  # It is slow to import, and few models declare a distance.
-
-    metric = "euclidean" if similarity == "euclidean" else "cityblock"
-    return -cdist(queries, vectors, metric).astype(np.float32)
+    if similarity == "euclidean":  # The difference cancels most digits, so it is taken in float64.
+        queries, vectors = queries.astype(float), vectors.astype(float)
+        squares = np.square(queries).sum(1)[:, None] + np.square(vectors).sum(1) - 2 * queries @ vectors.T
+        return -np.sqrt(np.maximum(squares, 0)).astype(np.float32)
+    distances = [abs(vectors - query).sum(1) for query in queries.astype(np.float32)]
+    return -np.array(distances, np.float32).reshape(len(queries), len(vectors))
 
 
 def _merge(best: Ranking, scores: np.ndarray, start: int, top: int) -> Ranking:

@@ -186,7 +186,7 @@ def _start_failure(reason: str) -> BertJaxError:
     platform = "tpu" if "tpu" in reason.lower() or jax_compat.has_tpu() else "gpu"
     is_there = jax_compat.has_tpu() if platform == "tpu" else gpus.is_present()
     if is_there and _NO_LIBTPU in reason:
-        return InputError(f"{hosts.NO_LIBTPU} ({reason})")
+        return InputError(f"{hosts.no_libtpu()} ({reason})")
     if is_there and not _LASTING_FAULTS.search(reason):
         return ResumableError(
             f"The {platform.upper()} did not start: {reason} It may not be ready yet, or another process may "

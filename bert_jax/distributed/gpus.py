@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from bert_jax.distributed import jax_compat
 from bert_jax.errors import InputError
+from bert_jax.installs import install_command
 
 log = logging.getLogger(__name__)
 
@@ -97,7 +98,8 @@ def problem() -> str | None:
         return None
     if able and not installed:
         return (
-            f"JAX has no CUDA plugin. For the {gpu.name}, install bert-jax with its `{able[0].extra}` extra."
+            f"JAX has no CUDA plugin. For the {gpu.name}, install the `{able[0].extra}` extra "
+            f"({install_command(able[0].extra)})."
         )
     build = installed[0] if able else _BUILDS[-1]
     if gpu.capability < build.capability:
@@ -108,8 +110,8 @@ def problem() -> str | None:
     if not able:
         return cause
     return (
-        f"{cause} Run `pip uninstall jax-cuda{build.cuda}-plugin jax-cuda{build.cuda}-pjrt`, and install "
-        f"bert-jax with its `{able[0].extra}` extra."
+        f"{cause} Run `pip uninstall jax-cuda{build.cuda}-plugin jax-cuda{build.cuda}-pjrt`, and "
+        f"install the `{able[0].extra}` extra ({install_command(able[0].extra)})."
     )
 
 

@@ -20,6 +20,7 @@ import jax
 from bert_jax.distributed import gpus, jax_compat, tpu_pod
 from bert_jax.distributed.out_of_memory import is_out_of_memory, out_of_memory
 from bert_jax.errors import BertJaxError, InputError, ResumableError
+from bert_jax.installs import install_command
 from bert_jax.storage.files import is_transient
 
 T = TypeVar("T")
@@ -33,10 +34,6 @@ _HEARTBEAT_SECONDS = 30
 _ROLL_CALL_SECONDS = 5
 _exchanges = count()
 _is_alone = ContextVar("is_alone", default=False)
-NO_LIBTPU = (
-    "This machine has a TPU, but JAX has no library for it. Install bert-jax with its `tpu` extra "
-    "(in a checkout: pip install '.[tpu]'), or set JAX_PLATFORMS=cpu."
-)
 
 
 @dataclass(frozen=True)
@@ -230,7 +227,7 @@ def _join(cluster: Cluster, platform: str, seconds: float) -> None:
         ) from error
     except ValueError as error:
         if platform == "tpu" and not jax_compat.has_libtpu():  # Without it, JAX does not look for a TPU VM.
-            raise InputError(NO_LIBTPU) from error
+            raise InputError(no_libtpu()) from error
         if platform == "tpu" and not tpu_pod.listed_hosts() and "TPU_SKIP_MDS_QUERY" not in os.environ:
             raise ResumableError(
                 f"The metadata server did not list this TPU's hosts ({error}). Run the same command again."
@@ -298,3 +295,10 @@ def _is_lost_connection(error: BaseException) -> bool:
         return True
     # On accelerators, a collective that has lost a peer fails as any other error of the runtime does.
     return isinstance(error, jax.errors.JaxRuntimeError) and not _all_are_alive()
+
+
+def no_libtpu() -> str:
+    return (
+        "This machine has a TPU, but JAX has no library for it. Install the `tpu` extra "
+        f"({install_command('tpu')}), or set JAX_PLATFORMS=cpu."
+    )

@@ -9,8 +9,8 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.special import expit
 
+from bert_jax.arrays.probabilities import sigmoid
 from bert_jax.config import TaskConfig
 from bert_jax.data.labelled.examples import Example, Examples, Prediction, Predictions
 from bert_jax.data.lexical import UNSPACED, UNSPACED_CHARACTER, WORD
@@ -57,7 +57,7 @@ class AnswerEvaluator(LabelEvaluator):
         if _scores(example, prediction["answer"])[0]:
             return None
         if "best_guess" in prediction:
-            return float(expit(prediction["no_answer_margin"] - (self.head.no_answer_threshold or 0)))
+            return float(sigmoid(prediction["no_answer_margin"] - (self.head.no_answer_threshold or 0)))
         return float(prediction["score"])
 
     def in_words(self, parts: list[str], label: Any, prediction: Prediction) -> InWords:

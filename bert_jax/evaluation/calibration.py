@@ -1,7 +1,8 @@
 """How far probabilities can be taken at their word, and the scaling of logits that improves that."""
 
 import numpy as np
-from scipy.special import expit, log_softmax
+
+from bert_jax.arrays.probabilities import log_softmax, sigmoid
 
 _BINS = 15  # As in Guo et al. (2017).
 _SCALES = 0.05, 20.0
@@ -38,7 +39,7 @@ def platt_scaling(logits: np.ndarray, gold: np.ndarray) -> tuple[float, float]:
     targets = np.where(gold, (positives + 1) / (positives + 2), 1 / (gold.size - positives + 2))
 
     def loss(line: np.ndarray) -> tuple[float, list[float]]:
-        errors = expit(scaled := line[0] * logits + line[1]) - targets
+        errors = sigmoid(scaled := line[0] * logits + line[1]) - targets
         return (np.logaddexp(0, scaled) - targets * scaled).sum(), [(errors * logits).sum(), errors.sum()]
 
     scale, offset = minimize(loss, [1.0, 0.0], jac=True, bounds=[_SCALES, (None, None)]).x

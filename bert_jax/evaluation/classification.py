@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-from scipy.special import softmax
 
+from bert_jax.arrays.probabilities import softmax
 from bert_jax.config import Head, TaskConfig
 from bert_jax.config.task import LEAST_DEV_EXAMPLES
 from bert_jax.data.labelled.examples import Example, Examples, Prediction, Predictions

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-from scipy.special import expit
 
+from bert_jax.arrays.probabilities import sigmoid
 from bert_jax.config import Head, TaskConfig
 from bert_jax.config.task import LEAST_DEV_EXAMPLES
 from bert_jax.data.labelled.examples import Example, Examples, Prediction, Predictions
@@ -45,7 +45,7 @@ class MultiLabelEvaluator(LabelEvaluator):
         if "logits" in predictions[0] and self.size >= LEAST_DEV_EXAMPLES:
             logits = np.stack([prediction["logits"] for prediction in predictions]).astype(float)
             scale, offset = platt_scaling(logits, self._gold)
-            probabilities, fields = expit(scale * logits + offset), {"spread": scale, "mean": offset}
+            probabilities, fields = sigmoid(scale * logits + offset), {"spread": scale, "mean": offset}
         thresholds = tune_thresholds(self._gold, probabilities)
         scores = self._scores(probabilities, np.array(thresholds))
         return self.with_baseline(scores), fields | {"thresholds": thresholds}

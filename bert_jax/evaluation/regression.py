@@ -42,7 +42,13 @@ def regression_scores(gold: np.ndarray, predicted: np.ndarray) -> Metrics:
 
 
 def correlations(gold: np.ndarray, predicted: np.ndarray) -> dict[str, float]:
-    from scipy.stats import pearsonr, spearmanr  # It takes a second to import.
+    if not (np.ptp(gold) and np.ptp(predicted)):
+        return {"spearman": 0.0, "pearson": 0.0}
+    pairs = {"spearman": (_ranks(gold), _ranks(predicted)), "pearson": (gold, predicted)}
+    return {name: float(np.corrcoef(*pair)[0, 1]) for name, pair in pairs.items()}
 
-    measures, vary = {"spearman": spearmanr, "pearson": pearsonr}, np.ptp(gold) and np.ptp(predicted)
-    return {name: float(x(gold, predicted)[0]) if vary else 0.0 for name, x in measures.items()}
+
+def _ranks(values: np.ndarray) -> np.ndarray:
+    """Equal values share the mean of their ranks. NaN has none."""
+    _, groups, sizes = np.unique(values, return_inverse=True, return_counts=True)
+    return np.where(np.isnan(values), np.nan, (sizes.cumsum() - (sizes - 1) / 2)[groups])

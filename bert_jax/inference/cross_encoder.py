@@ -1,12 +1,13 @@
 """Scores a query and a passage together, with a cross-encoder."""
 
+import math
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy.special import expit, ndtr
 
+from bert_jax.arrays.probabilities import sigmoid
 from bert_jax.config import Head
 from bert_jax.config.embedder import RerankerConfig
 from bert_jax.data.labelled.beir import Judgements
@@ -22,8 +23,8 @@ _ACTIVATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "identity": lambda x: x,
     "tanh": np.tanh,
     "relu": lambda x: np.maximum(x, 0),
-    "gelu": lambda x: x * ndtr(x),
-    "sigmoid": expit,
+    "gelu": lambda x: x * (1 + np.array([math.erf(y / 2**0.5) for y in x], x.dtype)) / 2,
+    "sigmoid": sigmoid,
 }
 
 

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 from typing import TypedDict
 
 import numpy as np
-from scipy.special import softmax
 
+from bert_jax.arrays.probabilities import softmax
 from bert_jax.config import Config
 from bert_jax.data.labelled.examples import (
     INPUTS_AT_ONCE,

@@ -1,6 +1,5 @@
 """Runs an ONNX export in onnxruntime. It computes only the outputs that were exported."""
 
-import importlib.util
 from collections.abc import Callable, Iterator
 from functools import partial
 
@@ -12,6 +11,7 @@ from bert_jax.config.generation import Generation
 from bert_jax.data.labelled.examples import Chunks
 from bert_jax.engines.engine import Program
 from bert_jax.errors import InputError
+from bert_jax.installs import needing
 from bert_jax.pretrained import Pretrained
 from bert_jax.tasks.parts.model import TaskModel
 
@@ -23,9 +23,8 @@ _Result = Callable[[list[np.ndarray], int], np.ndarray]  # From a chunk's row of
 
 class OnnxBackend:
     def __init__(self, model: Pretrained) -> None:
-        if not importlib.util.find_spec("onnxruntime"):
-            raise InputError(f"{model.name} needs onnxruntime. In a checkout, run: pip install '.[onnx]'")
-        import onnxruntime
+        with needing(model.name):
+            import onnxruntime
 
         # The model holds its backend, so a reference to the model here would delay freeing both.
         self._name, self._has_head = model.name, model.head is not None

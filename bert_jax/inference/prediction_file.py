@@ -3,6 +3,7 @@
 Rows wait in a temporary file, since the last of them may bring a new column, or a new type for one.
 """
 
+import importlib
 import logging
 import pickle
 import tempfile
@@ -13,6 +14,7 @@ from typing import IO, Any
 
 from bert_jax.data.labelled.examples import Prediction
 from bert_jax.errors import InputError
+from bert_jax.installs import needing
 from bert_jax.progress import progress_bar
 from bert_jax.storage.files import Path, PathLike, as_path, explain_write_errors, is_remote, replacing
 from bert_jax.storage.own_files import OPTIONAL_KEYS, first_row_of_results, is_predictions
@@ -36,6 +38,9 @@ class PredictionFile:
                 f"--out is {out}, but it should be a file that ends in {', '.join(TABLE_FORMATS)}."
             )
         self._format, self._inputs = TABLE_FORMATS[suffix], inputs
+        if self._format.package:
+            with needing(f"--out {out}"):
+                importlib.import_module(self._format.package)
         check_output(self.path, lambda path: bool(first_row_of_results(path)), inputs=inputs)
         check_unedited(self.path)
         with explain_write_errors(out):

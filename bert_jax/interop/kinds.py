@@ -10,6 +10,7 @@ from typing import Any
 from bert_jax.config import Head, ModelConfig
 from bert_jax.config.embedder import RerankerConfig
 from bert_jax.errors import InputError
+from bert_jax.installs import needing
 from bert_jax.interop import sentence_modules
 from bert_jax.interop.families import Family, Names, Settings, Tensors, family_of
 from bert_jax.interop.generation_config import read_generation, write_generation
@@ -294,6 +295,7 @@ def with_inherited(model: Pretrained, run: RunFolder) -> Pretrained:
 
 def _shapes() -> ModuleType:
     """It needs JAX, and reading an ONNX export does not need it."""
-    from bert_jax.interop import weight_shapes
+    with needing("A model that is no ONNX export"):
+        from bert_jax.interop import weight_shapes
 
     return weight_shapes

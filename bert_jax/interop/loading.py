@@ -6,6 +6,7 @@ import os
 from typing import TYPE_CHECKING, Any
 
 from bert_jax.errors import InputError
+from bert_jax.installs import needing
 from bert_jax.interop.caveats import caveats
 from bert_jax.interop.families import check_supported, family_of
 from bert_jax.interop.formats import FORMATS
@@ -60,7 +61,8 @@ def read_model_or_onnx(model: Pretrained | PathLike, *, step: int | None = None)
 
 def read_run(folder: RunFolder, step: int | None = None) -> Pretrained:
     """The model in one run folder. Its history has what `load_model` would warn of."""
-    from bert_jax.interop.run_checkpoint import choose_checkpoint  # It needs Orbax.
+    with needing(f"{folder.path}, a run and no ONNX export,"):
+        from bert_jax.interop.run_checkpoint import choose_checkpoint
 
     metadata, (checkpoint, best_is_damaged) = folder.metadata(), choose_checkpoint(folder, step)
     config, tokenizer, scores = folder.config(), load_tokenizer(folder.tokenizer), _scores(folder, checkpoint)

@@ -7,13 +7,15 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
 
-import gcsfs
-from gcsfs.retry import is_retriable
-from google.api_core.exceptions import PermissionDenied, RetryError, Unauthenticated
-from google.auth.exceptions import RefreshError, TransportError
-
 from bert_jax.errors import InputError, ResumableError
+from bert_jax.installs import needing
 from bert_jax.storage.files import is_transient
+
+with needing("A gs:// path"):
+    import gcsfs
+    from gcsfs.retry import is_retriable
+    from google.api_core.exceptions import PermissionDenied, RetryError, Unauthenticated
+    from google.auth.exceptions import RefreshError, TransportError
 
 # gcsfs logs a traceback for each error that it also raises.
 logging.getLogger("gcsfs").addFilter(lambda record: not record.exc_info)

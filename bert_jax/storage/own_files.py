@@ -10,6 +10,7 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 from typing import IO, Any
 
+from bert_jax.installs import needing
 from bert_jax.storage.files import Path
 
 RUN_FILE, CORPUS_FILE, MODEL_FILE = "run.json", "corpus.json", "bert_jax.json"
@@ -125,7 +126,8 @@ def first_row_of_results(path: Path) -> dict[str, Any]:
 
 def _first_row(suffix: str, file: IO[bytes]) -> Any:
     if suffix == ".parquet":
-        import pyarrow.parquet
+        with needing("A Parquet file"):
+            import pyarrow.parquet
 
         table = pyarrow.parquet.ParquetFile(file)
         if not _ROW_COLUMN.fullmatch((columns := table.schema_arrow.names or [""])[0]):

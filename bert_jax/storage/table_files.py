@@ -23,6 +23,7 @@ _SCALARS = bool, int, bytes, decimal.Decimal, datetime.date, datetime.time, date
 class TableFormat(NamedTuple):
     write: Callable[[IO[bytes], Sequence[str], Batches], None]  # Takes the file and the columns.
     has_columns: bool = True  # Otherwise rows may differ in their keys, and may nest.
+    package: str | None = None  # What `write` imports, which an install may lack.
 
 
 def storable(value: Any) -> Any:
@@ -97,5 +98,5 @@ TABLE_FORMATS = {
     ".csv": TableFormat(partial(_write_delimited, ",")),
     ".tsv": TableFormat(partial(_write_delimited, "\t")),
     ".jsonl": TableFormat(_write_json_lines, has_columns=False),
-    ".parquet": TableFormat(_write_parquet),
+    ".parquet": TableFormat(_write_parquet, package="pyarrow"),
 }

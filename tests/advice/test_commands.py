@@ -16,6 +16,7 @@ from bert_jax.config import TextConfig
 from bert_jax.data.corpus import Corpus
 from bert_jax.data.preparation.cleaning import minhash
 from bert_jax.data.readers import pages
+from bert_jax.installs import install_command
 from tests.advice.corpora import FORMATS, documents, json_lines
 from tests.fakes.gcs import FakeGcs
 from tests.fakes.network import offline
@@ -116,7 +117,7 @@ def test_without_the_extra_exact_copies_are_counted_and_the_commands_install_it(
     write("about.pdf", b"%PDF-")
     advice = bert_jax.advise(ODD, scratch=True)
     assert (advice["duplicate_share"], advice["languages"]) == (0.75, {"de": 1})
-    assert advice["commands"][0] == "pip install 'bert-jax[clean]'"
+    assert advice["commands"][0] == install_command("clean").partition("  #")[0]
     assert "--clean" in advice["commands"][1]
 
 

@@ -28,9 +28,8 @@ def test_with_no_arguments_and_no_network_the_demo_learns(tmp_path, monkeypatch)
 @pytest.mark.exhaustive
 def test_the_demo_gives_the_same_losses_without_tensorflow(tmp_path):
     script = "import sys; from bert_jax.cli.main import main; {}; sys.exit(main())"
-    for name, first in (("with", "pass"), ("without", "sys.modules['tensorflow'] = None")):
+    for name, first in (("with", "import tensorflow"), ("without", "sys.modules['tensorflow'] = None")):
         flags = ["pretrain", "--steps=70", "--set=train.log_every=1", f"--out={tmp_path / name}"]
-        errors = finish(start([sys.executable, "-c", script.format(first), *flags]))
-        assert ("without tf.data" in errors) == (name == "without")
+        finish(start([sys.executable, "-c", script.format(first), *flags]))
     assert len(losses(tmp_path / "with")) == 70
     assert losses(tmp_path / "with") == losses(tmp_path / "without")

@@ -30,8 +30,8 @@ def with_gpus(script, arguments=(), environment=(), **machine):
     [
         ({"version": 12080}, ["driver is below 580", "uninstall jax-cuda13-plugin", "`cuda12` extra"]),
         ({"model": cuda.V100}, ["Tesla V100 has compute capability 7.0", "`cuda12` extra"]),
-        ({"model": cuda.V100, "plugin": None}, ["no CUDA plugin", "its `cuda12` extra"]),
-        ({"plugin": None}, ["no CUDA plugin", "its `cuda` extra"]),
+        ({"model": cuda.V100, "plugin": None}, ["no CUDA plugin", "the `cuda12` extra"]),
+        ({"plugin": None}, ["no CUDA plugin", "the `cuda` extra"]),
         ({"version": None, "plugin": None}, ["`cuda` extra", "`cuda12`"]),
         ({"version": 11080, "plugin": 12}, ["driver is below 525"]),
         ({"model": ("Tesla K80", 3, 7), "version": 11040}, ["capability 3.7", "needs 5.2"]),

@@ -148,7 +148,7 @@ def test_html_and_pdf_files_are_searched_or_listed(embedder, folder, caplog, mon
         patch.setattr(pages, "find_spec", lambda name: None)
         assert [hit["id"] for hit in hits(embedder, folder, "ladder")] == ["c.txt"]
         assert "HTML or PDF: a.HTML, b.pdf, broken.pdf, scan.pdf" in caplog.text
-        with pytest.raises(InputError, match=r"bert-jax\[documents\]"):
+        with pytest.raises(InputError, match=r"\[documents\]"):
             hits(embedder, folder / "b.pdf", "ladder")
     found = {x["id"]: (x["text"], x.get("page"), x.get("line")) for x in hits(embedder, folder, "ladder")}
     assert found == {

@@ -8,6 +8,7 @@ from importlib.util import find_spec
 
 from bert_jax.data.preparation.workspace import list_names
 from bert_jax.errors import InputError, ResumableError
+from bert_jax.installs import how_to_install
 from bert_jax.storage.files import Path, as_path, is_remote, write_bytes, write_text
 
 _REFUSAL = ".refusal"
@@ -16,7 +17,7 @@ _REFUSAL = ".refusal"
 def check_beam(options: Mapping[str, str], paths: Sequence[str]) -> None:
     """Refuses, before any work is done, what could only fail later."""
     if find_spec("apache_beam") is None:
-        raise InputError("Apache Beam is not installed. In a checkout, run: pip install '.[beam]'")
+        raise InputError(f"Apache Beam is not installed. To go on, {how_to_install('beam')}")
     runner = options.get("runner", "DirectRunner")
     local = [path for path in paths if not is_remote(path.removeprefix("tfds:"))]
     if "dataflow" in runner.lower() and local:

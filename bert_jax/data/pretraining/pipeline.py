@@ -25,7 +25,8 @@ def batch_stream(batches: Batches, start: int, rows: NDArray[np.int64]) -> Itera
     try:
         from bert_jax.data.pretraining.tf_data import prefetched
     except ImportError as error:
-        log.info("Making the same batches without tf.data, as TensorFlow cannot be imported (%s).", error)
+        if error.name != "tensorflow":  # It is usual not to have it, and odd that it is broken.
+            log.info("Making the same batches without tf.data, as TensorFlow cannot be imported (%s).", error)
         prefetched = _prefetched
     batch_tokens = len(rows) * batches.stage.seq_len
     chunk = max(_CHUNK_TOKENS // batch_tokens, 1)

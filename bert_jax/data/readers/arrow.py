@@ -10,6 +10,7 @@ from bert_jax.data.readers import names
 from bert_jax.data.readers.context import ID_FIELDS, ReadContext, Records
 from bert_jax.data.readers.fields import class_names, match_field, with_class_names
 from bert_jax.data.readers.streams import Content
+from bert_jax.installs import needing
 
 _PARQUET_MAGIC = b"PAR1\x15"
 _ARROW_FILE_MAGIC = b"ARROW1\0\0"
@@ -29,8 +30,9 @@ def is_columnar(context: ReadContext, content: Content) -> bool:
 
 def records(context: ReadContext, content: Content, *, only_text: bool) -> Records:
     """With `only_text`, a file that has the text column is read without its others."""
-    import pyarrow
-    import pyarrow.parquet
+    with needing(f"{context.name}, a Parquet or Arrow file,"):
+        import pyarrow
+        import pyarrow.parquet
 
     try:
         if content.head.startswith(_ARROW_STREAM_MAGIC):

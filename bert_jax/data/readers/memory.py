@@ -13,6 +13,7 @@ from bert_jax.data.readers.context import IN_MEMORY, ReadContext, Records, Sourc
 from bert_jax.data.readers.fields import class_names, with_class_names
 from bert_jax.data.readers.json_tables import table_in
 from bert_jax.errors import InputError
+from bert_jax.installs import needing
 from bert_jax.storage.files import PathLike
 
 # A file, folder, glob or tfds:NAME, or a list of them; a table; or a list of records or inputs.
@@ -99,7 +100,8 @@ def records(context: ReadContext, data: Any) -> Records:
 
 
 def _frame_records(context: ReadContext, frame: Any) -> Records:
-    import pyarrow
+    with needing("Reading a data frame"):
+        import pyarrow
 
     index = getattr(getattr(frame, "index", None), "names", ())
     if named := [name for name in index if name is not None and name not in frame.columns]:

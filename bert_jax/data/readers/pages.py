@@ -6,8 +6,8 @@ from importlib.util import find_spec
 from bert_jax.data.readers import names
 from bert_jax.data.readers.context import ReadContext
 from bert_jax.data.readers.streams import Content
+from bert_jax.installs import how_to_install
 
-INSTALL = "install the `documents` extra: pip install 'bert-jax[documents]'"
 PAGE_BREAK = "\f"
 MOST_MEGABYTES = {"HTML": 32, "PDF": 512, "WARC": 32}  # For a WARC file, that is of one record.
 MAX_DEPTH = 1000  # Finding the main text takes time in the square of the depth.
@@ -54,7 +54,7 @@ def can_be_read() -> bool:
 
 def require_libraries(context: ReadContext, kind: str) -> None:
     if not can_be_read():
-        raise context.refusal(f"is {kind}. To read it, {INSTALL}")
+        raise context.refusal(f"is {kind}. To read it, {how_to_install('documents')}")
 
 
 def read_page(kind: str, content: Content) -> Page:

@@ -21,6 +21,7 @@ import fsspec
 from bert_jax.data.readers import names
 from bert_jax.data.readers.context import NOT_UNICODE, WHOLE_FILE, ReadContext, raise_if_transient
 from bert_jax.errors import BertJaxError
+from bert_jax.installs import needing
 from bert_jax.storage.files import is_remote
 
 HEAD_BYTES = 1 << 20
@@ -195,7 +196,8 @@ def _unwrap(context: ReadContext, raw: _CountingReader, layers: int) -> Iterator
 
 
 def _open_with_arrow(stream: IO[bytes], codec: str) -> Any:
-    import pyarrow  # Its reader notices a stream that is cut short; the zstandard package's does not.
+    with needing(f"A file that is compressed with {codec}"):
+        import pyarrow  # Its reader notices a stream that is cut short; the zstandard package's does not.
 
     return pyarrow.CompressedInputStream(stream, codec)
 

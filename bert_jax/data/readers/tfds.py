@@ -14,6 +14,7 @@ from bert_jax.data.readers.earlier_rules import under_earlier_rules
 from bert_jax.data.readers.fields import class_names, with_class_names
 from bert_jax.data.readers.splits import split_of
 from bert_jax.errors import InputError
+from bert_jax.installs import needing
 from bert_jax.storage.files import as_path
 
 log = logging.getLogger(__name__)
@@ -51,7 +52,8 @@ def records(context: ReadContext, source: Source, *, only_text: bool) -> Records
 
 def _open(entry: str) -> tuple[Any, str]:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
-    import tensorflow_datasets as tfds
+    with needing(entry):
+        import tensorflow_datasets as tfds
 
     name, split = entry.removeprefix(PREFIX), ""
     if "@" in name.rpartition("/")[2]:

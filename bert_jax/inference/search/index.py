@@ -28,6 +28,7 @@ from bert_jax.inference.models import Model
 from bert_jax.inference.search.building import entries_of, read_entries, with_vectors
 from bert_jax.inference.search.cache import IndexCache, open_cache
 from bert_jax.inference.vector_files import Entry, EntryLines, StoredVectors, VectorFiles, VectorOrigin
+from bert_jax.installs import how_to_install
 from bert_jax.storage.files import Path, as_files, as_path
 from bert_jax.version import __version__
 
@@ -171,8 +172,10 @@ def _without_pages_unless_readable(sources: list[Source], root: str | None) -> l
         return sources
     files = listed([name.removeprefix(f"{root}/") for name in found])
     if len(found) == len(sources):
-        raise InputError(f"There are only HTML and PDF files: {files}. To search them, {pages.INSTALL}")
-    log.warning(f"Skipped, as they are HTML or PDF: {files}. To search them, {pages.INSTALL}")
+        raise InputError(
+            f"There are only HTML and PDF files: {files}. To search them, {how_to_install('documents')}"
+        )
+    log.warning(f"Skipped, as they are HTML or PDF: {files}. To search them, {how_to_install('documents')}")
     return [source for source in sources if source.name not in found]
 
 

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from scipy.special import softmax
 
+from bert_jax.arrays.probabilities import softmax
 from bert_jax.data.labelled.cells import BadRecordError, Record, without_zero_fraction
 from bert_jax.data.labelled.columns import Columns
 from bert_jax.data.labelled.examples import Example, Examples, Prediction

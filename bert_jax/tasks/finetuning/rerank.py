@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any, cast
 
 import numpy as np
-from scipy.special import expit
 
+from bert_jax.arrays.probabilities import sigmoid
 from bert_jax.config import Config
 from bert_jax.config.embedder import RerankerConfig
 from bert_jax.data.labelled.examples import Chunks, Example, Examples, Outputs, Prediction
@@ -124,7 +124,7 @@ class RelevanceModel(TaskModel):
         return dataclasses.replace(model, reranker=declared)
 
     def predict(self, example: Example, chunks: Chunks, outputs: Outputs) -> Prediction:
-        return {"relevance": float(expit(float(outputs[0][0])))}
+        return {"relevance": float(sigmoid(float(outputs[0][0])))}
 
 
 TASK = Task(

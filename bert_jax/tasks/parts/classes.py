@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
-from scipy.special import softmax
 
+from bert_jax.arrays.probabilities import softmax
 from bert_jax.config import Config, Head
 from bert_jax.data.labelled.examples import (
     Chunk,

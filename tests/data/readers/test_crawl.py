@@ -180,5 +180,5 @@ def test_without_cleaning_or_its_libraries_the_message_says_what_to_do(read, cra
         with pytest.raises(InputError, match="prepare --clean"):
             read.file(name, content)
     monkeypatch.setattr(pages, "find_spec", lambda name: None)
-    with pytest.raises(InputError, match=r"bert-jax\[documents\]"):
+    with pytest.raises(InputError, match=r"\[documents\]"):
         crawl("a.warc", RECORDS[0])

@@ -31,11 +31,11 @@ def test_the_pins_satisfy_the_project():
     pins = dict(line.split("==") for line in lines)
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     worker = {"sys_platform": "linux", "platform_machine": "x86_64", "python_version": "3.12"}
-    for need in map(Requirement, project["dependencies"]):
+    for need in map(Requirement, [*project["dependencies"], *project["optional-dependencies"]["tensorflow"]]):
         if need.marker is None or need.marker.evaluate(worker):
             version = pins.get(canonicalize_name(need.name))
             assert version in need.specifier if version else False, f"Pin {need}; docs/pods.md says how."
-    assert "libtpu" in pins
+    assert {"libtpu", "rensa", "tensorflow-datasets"} <= pins.keys()
 
 
 @pytest.mark.slow

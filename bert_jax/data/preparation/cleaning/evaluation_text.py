@@ -16,6 +16,7 @@ from bert_jax.data.corpus import SKETCHES, Corpus
 from bert_jax.data.preparation.cleaning import minhash, near_copies
 from bert_jax.data.readers import ReadContext, Source, read_documents
 from bert_jax.errors import InputError
+from bert_jax.installs import how_to_install
 from bert_jax.progress import progress_bar
 
 log = logging.getLogger(__name__)
@@ -55,7 +56,10 @@ def _seen(documents: Iterable[str], training: Sequence[Corpus]) -> NDArray[np.bo
     if not (cleaned := [corpus for corpus in training if corpus.has_sketches]):
         return None
     if not minhash.is_installed():
-        log.warning("--eval-data is not checked for near-copies of training text without the `clean` extra.")
+        log.warning(
+            f"--eval-data is not checked for near-copies of training text. "
+            f"For that, {how_to_install('clean')}"
+        )
         return None
     sketches = np.concatenate([np.empty(0, minhash.SKETCH), *near_copies.sketches_of(documents)])
     return near_copies.resemble_any(sketches, itertools.chain.from_iterable(map(_stored_sketches, cleaned)))

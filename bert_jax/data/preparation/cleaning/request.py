@@ -13,6 +13,7 @@ from bert_jax.data.readers import Source, find_sources
 from bert_jax.data.readers.names import CRAWL_SUFFIXES
 from bert_jax.data.readers.versions import by_content
 from bert_jax.errors import InputError
+from bert_jax.installs import how_to_install
 from bert_jax.storage import own_files
 from bert_jax.storage.files import Path, PathLike, as_path, path_list
 from bert_jax.storage.ownership import check_output
@@ -45,7 +46,7 @@ class Request:
                 raise InputError(f"{flag} is about cleaning. Add --clean, --language or --exclude.")
             return None
         if clean and not minhash.is_installed():
-            raise InputError("To clean a corpus, install the `clean` extra: pip install 'bert-jax[clean]'")
+            raise InputError(f"To clean a corpus, {how_to_install('clean')}")
         if max_removed is not None and not 0 <= max_removed <= 1:
             raise InputError(f"--max-removed is {max_removed:g}. Give a share from 0 to 1, such as 0.9.")
         if removed is not None and not os.fspath(removed).lower().endswith(".jsonl"):

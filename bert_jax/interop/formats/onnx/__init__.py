@@ -2,7 +2,6 @@
 
 import dataclasses
 import hashlib
-import importlib.util
 import logging
 from functools import partial
 from typing import Any
@@ -52,8 +51,6 @@ def write(model: Pretrained, folder: Path, *, int8: bool = False) -> None:
         raise InputError(
             f"An ONNX export cannot compute the model.{unusual[0]} of {model.name}. Use --format hf."
         )
-    if not all(importlib.util.find_spec(name) for name in ("onnx", "onnxruntime")):
-        raise InputError("ONNX needs two more packages. In a checkout, run: pip install '.[onnx]'")
     if 4 * model.parameters > _MOST_BYTES:
         raise InputError(f"{model.name} is over the 2 GB that an ONNX file holds. Use --format hf.")
     from bert_jax.interop.formats.onnx.graph import onnx_model

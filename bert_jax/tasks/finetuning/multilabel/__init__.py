@@ -4,8 +4,8 @@ import logging
 from typing import Any
 
 import numpy as np
-from scipy.special import expit
 
+from bert_jax.arrays.probabilities import sigmoid
 from bert_jax.config import Config, Head
 from bert_jax.data.labelled.examples import Chunks, Example, Examples, Prediction
 from bert_jax.data.labelled.labels import distinct_classes
@@ -66,7 +66,7 @@ class MultiLabelClassifier(ClassesModel):
         return {"labels": brief["labels"], "scores": scores}
 
     def in_brief(self, logits: np.ndarray) -> Prediction:
-        probabilities = expit(logits.astype(float))
+        probabilities = sigmoid(logits.astype(float))
         chosen = sorted(np.flatnonzero(probabilities > self.thresholds), key=lambda n: -probabilities[n])
         return {"labels": [self.head.labels[n] for n in chosen], "probabilities": probabilities}
 

@@ -5,8 +5,8 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy.special import log_softmax
 
+from bert_jax.arrays.probabilities import log_softmax
 from bert_jax.config import TaskConfig
 from bert_jax.config.task import MOST_QUESTION_TOKENS
 from bert_jax.data.labelled.examples import (

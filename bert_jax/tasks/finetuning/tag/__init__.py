@@ -5,8 +5,8 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-from scipy.special import softmax
 
+from bert_jax.arrays.probabilities import softmax
 from bert_jax.config import TaskConfig
 from bert_jax.data.labelled.examples import UNLABELLED, Chunk, Chunks, Example, Examples, Outputs, Prediction
 from bert_jax.data.labelled.labels import are_numbers, listed, ordered

@@ -216,7 +216,7 @@ def test_bad_flags_are_refused_before_any_work(write, prepare, tmp_path, monkeyp
         with pytest.raises(InputError, match=message):
             prepare(data, **flags)
     monkeypatch.setattr(minhash, "find_spec", lambda name: None)
-    with pytest.raises(InputError, match=r"bert-jax\[clean\]"):
+    with pytest.raises(InputError, match=r"\[clean\]"):
         prepare(data, clean=True)
     assert not (tmp_path / "out").exists()
 
