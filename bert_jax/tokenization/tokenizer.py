@@ -28,6 +28,7 @@ END_OF_TEXT = "<|endoftext|>"
 
 LONGEST_INPUT = 2_000_000  # Characters. Encoding takes a few hundred bytes for each.
 _PIECES_NEAR_A_CUT = 512  # Cutting a text changes at most this many pieces, those of its last word.
+_FEW_TEXTS, _FEW_CHARACTERS = 128, 1000  # Waking the library's threads takes longer than encoding these.
 
 Encode = Callable[[Sequence[str]], list[list[int]]]
 
@@ -397,6 +398,8 @@ def special_token(content: str) -> tokenizers.AddedToken:
 
 def _encode(backend: tokenizers.Tokenizer, texts: Sequence[str]) -> list[list[int]]:
     try:
+        if len(texts) <= _FEW_TEXTS and sum(map(len, texts)) <= _FEW_CHARACTERS:
+            return [backend.encode(text, add_special_tokens=False).ids for text in texts]
         return [encoding.ids for encoding in backend.encode_batch_fast(texts, add_special_tokens=False)]
     except (TypeError, UnicodeError) as error:
         if not all(isinstance(text, str) for text in texts):

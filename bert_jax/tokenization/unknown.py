@@ -43,6 +43,8 @@ def lost_text(tokenizer: Tokenizer, texts: Sequence[str], encoded: Sequence[list
     dropped = _dropped_among(tokenizer, set("".join(texts)))
     lost = ["".join(filter(dropped.__contains__, text)) if dropped else "" for text in texts]
     affected = [n for n, ids in enumerate(encoded) if tokenizer.unk_id in ids]
+    if not affected:
+        return lost
     for n, (ids, spans) in zip(affected, tokenizer.encode_spans([texts[n] for n in affected]), strict=True):
         # A character that the normaliser expands can lie behind several tokens.
         places = {
@@ -157,7 +159,7 @@ def _dropped_among(tokenizer: Tokenizer, characters: Iterable[str]) -> set[str]:
     """The visible characters that leave no token, as in a BPE model that has no unknown token."""
     known, asked = _dropped.setdefault(tokenizer, {}), set(characters)
     new = list(asked - known.keys())
-    for character, ids in zip(new, tokenizer.encode_batch(new), strict=True):
+    for character, ids in zip(new, tokenizer.encode_batch(new) if new else (), strict=True):
         # Accents are stripped on purpose, and NFKC turns one that stands alone into a space and a mark.
         is_accent = unicodedata.category(character) in ("Mn", "Mc", "Me", "Sk")
         known[character] = not (is_accent or is_blank(character) or tokenizer.decode(ids).strip())

@@ -38,13 +38,14 @@ class WordCache:
             self._ids, self._characters = {}, 0  # A new dict: another thread may be reading the old one.
         known, words = self._ids, " ".join(texts).split(" ")
         found = list(map(known.get, words))
-        gaps = [index for index, ids in enumerate(found) if ids is None]
-        missing = list({words[index] for index in gaps})
-        for word, ids in zip(missing, self._encode_batch(missing), strict=True):
-            known[word] = array("I", ids).tobytes()
-        self._characters += sum(map(len, missing))
-        for index in gaps:
-            found[index] = known[words[index]]
+        if None in found:
+            gaps = [index for index, ids in enumerate(found) if ids is None]
+            missing = list({words[index] for index in gaps})
+            for word, ids in zip(missing, self._encode_batch(missing), strict=True):
+                known[word] = array("I", ids).tobytes()
+            self._characters += sum(map(len, missing))
+            for index in gaps:
+                found[index] = known[words[index]]
         whole = cast(list[bytes], found)
         bounds = accumulate((text.count(" ") + 1 for text in texts), initial=0)
         return [array("I", b"".join(whole[start:stop])).tolist() for start, stop in pairwise(bounds)]
