@@ -9,7 +9,7 @@ from bert_jax.config import ModelConfig
 from bert_jax.data.labelled.packing import Row, fill_rows
 
 # A longer row takes about as long to run as to compile, so it is compiled when it is first needed.
-_ON_A_CPU, _ON_AN_ACCELERATOR = (16, 32, 64, 96, 128, 192, 256, 384, 512), (128, 256, 512)
+_ON_A_CPU, _ON_AN_ACCELERATOR = (16, 32, 64, 96, 128, 160, 192, 256, 320, 384, 512), (128, 256, 512)
 # What either does in about a quarter of a millisecond. A length that saves less is not worth a program.
 _FLOPS_ON_A_CPU, _FLOPS_ON_AN_ACCELERATOR = 5e7, 2e10
 _SHARED_ROW = 192  # On a CPU, a token costs least here: weights are read for many, and attention is small.

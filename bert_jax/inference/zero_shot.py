@@ -80,9 +80,13 @@ def by_similarity(embedder: Embedder, labels: Mapping[str, str]) -> Logits:
         prompted = [dataclasses.replace(x, parts=(settings.cased(prompt + x.parts[0]),)) for x in examples]
         return cut(prompted, embedder.model.tokenizer, seq_len)
 
-    def logits(examples: Iterable[Example]) -> Iterator[tuple[Example, np.ndarray]]:
+    def embedded() -> tuple[Config, np.ndarray]:
+        """The config is kept too, so that its id stays its own."""
         texts = (Example("", (text or name.replace("_", " "),), unknown=0.0) for name, text in labels.items())
-        classes = normalized(embedder.array(texts, prompt)) / _TEMPERATURE
+        return embedder.config, normalized(embedder.array(texts, prompt)) / _TEMPERATURE
+
+    def logits(examples: Iterable[Example]) -> Iterator[tuple[Example, np.ndarray]]:
+        _, classes = embedder.model.cached((id(embedder.config), *labels.items()), embedded)
         for example, _, vectors in run_over(
             embedder.program(prompt), examples, chunks, seq_len, embedder.width
         ):
