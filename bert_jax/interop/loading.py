@@ -17,7 +17,7 @@ from bert_jax.run_folder.folder import RunFolder, runs_in, seed_runs
 from bert_jax.run_folder.metrics import read_metrics
 from bert_jax.storage.checkpoints import list_steps
 from bert_jax.storage.files import Path, PathLike
-from bert_jax.storage.locate import locate
+from bert_jax.storage.locate import is_onnx_export, locate
 from bert_jax.tasks.task import model_of
 from bert_jax.tokenization import load_tokenizer
 
@@ -150,7 +150,8 @@ def _read_export(folder: Path, name: str) -> Pretrained:
     places = [folder, *folder.glob("0_*")] if folder.is_dir() else []
     for format in FORMATS.values():
         if any((place / format.FILES[0]).exists() for place in places):
-            return format.read(folder, name)
+            # An ONNX export has a config.json too.
+            return (FORMATS["onnx"] if is_onnx_export(folder) else format).read(folder, name)
     raise InputError(
         f"{name} is not a model: it has neither run.json nor config.json. "
         "Give a run folder, an exported folder or a Hub name."

@@ -27,7 +27,8 @@ WEIGHT_FILES = (
     "pytorch_model.bin",
     "pytorch_model.bin.index.json",
 )
-ONNX_FILE = "model.onnx"
+# An ONNX export has its graph under both names. Releases up to 0.2.0 wrote only the second.
+ONNX_FILES = ONNX_FILE, TOP_ONNX_FILE = "onnx/model.onnx", "model.onnx"
 CARD_FILE, NEW_CARD_FILE = "README.md", "README.new.md"  # The second is written beside an edited card.
 GENERATION_FILE = "generation_config.json"
 METADATA_FILE = "bert_jax.json"  # An export keeps here what other libraries' files have no place for.
@@ -51,7 +52,7 @@ def locate(
     def fetch(snapshot: Snapshot) -> None:
         snapshot.fetch(file for file in _TOKENIZER_FILES if file in snapshot.files)
         if weights:
-            if check:
+            if check and not _onnx_file(snapshot.files):
                 check(snapshot.folder, name)
             snapshot.fetch(_needed(snapshot.folder, snapshot.files))
 
@@ -95,14 +96,26 @@ def _needed(folder: Path, available: Collection[str]) -> Iterator[str]:
             yield entry
             shards = (prefix + name for name in _shards(folder / prefix, entry.removeprefix(prefix)))
             yield from (name for name in shards if name != entry and name in available)
-        elif not prefix and ONNX_FILE in available and METADATA_FILE in available:
-            yield ONNX_FILE  # Only an ONNX file of ours can be run here.
+        elif not prefix and (graph := _onnx_file(available)):
+            yield graph
+
+
+def _onnx_file(available: Collection[str]) -> str | None:
+    """The graph among a folder's files, if they are an ONNX export of ours. No other can be run here."""
+    if METADATA_FILE not in available or any(name in available for name in WEIGHT_FILES):
+        return None
+    return next((name for name in ONNX_FILES if name in available), None)
+
+
+def is_onnx_export(folder: Path) -> bool:
+    """Whether it has our metadata and a graph, but no weights."""
+    return bool(_onnx_file([x for x in (METADATA_FILE, *WEIGHT_FILES, *ONNX_FILES) if (folder / x).exists()]))
 
 
 def _has_weights(folder: Path) -> bool:
     # Early sentence-transformers models keep their encoder in a subfolder, such as 0_Transformer.
     files = [file for place in (folder, *folder.glob("0_*")) for file in weight_files(place)]
-    return all(file.exists() for file in files or [folder / ONNX_FILE])
+    return all(file.exists() for file in files) if files else is_onnx_export(folder)
 
 
 def _shards(folder: Path, entry: str) -> list[str]:

@@ -1,5 +1,6 @@
 import dataclasses
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -76,7 +77,7 @@ def test_what_needs_weights_refuses_an_export(embedder, int8, tmp_path):
 
 
 def test_a_file_that_has_changed_is_refused(int8, tmp_path):
-    for file in int8.iterdir():
-        (tmp_path / file.name).write_bytes(file.read_bytes() + b"\0" * (file.suffix == ".onnx"))
+    shutil.copytree(int8, tmp_path, dirs_exist_ok=True)
+    (tmp_path / "model.onnx").write_bytes((int8 / "model.onnx").read_bytes() + b"\0")
     with pytest.raises(InputError, match="has changed since it was exported"):
         bert_jax.embed(tmp_path, TEXTS)

@@ -155,7 +155,7 @@ def test_a_push_replaces_the_earlier_export_and_nothing_else(tmp_path, caplog):
         hub.edit(name, {"README.md": b"Edited there."})
         folder = push(plain, "onnx", format="onnx")
         files = hub.files(name)
-        assert (files["README.md"], "config.json" in files) == (b"Edited there.", False)
+        assert (files["README.md"], "model.safetensors" in files) == (b"Edited there.", False)
         assert files["README.new.md"] == (folder / "README.md").read_bytes()
         assert "edited on the Hub" in caplog.text
         assert load_model(name).onnx == (folder / "model.onnx").read_bytes()

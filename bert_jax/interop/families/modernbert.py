@@ -84,6 +84,7 @@ class ModernBert(Family):
             **dict.fromkeys(_BIASES, config.bias),
             "embedding_dropout": config.dropout,
             "decoder_bias": True,
+            "initializer_cutoff_factor": 2.0,  # text-embeddings-inference requires it.
             "local_attention": config.local_window or 2 * config.max_positions,
             "global_attn_every_n_layers": config.global_every if config.local_window else 1,
             "global_rope_theta": config.rope_theta,

@@ -12,18 +12,19 @@ from bert_jax.config import Head, ModelConfig
 from bert_jax.config.embedder import EmbedderConfig, RerankerConfig
 from bert_jax.errors import InputError
 from bert_jax.interop.common_files import FORMAT_VERSION, write_common_files
+from bert_jax.interop.formats.onnx.layout import client_config, write_graph
 from bert_jax.interop.kinds import export_kind
 from bert_jax.interop.sentence_modules import set_length
 from bert_jax.interop.usage import Usage
 from bert_jax.pretrained import Pretrained
-from bert_jax.storage.files import Path, check_format, read_json, write_bytes
-from bert_jax.storage.locate import METADATA_FILE, ONNX_FILE
+from bert_jax.storage.files import Path, check_format, read_json, write_json
+from bert_jax.storage.locate import METADATA_FILE, ONNX_FILES, TOP_ONNX_FILE
 from bert_jax.tasks.kinds import require_encoder
 from bert_jax.tokenization import Tokenizer, load_tokenizer
 
 log = logging.getLogger(__name__)
 
-FILES = (ONNX_FILE,)
+FILES = TOP_ONNX_FILE, "config.json"
 CHECKED = "in float32, onnxruntime gives our outputs"
 
 _MOST_BYTES = 2**31 - 2**24  # Protocol Buffers' limit, less room for the graph.
@@ -70,7 +71,9 @@ def write(model: Pretrained, folder: Path, *, int8: bool = False) -> None:
     described = {"model": model.config, "reranker": reranker, "sha256": _checksum(content)}
     write_common_files(model, folder, "ONNX", usage, described)
     set_length(folder, embedder.seq_len)
-    write_bytes(folder / FILES[0], content)
+    write_json(folder / "config.json", client_config(model))
+    export_kind(model).write_declarations(folder)
+    write_graph(content, folder)
 
 
 QUANTIZED = {"int8": partial(write, int8=True)}
@@ -93,8 +96,9 @@ def read(folder: Path, name: str) -> Pretrained:
             "Give the model that it came from, or export that again."
         )
     check_format(folder, stored.get("format_version"), FORMAT_VERSION)
-    if _checksum(content := (folder / FILES[0]).read_bytes()) != stored["sha256"]:
-        raise InputError(f"{FILES[0]} of {name} has changed since it was exported. Export it again.")
+    for file in (file for file in ONNX_FILES if (folder / file).exists()):  # Clients may open either.
+        if _checksum(content := (folder / file).read_bytes()) != stored["sha256"]:
+            raise InputError(f"{file} of {name} has changed since it was exported. Export it again.")
     config, declared = ModelConfig.model_validate(stored["model"]), _Declared.model_validate(stored)
     return Pretrained(name, config, {}, load_tokenizer(folder), onnx=content, **dict(declared))
 
