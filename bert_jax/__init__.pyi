@@ -4,6 +4,7 @@ from .commands.average import average as average
 from .commands.bench.api import bench as bench
 from .commands.comparison.api import compare as compare
 from .commands.evaluate import evaluate as evaluate
+from .commands.export import export as export
 from .commands.finetune import finetune as finetune
 from .commands.inspect import inspect as inspect
 from .commands.pretrain import pretrain as pretrain
@@ -23,7 +24,6 @@ from .inference.api import predict as predict
 from .inference.embedding import embed as embed
 from .inference.models import load_model as load_model
 from .inference.search.api import search as search
-from .interop.export import export as export
 from .interop.vocabulary import change_vocabulary as change_vocabulary
 from .reporting.page import report as report
 from .tokenization import load_tokenizer as load_tokenizer

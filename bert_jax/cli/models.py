@@ -4,28 +4,37 @@ import argparse
 
 import bert_jax
 from bert_jax.cli import parsing
-from bert_jax.cli.output import print_json_lines, show
+from bert_jax.cli.output import print_json_lines, show, table
 from bert_jax.cli.parsing import DATA, JSON, MODEL, PROMPTS, SET, Arguments, command, flag, list_flag, switch
 from bert_jax.config.registry import module_names
 from bert_jax.errors import InputError
 from bert_jax.storage.files import as_files, as_path
 
 
-@command("export", "Write a folder for transformers or onnxruntime.", JSON)
+@command("export", "Write a folder for transformers or onnxruntime.", PROMPTS, SET, JSON)
 @MODEL
 @flag("--out", "DIR", required=True)
 @flag("--format", choices=module_names("interop.formats"), default="hf")
 @flag("--quantize", help="for ONNX: faster on a CPU, and less exact", choices=["int8"])
+@list_flag("--data", "PATH", "to score the model on, before and after, as `evaluate` does")
+@flag("--split", "NAME", "of a BEIR folder; test by default")
 @flag("--step", "N", "a kept checkpoint other than the newest or best", type=int)
 @switch("--generator", "of an ELECTRA run, in place of the discriminator")
 @list_flag("--language", "CODE", "for the model card, such as en (default: the base model's)", default=[])
 @flag("--license", "ID", "for the model card, such as apache-2.0 (default: the base model's)")
 @flag("--push-to-hub", "NAME", "upload it to this Hub repository, which is private if new")
 def export(arguments: Arguments) -> None:
+    from bert_jax.interop.export_scores import score_rows, stored_scores
     from bert_jax.interop.formats import FORMATS
 
-    folder = bert_jax.export(**arguments.options)
-    show(arguments, {"out": str(folder)}, f"Exported to {folder}; {FORMATS[arguments.format].CHECKED}.")
+    scores = stored_scores(folder := bert_jax.export(**arguments.options))
+    lines = [f"Exported to {folder}; {FORMATS[arguments.format].CHECKED}."]
+    if "drift" in scores:
+        advice = "" if "after" in scores else " To see what that costs in score, give --data."
+        lines.append(f"int8 moves the outputs by {scores['drift']:.1%} of their spread.{advice}")
+    if "after" in scores:
+        lines += ["", table([["", "before", "after"], *score_rows(scores)], numeric=True)]
+    show(arguments, {"out": str(folder)} | scores, "\n".join(lines))
 
 
 @command("fill-mask", "Guess the word behind each [MASK].", SET, JSON)

@@ -165,7 +165,7 @@ class Model(LoadedModel):
     def _score_text(self, data: Data, overrides: dict[str, Any]) -> Metrics:
         from bert_jax.tasks.pretraining.scoring import score_text  # It imports all of pretraining.
 
-        return score_text(self, data, overrides)
+        return score_text(self, data, overrides, getattr(self.backend, "token_logits", None))
 
 
 class EmbedderModel(Model):

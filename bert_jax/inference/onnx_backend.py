@@ -62,6 +62,10 @@ class OnnxBackend:
 
         return partial(self._run, [_HIDDEN], pooled, 0)
 
+    def token_logits(self, chunks: Chunks) -> list[np.ndarray]:
+        """Of a masked-language head."""
+        return self._run(["logits"], lambda outputs, length: outputs[0][:length], 0, chunks)
+
     def mask_features(self, speed: SpeedConfig) -> Program:
         raise InputError(f"{self._name} is an ONNX export. Fill masks with the model that it came from.")
 

@@ -3,12 +3,15 @@
 import logging
 from collections.abc import Callable, Sequence
 
+from bert_jax.data.labelled.examples import Chunks
 from bert_jax.errors import InputError
 from bert_jax.interop.card_metadata import given_fields, origin_fields, score_fields
+from bert_jax.interop.export_scores import Scorer, add_scores
 from bert_jax.interop.formats import FORMATS
 from bert_jax.interop.kinds import export_kind
 from bert_jax.interop.loading import read_model
 from bert_jax.interop.model_card import completed, is_unedited, sealed
+from bert_jax.interop.run_samples import sample_inputs
 from bert_jax.pretrained import Pretrained
 from bert_jax.storage.files import Path, PathLike, as_path, read_json, write_json, write_text
 from bert_jax.storage.hub_upload import card_checksum, check_repository_name, upload
@@ -26,18 +29,14 @@ def export(
     *,
     format: str = "hf",
     quantize: str | None = None,
+    scorer: Scorer | None = None,
     step: int | None = None,
     generator: bool = False,
     language: str | Sequence[str] = (),
     license: str | None = None,
     push_to_hub: str | None = None,
 ) -> Path:
-    """Writes the model in that `format`, with its tokenizer, into `out`: new, or an earlier export.
-
-    An ONNX file may `quantize` to "int8". Of an ELECTRA run it writes the discriminator, or if asked the
-    `generator`. `language` and `license` go into the model card, in place of the base model's. `push_to_hub`
-    names a repository to upload it to, which is private if it is new.
-    """
+    """As `bert_jax.export`, whose `scorer` comes from a layer that can run models."""
     folder, given = as_path(out), given_fields(language, license)
     _check_destination(folder, format)
     write = _writer(format, quantize)
@@ -51,8 +50,14 @@ def export(
         )
     if chosen.unsupported:
         log.warning("%s The export leaves out its sentence-transformers files.", chosen.unsupported)
+    chosen = read_model(chosen)
+    before, inputs = scorer.original(chosen) if scorer else ({}, [])
+    if quantize and not inputs:
+        inputs = sample_inputs(model, chosen)
     with staging_for(folder) as staging:
-        write(export_kind(read_model(chosen)).unscaled(), staging)
+        write(export_kind(chosen).unscaled(), staging, inputs)
+        if scorer:
+            add_scores(staging, chosen, before, scorer.exported(staging), scorer.paths)
         if (card := staging / CARD_FILE).exists():
             name = (push_to_hub or folder.name).rpartition("/")[2]
             scores = {} if quantize else score_fields(chosen, name)
@@ -64,9 +69,9 @@ def export(
     return folder
 
 
-def _writer(format: str, quantize: str | None) -> Callable[[Pretrained, Path], None]:
+def _writer(format: str, quantize: str | None) -> Callable[[Pretrained, Path, Chunks], None]:
     if quantize is None:
-        return FORMATS[format].write
+        return lambda model, folder, _: FORMATS[format].write(model, folder)
     if quantize not in FORMATS[format].QUANTIZED:
         able = [f"--format {name} --quantize {x}" for name in FORMATS for x in FORMATS[name].QUANTIZED]
         raise InputError(f"--format {format} has no --quantize {quantize}. Use {' or '.join(able)}.")

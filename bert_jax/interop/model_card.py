@@ -86,6 +86,18 @@ def completed(card: str, fields: dict[str, Any], hub_name: str | None) -> str:
     )
 
 
+def before_and_after(data: str, note: str, rows: list[list[str]]) -> str:
+    """The section that `export --data` adds. Each row has a name, the model's score and the export's."""
+    lines = [
+        "",
+        "## Scores before and after the export",
+        "",
+        f"Scored with {_as_text(data)}. {note}".rstrip(),
+    ]
+    lines += ["", "| | Original | This export |", "|---|---|---|", *(f"| {' | '.join(x)} |" for x in rows)]
+    return "\n".join(lines) + "\n"
+
+
 def split_card(card: str) -> tuple[str, str]:
     """Its front matter and its body."""
     match = _FRONT_MATTER.match(card)

@@ -10,6 +10,7 @@ from pydantic import BaseModel
 
 from bert_jax.config import Head, ModelConfig
 from bert_jax.config.embedder import EmbedderConfig, RerankerConfig
+from bert_jax.data.labelled.examples import Chunks
 from bert_jax.errors import InputError
 from bert_jax.interop.common_files import FORMAT_VERSION, write_common_files
 from bert_jax.interop.formats.onnx.layout import client_config, write_graph
@@ -46,7 +47,7 @@ print({{output.name: x.shape for output, x in zip(session.get_outputs(), outputs
 _EXAMPLE_PROMPT = 'inputs["prompt_length"] = np.zeros(2)  # With a prompt, its tokens and [CLS].\n'
 
 
-def write(model: Pretrained, folder: Path, *, int8: bool = False) -> None:
+def write(model: Pretrained, folder: Path, inputs: Chunks = (), *, int8: bool = False) -> None:
     require_encoder(model, "export --format onnx")
     if unusual := model.config.beyond_onnx:
         raise InputError(
@@ -55,13 +56,15 @@ def write(model: Pretrained, folder: Path, *, int8: bool = False) -> None:
     if 4 * model.parameters > _MOST_BYTES:
         raise InputError(f"{model.name} is over the 2 GB that an ONNX file holds. Use --format hf.")
     from bert_jax.interop.formats.onnx.graph import onnx_model
+    from bert_jax.interop.formats.onnx.int8 import quantized
+    from bert_jax.interop.formats.onnx.nodes import Nodes
     from bert_jax.interop.formats.onnx.parity import check_parity
 
-    content = onnx_model(model).SerializeToString()
+    content = onnx_model(model, Nodes()).SerializeToString()
     check_parity(model, content)
-    if int8:  # Only its products differ from those of the graph that was checked.
-        content = onnx_model(model, int8=True).SerializeToString()
-        log.info("int8 changes the outputs. To see by how much, `evaluate` the export and the model.")
+    measured = {}
+    if int8:
+        content, measured["drift"] = quantized(model, inputs)
     embedder = model.vector_settings
     if embedder.lowercase:
         model = dataclasses.replace(model, tokenizer=_lowercasing(model.tokenizer))
@@ -69,7 +72,7 @@ def write(model: Pretrained, folder: Path, *, int8: bool = False) -> None:
     usage = Usage("onnx", "Run it with onnxruntime." + _INT8_NOTE * int8, example)
     reranker = export_kind(model).reranker_settings
     described = {"model": model.config, "reranker": reranker, "sha256": _checksum(content)}
-    write_common_files(model, folder, "ONNX", usage, described)
+    write_common_files(model, folder, "ONNX", usage, described | measured)
     set_length(folder, embedder.seq_len)
     write_json(folder / "config.json", client_config(model))
     export_kind(model).write_declarations(folder)
@@ -100,7 +103,8 @@ def read(folder: Path, name: str) -> Pretrained:
         if _checksum(content := (folder / file).read_bytes()) != stored["sha256"]:
             raise InputError(f"{file} of {name} has changed since it was exported. Export it again.")
     config, declared = ModelConfig.model_validate(stored["model"]), _Declared.model_validate(stored)
-    return Pretrained(name, config, {}, load_tokenizer(folder), onnx=content, **dict(declared))
+    heads = ("mlm",) * ("mlm" in stored.get("heads", ()))  # No other pretraining head can be scored in it.
+    return Pretrained(name, config, {}, load_tokenizer(folder), heads, onnx=content, **dict(declared))
 
 
 def _checksum(content: bytes) -> str:

@@ -6,14 +6,15 @@ that is not listed as computed here, and every export is run against the JAX mod
 """
 
 from collections.abc import Callable
-from typing import Any
+from functools import partial
 
 import jax.numpy as jnp
 import numpy as np
 import onnx
-from onnx import TensorProto, helper, numpy_helper
+from onnx import TensorProto, helper
 
 from bert_jax.config.embedder import EmbedderConfig, PoolingMode
+from bert_jax.interop.formats.onnx.nodes import Nodes
 from bert_jax.interop.kinds import export_kind
 from bert_jax.model.compute import ComputeConfig
 from bert_jax.model.definition import ModelDef
@@ -25,17 +26,17 @@ from bert_jax.tasks.parts.model import TaskModel
 from bert_jax.tasks.task import model_of
 
 _OPSET, _IR_VERSION = 17, 8  # The first with LayerNormalization.
-_LARGEST_INT8_WEIGHT = 64  # Without VNNI, x86 adds two products in 16 bits, which larger weights overflow.
 
 
-def onnx_model(model: Pretrained, *, int8: bool = False) -> onnx.ModelProto:
-    builder = _Builder(model, int8)
+def onnx_model(model: Pretrained, nodes: Nodes) -> onnx.ModelProto:
+    """`nodes` is empty, and decides how the weights are stored."""
+    builder = _Builder(model, nodes)
     names = ["input_ids", "attention_mask", *["token_type_ids"] * (model.config.type_vocab_size > 1)]
     inputs = [helper.make_tensor_value_info(name, TensorProto.INT64, ["batch", "length"]) for name in names]
     if not model.vector_settings.pool_prompt:
         inputs.append(helper.make_tensor_value_info("prompt_length", TensorProto.INT64, ["batch"]))
     outputs = builder.outputs()
-    graph = helper.make_graph(builder.nodes, "encoder", inputs, outputs, list(builder.constants.values()))
+    graph = helper.make_graph(nodes.nodes, "encoder", inputs, outputs, list(nodes.constants.values()))
     opsets = [helper.make_opsetid("", _OPSET)]
     return helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION, producer_name="bert-jax")
 
@@ -43,23 +44,23 @@ def onnx_model(model: Pretrained, *, int8: bool = False) -> onnx.ModelProto:
 class _Builder:
     """Mirrors `model/`. Values are the names of nodes' outputs."""
 
-    def __init__(self, model: Pretrained, int8: bool) -> None:
-        self.model, self.config, self.params, self.int8 = model, model.config, model.params, int8
-        self.nodes: list[onnx.NodeProto] = []
-        self.constants: dict[str, onnx.TensorProto] = {}
+    def __init__(self, model: Pretrained, graph: Nodes) -> None:
+        self.model, self.config, self.params = model, model.config, model.params
+        self.graph, self.op = graph, graph.op
         length = self.op("Gather", self.op("Shape", "input_ids"), 1)
         self.positions = self.op("Range", 0, length, 1)
         self.scheme = ModelDef(EncoderAlone(self.config, ComputeConfig())).bind(self.params).encoder.positions
         self.is_real = self.op("Cast", "attention_mask", to=TensorProto.BOOL)
 
     def outputs(self) -> list[onnx.ValueInfoProto]:
-        hidden, config = self.encoder(), self.config
         if self.model.head:
             task = model_of(self.model.head)
+            hidden = self.encoder(first_only=not task.per_token and task.head.pooling == "cls")
             logits, names = self.task_head(hidden, task), task.hub.outputs
             if len(names) > 1:
                 return [self.output(x, self.op("Gather", logits, n, axis=2)) for n, x in enumerate(names)]
             return [self.output(names[0], logits, task.outputs, per_token=task.per_token)]
+        hidden, config = self.encoder(), self.config
         by_name = {"last_hidden_state": self.hidden_state, "sentence_embedding": self.vectors}
         states = [by_name[name](name, hidden) for name in export_kind(self.model).onnx_states]
         if "rtd" in self.model.heads:
@@ -78,20 +79,21 @@ class _Builder:
         return self.output(name, self.embedding_head(hidden, settings), width, per_token=False)
 
     def output(self, name: str, x: str, *width: int | None, per_token: bool = True) -> onnx.ValueInfoProto:
-        self.nodes.append(helper.make_node("Identity", [x], [name]))
+        self.graph.nodes.append(helper.make_node("Identity", [x], [name]))
         shape = ["batch", "length", *width] if per_token else ["batch", *width]
         return helper.make_tensor_value_info(name, TensorProto.FLOAT, shape)
 
-    def encoder(self) -> str:
+    def encoder(self, *, first_only: bool = False) -> str:
+        """With `first_only`, only the first token's state is right, which spares most of the last layer."""
         config, at = self.config, "encoder.embeddings"
-        x = self.op("Gather", self.weight(f"{at}.tokens"), "input_ids")
+        x = self.rows(f"{at}.tokens", "input_ids")
         if config.type_vocab_size:
             types = "token_type_ids" if config.type_vocab_size > 1 else 0
             x = self.op("Add", x, self.op("Gather", self.weight(f"{at}.types"), types))
         if self.scheme.learned:
-            x = self.op("Add", x, self.op("Gather", self.weight(f"{at}.positions"), self.positions))
+            x = self.op("Add", x, self.rows(f"{at}.positions", self.positions))
         if (table := self.scheme.fixed_table(config)) is not None:
-            x = self.op("Add", x, self.op("Gather", table, self.positions))
+            x = self.op("Add", x, self.graph.rows(f"{at}.sinusoids", np.asarray(table), self.positions))
         x = self.norm(x, f"{at}.norm")
         if config.embedding_size:
             x = self.dense(x, "encoder.projection")
@@ -99,15 +101,26 @@ class _Builder:
         biases = {local: self.score_bias(local=local) for local in sorted(kinds)}
         for index in range(config.num_layers):
             at, local = f"encoder.layers.{index % config.distinct_layers}", config.is_local(index)
-            y = self.residual(x, f"{at}.attention", self.attention, local, biases[local])
+            convolves = config.convolution_size and index == 0
+            is_cut = (
+                first_only and index == config.num_layers - 1 and not (convolves or config.is_disentangled)
+            )
+            attention = partial(self.attention, local=local, bias=biases[local], first_only=is_cut)
+            y = self.residual(x, f"{at}.attention", attention, first_only=is_cut)
             y = self.residual(y, f"{at}.feed_forward", self.feed_forward)
-            x = self.convolution(x, y, f"{at}.convolution") if config.convolution_size and index == 0 else y
+            x = self.convolution(x, y, f"{at}.convolution") if convolves else y
         return self.norm(x, "encoder.final_norm")
 
-    def residual(self, x: str, at: str, sublayer: Callable[..., str], *arguments: Any) -> str:
+    def residual(
+        self, x: str, at: str, sublayer: Callable[[str, str], str], *, first_only: bool = False
+    ) -> str:
+        kept = self.first(x) if first_only else x
         if self.config.norm == "pre":
-            return self.op("Add", x, sublayer(self.norm(x, f"{at}_norm"), at, *arguments))
-        return self.norm(self.op("Add", x, sublayer(x, at, *arguments)), f"{at}_norm")
+            return self.op("Add", kept, sublayer(self.norm(x, f"{at}_norm"), at))
+        return self.norm(self.op("Add", kept, sublayer(x, at)), f"{at}_norm")
+
+    def first(self, x: str, axis: int = 1) -> str:
+        return self.op("Slice", x, [0], [1], [axis])
 
     def convolution(self, x: str, output: str, at: str) -> str:
         """Of the layer's input `x`, added to its `output`."""
@@ -141,33 +154,41 @@ class _Builder:
             bias = self.op("Gather", table, self.op("Add", offsets, most), axis=1)
         return self.op("Where", visible, bias, -1e30)
 
-    def attention(self, x: str, at: str, local: bool, bias: str) -> str:
+    def attention(self, x: str, at: str, *, local: bool, bias: str, first_only: bool) -> str:
         config = self.config
-        query, key, value = (self.project(x, f"{at}.qkv", part) for part in range(3))
+        query, key, value = self.project(x, f"{at}.qkv")
         if config.positions == "rope":
             query, key = (self.rotate(part, config.theta(local=local)) for part in (query, key))
-        query, value = (self.op("Transpose", part, perm=[0, 2, 1, 3]) for part in (query, value))
-        scores = self.op("MatMul", query, self.op("Transpose", key, perm=[0, 2, 3, 1]))
+        if first_only:
+            query, bias = self.first(query, axis=2), self.first(bias, axis=-2)
+        scores = self.op("MatMul", query, self.transposed(key))
         if config.is_disentangled:
-            scores = self.with_offsets(scores, query, self.op("Transpose", key, perm=[0, 2, 1, 3]), at)
+            scores = self.with_offsets(scores, query, key, at)
         scores = self.op("Div", scores, ((3 if config.is_disentangled else 1) * config.head_size) ** 0.5)
         weights = self.op("Softmax", self.op("Add", scores, bias))
         context = self.op("Transpose", self.op("MatMul", weights, value), perm=[0, 2, 1, 3])
         return self.dense(self.op("Reshape", context, [0, 0, config.hidden_size]), f"{at}.output")
 
-    def project(self, x: str, at: str, part: int) -> str:
-        """The query, the key or the value, in heads."""
-        config, in_heads = self.config, [0, 0, -1, self.config.head_size]
+    def project(self, x: str, at: str, *, of_tokens: bool = True) -> list[str]:
+        """The query, the key and the value, each [batch, heads, length, head_size]."""
+        config = self.config
+
+        def in_heads(at: str, heads: int) -> str:
+            y = self.op("Reshape", self.dense(x, at, of_tokens=of_tokens), [0, 0, heads, config.head_size])
+            return self.op("Transpose", y, perm=[0, 2, 1, 3])
+
         if not config.key_value_heads:
-            return self.op("Reshape", self.dense(x, at, part), [0, 0, config.num_heads, config.head_size])
-        if part == 0:
-            return self.op("Reshape", self.dense(x, f"{at}.query"), in_heads)
-        shared = self.op("Reshape", self.dense(x, f"{at}.key_value", part - 1), in_heads)
+            return self.graph.split(in_heads(at, 3 * config.num_heads), 3, axis=1)
+        shared = in_heads(f"{at}.key_value", 2 * config.key_value_heads)
         groups = np.arange(config.num_heads) * config.key_value_heads // config.num_heads
-        return self.op("Gather", shared, groups, axis=2)
+        key, value = (self.op("Gather", shared, groups + n, axis=1) for n in (0, config.key_value_heads))
+        return [in_heads(f"{at}.query", config.num_heads), key, value]
+
+    def transposed(self, x: str) -> str:
+        return self.op("Transpose", x, perm=[0, 1, 3, 2])
 
     def with_offsets(self, scores: str, query: str, key: str, at: str) -> str:
-        """Adds the two disentangled terms. The query and the key are [batch, heads, length, head_size]."""
+        """Adds the two disentangled terms."""
         most = self.config.max_positions
         vectors = self.norm(self.weight("encoder.positions.table"), "encoder.positions.norm")
         vectors, shape = self.op("Unsqueeze", vectors, [0]), self.op("Shape", scores)
@@ -175,18 +196,19 @@ class _Builder:
             "Gather", offset_buckets(self.config, most), self.op("Add", self.offsets(), most - 1)
         )
 
-        def term(tokens: str, part: int, buckets: str) -> str:
-            projected = self.op("Transpose", self.project(vectors, f"{at}.qkv", part), perm=[0, 2, 3, 1])
-            products = self.op("MatMul", tokens, projected)
+        as_query, as_key, _ = self.project(vectors, f"{at}.qkv", of_tokens=False)
+
+        def term(tokens: str, projected: str, buckets: str) -> str:
+            products = self.op("MatMul", tokens, self.transposed(projected))
             return self.op("GatherElements", products, self.op("Expand", buckets, shape), axis=3)
 
-        of_keys = self.op("Transpose", term(key, 0, self.op("Transpose", buckets)), perm=[0, 1, 3, 2])
-        return self.op("Sum", scores, term(query, 1, buckets), of_keys)
+        of_keys = self.transposed(term(key, as_query, self.op("Transpose", buckets)))
+        return self.op("Sum", scores, term(query, as_key, buckets), of_keys)
 
     def rotate(self, x: str, theta: float) -> str:
         half = self.config.head_size // 2
         frequencies = np.tile(1 / theta ** (np.arange(half, dtype=np.float32) / half), 2)
-        positions = self.op("Unsqueeze", self.op("Cast", self.positions, to=TensorProto.FLOAT), [1, 2])
+        positions = self.op("Unsqueeze", self.op("Cast", self.positions, to=TensorProto.FLOAT), [1])
         cos, sin = (self.op(kind, self.op("Mul", positions, frequencies)) for kind in ("Cos", "Sin"))
         first, second = (self.op("Slice", x, [start], [start + half], [3]) for start in (0, half))
         turned = self.op("Concat", self.op("Neg", second), first, axis=3)
@@ -202,11 +224,11 @@ class _Builder:
 
     def token_logits(self, hidden: str) -> str:
         if self.config.lm_head != "dense":
-            table = self.weight(UNTIED_OUTPUT if self.config.lm_head == "untied" else TOKENS)
-            return self.op("MatMul", hidden, self.op("Transpose", table))
+            name = UNTIED_OUTPUT if self.config.lm_head == "untied" else TOKENS
+            return self.graph.products_with_rows(hidden, name, self.params[name])
         features = self.norm(self.activation(self.dense(hidden, "mlm.dense")), "mlm.norm")
-        table = self.op("Transpose", self.weight(TOKENS))
-        return self.op("Add", self.op("MatMul", features, table), self.weight("mlm.bias"))
+        products = self.graph.products_with_rows(features, TOKENS, self.params[TOKENS])
+        return self.op("Add", products, self.weight("mlm.bias"))
 
     def task_head(self, x: str, task: TaskModel) -> str:
         head, pooling = task.head, None if task.per_token else task.head.pooling
@@ -261,23 +283,12 @@ class _Builder:
         gate = self.op("Add", self.op("Erf", self.op("Div", x, 2**0.5)), 1.0)
         return self.op("Mul", self.op("Mul", x, gate), 0.5)
 
-    def dense(self, x: str, at: str, part: int | None = None) -> str:
-        if self.int8 and at.startswith("encoder.layers."):
-            y = self.int8_product(x, f"{at}.kernel", part)
-        else:
-            y = self.op("MatMul", x, self.weight(f"{at}.kernel", part))
-        return self.op("Add", y, self.weight(f"{at}.bias", part)) if f"{at}.bias" in self.params else y
-
-    def int8_product(self, x: str, name: str, part: int | None) -> str:
-        """Dynamic quantisation: a scale for each column of the kernel, and one for `x` when it is run."""
-        kernel = self.params[name] if part is None else self.params[name][:, part]
-        name = f"{name}.{part or 0}"
-        scales = np.maximum(abs(kernel).max(0), 1e-12) / _LARGEST_INT8_WEIGHT
-        self.constants[name] = numpy_helper.from_array(np.round(kernel / scales).astype(np.int8), name)
-        rounded, scale, zero = outputs = [f"Quantize_{len(self.nodes)}.{n}" for n in range(3)]
-        self.nodes.append(helper.make_node("DynamicQuantizeLinear", [x], outputs))
-        product = self.op("Cast", self.op("MatMulInteger", rounded, name, zero), to=TensorProto.FLOAT)
-        return self.op("Mul", product, self.op("Mul", scale, scales))
+    def dense(self, x: str, at: str, *, of_tokens: bool = True) -> str:
+        """A weight of several parts, such as the query, key and value, is one product."""
+        kernel, bias = self.params[f"{at}.kernel"], self.params.get(f"{at}.bias")
+        kernel, bias = kernel.reshape(len(kernel), -1), None if bias is None else bias.ravel()
+        is_heavy = of_tokens and at.startswith("encoder.layers.")
+        return (self.graph.layer_dense if is_heavy else self.graph.dense)(x, at, kernel, bias)
 
     def norm(self, x: str, at: str) -> str:
         """`x` itself, where the model has no such norm."""
@@ -290,22 +301,8 @@ class _Builder:
         y = self.op("Mul", self.op("Div", x, self.op("Sqrt", square)), weights[0])
         return self.op("Add", y, weights[1]) if self.config.bias else y
 
-    def weight(self, name: str, part: int | None = None) -> str:
-        """`part` picks the query, key or value."""
-        array = self.params[name]
-        if part is not None:
-            name, array = f"{name}.{part}", array[..., part, :]
-        self.constants[name] = numpy_helper.from_array(np.ascontiguousarray(array), name)
-        return name
+    def rows(self, name: str, indices: str) -> str:
+        return self.graph.rows(name, self.params[name], indices)
 
-    def op(self, kind: str, *inputs: Any, **attributes: Any) -> str:
-        """Inputs that are not names become constants."""
-        output = f"{kind}_{len(self.nodes)}"
-        names = [x if isinstance(x, str) else f"{output}.{n}" for n, x in enumerate(inputs)]
-        for name, x in zip(names, inputs, strict=True):
-            if not isinstance(x, str):
-                array = np.asarray(x)
-                array = array.astype(np.float32 if array.dtype.kind == "f" else np.int64)
-                self.constants[name] = numpy_helper.from_array(array, name)
-        self.nodes.append(helper.make_node(kind, names, [output], output, **attributes))
-        return output
+    def weight(self, name: str) -> str:
+        return self.graph.constant(name, self.params[name])
