@@ -23,7 +23,6 @@ from bert_jax.inference.embedder import Embedder
 from bert_jax.inference.generator import Generator
 from bert_jax.inference.loaded import LoadedModel
 from bert_jax.inference.mask_filler import MaskFiller
-from bert_jax.inference.onnx_backend import OnnxBackend
 from bert_jax.inference.predictor import Predictor
 from bert_jax.inference.zero_shot import ZeroShot, by_entailment, by_similarity, entailment_class
 from bert_jax.interop.loading import read_model, read_model_or_onnx
@@ -110,9 +109,8 @@ class Model(LoadedModel):
         )
 
     def enter_service(self) -> None:
-        """Readies it for many calls with a few inputs each. An ONNX session takes any length as it is."""
-        if not isinstance(self.backend, OnnxBackend):
-            self.backend.enter_service(self._longest_input)
+        """Readies it for many calls with a few inputs each."""
+        self.backend.enter_service(self._longest_input)
 
     @cached_property
     def _longest_input(self) -> int:

@@ -1,5 +1,6 @@
 """Runs an ONNX export in onnxruntime. It computes only the outputs that were exported."""
 
+import threading
 from collections.abc import Callable, Iterator
 from functools import partial
 
@@ -16,6 +17,8 @@ from bert_jax.pretrained import Pretrained
 from bert_jax.tasks.parts.model import TaskModel
 
 _TOKENS_AT_ONCE = 1024
+# With weights that stay in the cache and few tokens, handing work to other threads costs more than it saves.
+_BYTES_FOR_ONE_THREAD, _TOKENS_FOR_ONE_THREAD = 32 * 2**20, 32
 _USUAL_SPEED = SpeedConfig()
 _HIDDEN, _VECTORS = "last_hidden_state", "sentence_embedding"
 _Result = Callable[[list[np.ndarray], int], np.ndarray]  # From a chunk's row of each output, and its length.
@@ -31,12 +34,25 @@ class OnnxBackend:
         self._exported, self._hidden_size = model.vector_settings, model.config.hidden_size
         self._options = onnxruntime.RunOptions()
         self._options.only_execute_path_to_fetches = True  # A vocabulary's logits cost more than the encoder.
+        self._open = partial(onnxruntime.InferenceSession, model.onnx, providers=["CPUExecutionProvider"])
+        self._one_thread = onnxruntime.SessionOptions()
+        self._one_thread.intra_op_num_threads = 1
+        self._wants_second_session = len(model.onnx or b"") <= _BYTES_FOR_ONE_THREAD
+        self._lock = threading.Lock()
         try:
-            self._session = onnxruntime.InferenceSession(model.onnx, providers=["CPUExecutionProvider"])
+            self._session = self._for_short_texts = self._open()
         except Exception as error:  # onnxruntime's errors have no common base class.
             raise InputError(f"onnxruntime cannot load {model.name}: {error} Export it again.") from error
         self._inputs = [x.name for x in self._session.get_inputs()]
         self._has_vectors = any(output.name == _VECTORS for output in self._session.get_outputs())
+
+    def enter_service(self, longest_input: int) -> None:
+        """A session takes any length as it is. A small model gets a second one, with one thread."""
+        if self._wants_second_session:
+            with self._lock:
+                if self._wants_second_session:
+                    self._for_short_texts = self._open(self._one_thread)
+                    self._wants_second_session = False
 
     def head(self, model: TaskModel, speed: SpeedConfig) -> Program:
         def result(outputs: list[np.ndarray], length: int) -> np.ndarray:
@@ -85,7 +101,8 @@ class OnnxBackend:
                 ids[row, :end], mask[row, :end], types[row, chunk.second : end] = chunk.ids, 1, 1
             feed = {"input_ids": ids, "attention_mask": mask, "token_type_ids": types}
             feed["prompt_length"] = np.full(len(members), prompt_length, np.int64)
-            outputs = self._session.run(names, {name: feed[name] for name in self._inputs}, self._options)
+            session = self._for_short_texts if ids.size <= _TOKENS_FOR_ONE_THREAD else self._session
+            outputs = session.run(names, {name: feed[name] for name in self._inputs}, self._options)
             for row, index in enumerate(members):
                 results[index] = result([x[row] for x in outputs], len(chunks[index].ids)).copy()
         return [results[index] for index in range(len(chunks))]

@@ -36,7 +36,7 @@ def test_a_model_keeps_its_programs_and_is_freed_without_the_garbage_collector(m
         gc.enable()
 
 
-def test_an_onnx_export_keeps_one_session_for_all_its_uses(tmp_path, monkeypatch):
+def test_an_onnx_export_keeps_its_sessions_for_all_its_uses(tmp_path, monkeypatch):
     onnxruntime = pytest.importorskip("onnxruntime")
     encoder = untrained(numbered_tokenizer(20), settings={"model.num_layers": 1})
     model = bert_jax.load_model(bert_jax.export(encoder, tmp_path, format="onnx"))
@@ -44,4 +44,4 @@ def test_an_onnx_export_keeps_one_session_for_all_its_uses(tmp_path, monkeypatch
     monkeypatch.setattr(onnxruntime, "InferenceSession", lambda *x, **y: opened.append(1) or session(*x, **y))
     for pooling in ("mean", "cls", "mean"):
         assert bert_jax.embed(model, TEXTS, pooling=pooling).shape == (2, 32)
-    assert len(opened) == 1
+    assert len(opened) == 2  # The second has one thread, for short texts.
