@@ -165,7 +165,7 @@ class _Builder:
         if config.is_disentangled:
             scores = self.with_offsets(scores, query, key, at)
         scores = self.op("Div", scores, ((3 if config.is_disentangled else 1) * config.head_size) ** 0.5)
-        weights = self.op("Softmax", self.op("Add", scores, bias))
+        weights = self.graph.softmax(self.op("Add", scores, bias))
         context = self.op("Transpose", self.op("MatMul", weights, value), perm=[0, 2, 1, 3])
         return self.dense(self.op("Reshape", context, [0, 0, config.hidden_size]), f"{at}.output")
 

@@ -6,6 +6,7 @@ shared evenly with the weights that it meets, as in SmoothQuant (Xiao et al. 202
 """
 
 from collections import defaultdict
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -83,6 +84,19 @@ class Int8Nodes(Nodes):
     def __init__(self, channels: dict[str, Channels]) -> None:
         super().__init__()
         self._channels = channels
+
+    def softmax(self, scores: str) -> str:
+        """Padding must not change even its last bit, or an activation could round to another integer.
+
+        On Arm and in WebAssembly, onnxruntime sums four numbers at a time and any rest in another order.
+        """
+        length, pads = self._padding
+        return self.op("Slice", super().softmax(self.op("Pad", scores, pads, -1e30)), [0], length, [3])
+
+    @cached_property
+    def _padding(self) -> tuple[str, str]:
+        length = self.op("Shape", "input_ids", start=1)
+        return length, self.op("Concat", [0] * 7, self.op("Mod", self.op("Neg", length), 4), axis=0)
 
     def rows(self, name: str, table: np.ndarray, indices: str) -> str:
         values, scales = (self.op("Gather", x, indices) for x in self._table(name, table))

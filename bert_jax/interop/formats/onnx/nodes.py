@@ -36,6 +36,10 @@ class Nodes:
             self.constants[name] = numpy_helper.from_array(np.asarray(array, order="C"), name)
         return name
 
+    def softmax(self, scores: str) -> str:
+        """Of [batch, heads, queries, length]."""
+        return self.op("Softmax", scores)
+
     def rows(self, name: str, table: np.ndarray, indices: str) -> str:
         return self.op("Gather", self.constant(name, table), indices)
 
