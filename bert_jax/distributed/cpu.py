@@ -14,6 +14,13 @@ _OPTIONS: dict[str, Any] = {
     "xla_cpu_enable_concurrency_optimized_scheduler": False,  # The other scheduler saves memory.
     "xla_cpu_copy_insertion_use_region_analysis": True,  # Without it, each step copies the optimizer's state.
 }
+_has_busy_threads = False
+
+
+def expect_busy_threads() -> None:
+    """Threads that compile or serve at once would queue for a single arena, so glibc keeps several."""
+    global _has_busy_threads
+    _has_busy_threads = True
 
 
 def keep_freed_memory() -> None:
@@ -24,7 +31,8 @@ def keep_freed_memory() -> None:
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_max, arena_max = -1, -4, -8
         libc = ctypes.CDLL(None)
-        libc.mallopt(arena_max, 1)
+        if not _has_busy_threads:
+            libc.mallopt(arena_max, 1)
         libc.mallopt(mmap_max, 0)
         libc.mallopt(trim_threshold, 2**31 - 1)
 

@@ -20,4 +20,4 @@ class Engine(Protocol):
         """Each chunk's outputs. Every host gives the same chunks, and gets all the outputs."""
 
     def in_service(self, params: Params, longest_input: int) -> Program:
-        """Compiles now, on one host, what later calls with a few inputs of any length will need."""
+        """For one host. Once a call with a few inputs has compiled, no new length makes another wait."""

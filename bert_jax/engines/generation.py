@@ -1,8 +1,9 @@
 """Generates text for chunks of any lengths, in batches of a few shapes."""
 
 import dataclasses
+import threading
 from collections.abc import Callable
-from functools import partial
+from functools import cache
 
 import jax
 import numpy as np
@@ -25,7 +26,7 @@ from bert_jax.model.weights import Params
 from bert_jax.tokenization import Tokenizer
 
 _SHORTEST_ROW = 16
-_ROWS_IN_SERVICE = 32, 128, 512
+_ROWS_IN_SERVICE = 64, 512
 _TOKENS_WORTH_A_PROGRAM = 8192  # Padding fewer than these costs less than compiling.
 # On one device: the most beams in a batch, tokens in its prompts, and values in its cache.
 _ON_A_CPU, _ON_AN_ACCELERATOR = (128, 8192, 2**28), (512, 32_768, 2**30)
@@ -69,14 +70,24 @@ class GenerationEngine:
         return [results[index] for index in range(len(chunks))]
 
     def in_service(self, params: Params, longest_input: int) -> Program:
-        """Compiles for a single prompt of a few lengths, on which `_shape` falls back."""
+        """The first call with a single prompt compiles for a few lengths, on which `_shape` falls back."""
         lengths = RowLengths(self._config, longest_input, self._compute.platform, _ROWS_IN_SERVICE)
-        rows = parts(self._mesh, "batch")
-        for length in lengths.lengths:
-            check_kernel(self._config, length, self._compute)
-        lengths.compile(lambda length: self._generate(params, [], rows, length), self._mesh.size)
-        self._compiled.update((length, rows) for length in lengths.lengths)
-        return partial(self, params)
+        rows, compiling = parts(self._mesh, "batch"), threading.Lock()
+
+        @cache
+        def compile_rows() -> None:
+            for length in lengths.lengths:
+                check_kernel(self._config, length, self._compute)
+            lengths.compile(lambda length: self._generate(params, [], rows, length), self._mesh.size)
+            self._compiled.update([(length, rows) for length in lengths.lengths])
+
+        def run(chunks: Chunks) -> list[np.ndarray]:
+            if 0 < len(chunks) <= rows:
+                with compiling:
+                    compile_rows()
+            return self(params, chunks)
+
+        return run
 
     def _generate(self, params: Params, chunks: Chunks, rows: int, length: int) -> np.ndarray:
         prompts = self._prompts(chunks, rows, length)

@@ -14,6 +14,7 @@ from bert_jax.config import SpeedConfig
 from bert_jax.config.embedder import EmbedderConfig
 from bert_jax.config.generation import Generation
 from bert_jax.data.labelled.examples import Chunks
+from bert_jax.distributed.cpu import expect_busy_threads
 from bert_jax.distributed.devices import open_local_devices
 from bert_jax.distributed.out_of_memory import explain_out_of_memory
 from bert_jax.distributed.sharding import build_mesh, place
@@ -48,6 +49,7 @@ class JaxBackend:
 
     def enter_service(self, longest_input: int) -> None:
         """From now on, a program's first call compiles it for inputs of any length."""
+        expect_busy_threads()
         self._longest_input = longest_input
 
     def head(self, model: TaskModel, speed: SpeedConfig) -> Program:
