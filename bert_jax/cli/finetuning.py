@@ -32,6 +32,9 @@ _LONGEST_NAME, _LONGEST_TEXT, _MATRIX_WIDTH = 40, 200, 96
 @flag("--lr", "RATE", "the peak learning rate; default: by width", type=float)
 @flag("--batch-size", "N", "default: 32 or 64, or less for a small set", type=int)
 @flag("--seeds", "N", "runs, for a mean and a standard deviation", type=int, default=1)
+@flag("--teacher", "MODEL", "a model for this task to distil; with no --init, the student is cut from it")
+@flag("--layers", "N", "how many layers to keep; default: all of --init, or half of --teacher", type=int)
+@parsing.list_flag("--extra-text", "PATH", "text without labels, for the teacher to label")
 def finetune(arguments: Arguments) -> None:
     from bert_jax.runs.method import IN_WORDS  # These two import JAX.
     from bert_jax.tasks.task import task_named
@@ -49,7 +52,7 @@ def finetune(arguments: Arguments) -> None:
         f"{finished}{method}{outcome}\n\n"
         f"{_scores_table(result.metrics, result.spread)}\n\n"
         f"{_interval(result.metric, result.metrics)}{_alternatives(result.metric, result.alternatives)}"
-        f"{result.dev_set.note}\n\nNext:\n"
+        f"{result.dev_set.note}\n\n{_side_by_side(result)}Next:\n"
         f"  bert-jax report {folder}\n"
         f"  bert-jax {task_named(arguments.task).settings.usage.format(folder)}\n"
         f"  bert-jax export {folder} --out {shlex.quote(arguments.out.rstrip('/') + '-hf')}"
@@ -57,7 +60,21 @@ def finetune(arguments: Arguments) -> None:
     summary = {"out": result.path} | result.metrics | {"spread": result.spread, "runs": result.runs}
     summary |= {"dev_set": result.dev_set.summary() | {"note": result.dev_set.note}}
     summary |= {"method": result.method} | result.alternatives
+    if result.side_by_side:
+        for name, profile in result.side_by_side:
+            summary[name] = {result.metric: profile.score} | profile.model_dump()
     show(arguments, summary | {"already_finished": result.already_finished}, text)
+
+
+def _side_by_side(result: "bert_jax.FinetuneResult") -> str:
+    if not result.side_by_side:
+        return ""
+    rows = [["", result.metric, "layers", "parameters", "ms for one input"]]
+    for name, x in result.side_by_side:
+        score = "unknown" if x.score is None else readable(x.score)
+        rows.append([name, score, str(x.layers), f"{x.parameters:,}", f"{x.milliseconds:.1f}"])
+    note = "\nThe teacher's score is from its own run. To compare the two, `evaluate` both on a test set."
+    return f"{table(rows, numeric=True)}{note * result.dev_set.seen_by_teacher}\n\n"
 
 
 def _interval(metric: str, scores: Mapping[str, float]) -> str:

@@ -41,7 +41,7 @@ def record_outcome(folder: RunFolder, origin: Origin, probe: ProbeModel | None) 
     config = folder.config()
     if (stored := folder.outcome(config.train.steps)) and (stored.probe or not probe):
         return
-    if (start := origin.init_as_it_began(folder)) is None:
+    if (start := origin.as_it_began("init", folder)) is None:
         log.warning(f"This model cannot be compared with {config.init}, which has gone or changed since.")
         return
     log.info(f"Comparing the result with {config.init}.")

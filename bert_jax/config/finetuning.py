@@ -9,6 +9,7 @@ from bert_jax.errors import InputError
 from bert_jax.storage.files import PathLike
 
 MOST_SEEDS = 1000
+NEEDS_A_TEACHER = "--extra-text is for a teacher to label. Give a fine-tuned model as --teacher."
 _ONLY_FOR_PRETRAINING = (
     *("adapt.", "objective.", "tokenizer.", "data.paths", "data.eval_paths", "data.weights"),
     *("train.phases", "train.unigram_bias", "train.neighbour_init", "train.layers_wait"),
@@ -30,10 +31,14 @@ def finetuning_settings(
     # Other presets, such as t5-base, are names on the Hub too.
     if init in preset_names() and str(init).startswith("transformer-") and not os.path.exists(str(init)):
         raise InputError(f"{init} is a preset, and --init takes a model. Give it as --config {init}.")
+    init = init or typed.get("task.teacher")
     filed = {} if config is None else _from_file(config, task, init) if init else _from_scratch(config)
     if typed.keys() & _LENGTH:
         filed = {key: value for key, value in filed.items() if key not in _LENGTH}
     settings = filed | typed | {"task.name": task, "init": init}
+    # A student gains up to its last step, so a small dev set would only pick an earlier one by chance.
+    if settings.get("task.teacher") and not settings.get("task.patience"):
+        settings = {"task.keep_last": True} | settings
     checked = load_config(Config(), settings)
     read = () if init else "tokenizer."
     if unused := [k for k in settings if k.startswith(_ONLY_FOR_PRETRAINING) and not k.startswith(read)]:
@@ -41,6 +46,8 @@ def finetuning_settings(
         raise InputError(f"{unused[0]} has no effect on `finetune`. Leave it out{where}.")
     if checked.task.epochs and "train.steps" in settings:
         raise InputError("Both --epochs and train.steps give the length of the run. Leave one out.")
+    if checked.task.extra_text and not checked.task.teacher:
+        raise InputError(NEEDS_A_TEACHER)
     return settings
 
 
@@ -70,7 +77,7 @@ def _from_file(config: Config | PathLike, task: str, init: str) -> dict[str, Any
         *_ONLY_FOR_PRETRAINING,
         "model.",
         "eval.every_steps",
-        "task.pooling_layer",
+        *("task.pooling_layer", "task.layers", "task.teacher", "task.extra_text"),
         *["task.method", "task.long_texts"] * (loaded.task.name != task),
         *["task.metric"] * (loaded.task.name != task),
         *["train.steps"] * bool(loaded.task.epochs),

@@ -58,6 +58,9 @@ class TaskConfig(Section):
     patience: Positive | None = None  # The run stops after this many dev scores with no new best.
     keep_last: bool = False  # The dev set is only scored: it picks no epoch, threshold or seed.
     frozen_layers: Annotated[int, Field(ge=0)] = 0  # The lowest ones, and with them the embeddings.
+    layers: Positive | None = None  # How many of the starting model's are kept.
+    teacher: str | None = None  # A model for this task, whose outputs are learned.
+    extra_text: tuple[str, ...] = ()  # The paths of more inputs for it to label.
     hard_negatives: Annotated[int, Field(ge=0, le=100)] | None = None  # Mined for each pair.
     miner: str | None = None  # The embedding model that finds them; otherwise BM25 does.
     dimensions: tuple[Positive, ...] = ()  # The shorter vectors that are trained beside the whole one.
@@ -96,6 +99,7 @@ class DevSet(Section):
     size: int  # Its examples, or for a ranking its queries.
     chooses: bool  # Whether it picks the epoch, any thresholds and the best seed, and may stop the run early.
     folds: int = 0  # With any, it is the training data, and each fold is scored by a model that lacked it.
+    seen_by_teacher: bool = False  # Whether the model's teacher was trained on it.
 
     @property
     def is_a_tenth(self) -> bool:
@@ -126,11 +130,27 @@ class DevSet(Section):
         else:
             role = "That set chose nothing: the model is the last step."
         caveat = f" With fewer than {LEAST_DEV_EXAMPLES} examples, a score means little." * self.too_small
+        if self.seen_by_teacher:
+            caveat += " But its teacher was trained on these examples, so the scores flatter it."
         return f"The scores come from {self.name}. {role}{caveat}"
 
     def summary(self) -> dict[str, Any]:
         """For JSON output."""
         return self.model_dump() | {"too_small": self.too_small, "name": self.name}
+
+
+class Profile(Section):
+    score: float | None  # In the run's metric.
+    layers: int
+    parameters: int
+    milliseconds: float  # The median for one input, in JAX, on the machine that trained the student.
+
+
+class SideBySide(Section):
+    """If the teacher was trained on the student's dev set, its score is the one that its own run recorded."""
+
+    teacher: Profile
+    student: Profile
 
 
 class Head(Section):

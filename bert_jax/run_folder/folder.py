@@ -14,7 +14,7 @@ from bert_jax.config.adaptation import Outcome
 from bert_jax.config.embedder import EmbedderConfig
 from bert_jax.config.generation import Generation
 from bert_jax.config.loading import to_yaml
-from bert_jax.config.task import DevSet
+from bert_jax.config.task import DevSet, SideBySide
 from bert_jax.errors import InputError
 from bert_jax.run_folder.metrics import read_metrics
 from bert_jax.storage.files import (
@@ -81,6 +81,7 @@ class RunMetadata(BaseModel):
     tokenizer_fingerprint: str | None = None
     corpora: list[CorpusMetadata] = []
     eval_corpora: list[CorpusMetadata] = []
+    extra_corpora: list[CorpusMetadata] = []  # The text that a teacher labelled.
     heads: tuple[str, ...] = ()  # Of a pretraining run.
     head: Head | None = None  # Of a fine-tuning run, whose corpora count examples as documents.
     teacher: Teacher | None = None  # Its weights are in each checkpoint.
@@ -89,6 +90,7 @@ class RunMetadata(BaseModel):
     bag_of_words: dict[str, float] = {}  # The dev scores that word counts alone get.
     frozen_vectors: dict[str, float] = {}  # Those of a linear model on the starting model's vectors.
     starting_model: dict[str, float] = {}  # Its own, if the run has to beat them.
+    side_by_side: SideBySide | None = None  # Of a student, once it has finished.
     stopped_at: int | None = None  # The step at which early stopping finished the run.
     data_version: int = 1  # Of the rules by which a fine-tuning run read and split its examples.
     dev_set: DevSet | None = None  # Of a fine-tuning run. Releases up to 0.2.0 stored none.
@@ -152,6 +154,7 @@ class RunFolder:
         self.tuned_file = self.path / "tuned.json"
         self.cross_validation_file = self.path / "cross_validation.safetensors"
         self.negatives_file = self.path / "negatives.json"
+        self.transfer_file = self.path / "transfer_set.safetensors"
         self.embedder_file = self.path / "embedder.safetensors"
         self.breakdown_file = self.best / "breakdown.json"
 
@@ -222,6 +225,12 @@ class RunFolder:
     def cross_validation(self) -> np.ndarray:
         """The logits of each example that was scored."""
         return _read_arrays(self.cross_validation_file)["logits"]
+
+    def transfer_set(self) -> dict[str, np.ndarray]:
+        return _read_arrays(self.transfer_file)
+
+    def write_transfer_set(self, arrays: dict[str, np.ndarray]) -> None:
+        write_bytes(self.transfer_file, safetensors.numpy.save(arrays))
 
     def write_cross_validation(self, logits: np.ndarray) -> None:
         write_bytes(self.cross_validation_file, safetensors.numpy.save({"logits": logits}))

@@ -28,6 +28,7 @@ from bert_jax.runs.origin import Origin
 from bert_jax.runs.recipe import finetuning_config
 from bert_jax.runs.request import Request
 from bert_jax.runs.resolve import with_vocab_size
+from bert_jax.runs.student import cut
 from bert_jax.runs.train import build_loop, check_finished
 from bert_jax.runs.trainer import Trainer
 from bert_jax.storage.files import write_json
@@ -35,6 +36,7 @@ from bert_jax.tasks.dev_scoring import DevScorer
 from bert_jax.tasks.kinds import declares_vectors
 from bert_jax.tasks.parts.data import Sources
 from bert_jax.tasks.parts.dataset import Dataset
+from bert_jax.tasks.parts.transfer_set import TransferSet
 from bert_jax.tasks.reading import read_dataset
 from bert_jax.tasks.task import task_named
 from bert_jax.tokenization import load_tokenizer
@@ -54,6 +56,7 @@ def starting_model(
         tokenizer = load_tokenizer(begun[0].tokenizer) if begun else data.untrained_tokenizer(config, train)
         model = with_vocab_size(config, tokenizer.vocab_size).model
         start = Pretrained("the new model", model, {}, tokenizer)
+    start = cut(start, config)
     config = stored or finetuning_config(request, start)
     separators = family_of(config.model).separators  # The run may make the model sparse.
     start = replace(start, tokenizer=start.tokenizer.with_separators(separators))
@@ -69,6 +72,7 @@ def dataset_for(
     dev: Data | None = None,
     run: RunFolder | None = None,
     origin: Origin | None = None,
+    extra_text: Data | None = None,
 ) -> Dataset:
     """`run` is one that has begun on this data."""
 
@@ -84,7 +88,8 @@ def dataset_for(
     sources = Sources(
         config, start, family_of(config.model), train, dev, search if config.task.miner else None
     )
-    return read_dataset(sources, run)
+    teacher = None if run else (origin or Origin(config)).load("task.teacher")
+    return read_dataset(replace(sources, teacher=teacher, extra_text=extra_text), run)
 
 
 def finetune_in(
@@ -95,11 +100,12 @@ def finetune_in(
     dataset: Dataset,
     devices: Sequence[Any],
     callbacks: Sequence[Callback] = (),
+    transfer_set: TransferSet | None = None,
 ) -> dict[str, float]:
     """Trains to the end. Returns the scores of the epoch that is the model, with its `step`."""
     folder, steps, precision = run.folder, config.train.steps, run.precision(config, devices)
-    trainer = Trainer(config, dataset, devices, precision)
-    _start(run, config, origin, dataset, precision)
+    trainer = Trainer(config, dataset, devices, precision, transfer_set)
+    _start(run, config, origin, dataset, precision, transfer_set)
     if not run.is_finished:
         trainer.check_kernel()
         _log_summary(trainer, devices, folder)
@@ -139,7 +145,14 @@ def finetune_in(
     return scores
 
 
-def _start(run: Run, config: Config, origin: Origin, dataset: Dataset, precision: str) -> None:
+def _start(
+    run: Run,
+    config: Config,
+    origin: Origin,
+    dataset: Dataset,
+    precision: str,
+    transfer_set: TransferSet | None,
+) -> None:
     folder, tokenizer = run.folder, dataset.data.tokenizer
     stored = folder.metadata() if run.stored else RunMetadata(setup={})
 
@@ -149,6 +162,8 @@ def _start(run: Run, config: Config, origin: Origin, dataset: Dataset, precision
         write_json(folder.samples_file, dataset.samples())
         if dataset.mined:
             write_json(folder.negatives_file, {"mined": dataset.mined})
+        if transfer_set:
+            folder.write_transfer_set(transfer_set.arrays())
 
     hosts.exchange(None)  # Every process must have read the folder before process 0 changes it.
     if not run.stored:
@@ -163,6 +178,7 @@ def _start(run: Run, config: Config, origin: Origin, dataset: Dataset, precision
         tokenizer_fingerprint=tokenizer.fingerprint,
         corpora=[dataset.train.metadata()],
         eval_corpora=[dataset.dev.metadata()],
+        extra_corpora=dataset.transfer.extra_corpora() if dataset.transfer else [],
         head=dataset.model.head,
     )
 
@@ -193,5 +209,5 @@ def _log_summary(trainer: Trainer, devices: Sequence[Any], folder: RunFolder) ->
             f"A dev set of {dev_set.size} is too small to pick an epoch or a threshold, so {effect}. "
             f"That takes a --dev of {LEAST_DEV_EXAMPLES} examples, or ten times as many in --train."
         )
-    elif not dev_set.chooses:
+    elif not dev_set.chooses and not config.task.teacher:
         log.info(f"With task.keep_last, {effect}.")

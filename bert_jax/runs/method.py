@@ -30,6 +30,10 @@ class Choice(NamedTuple):
 
 
 def choose_method(asked: Config, start: Pretrained, dataset: Dataset) -> Choice:
+    if asked.task.teacher:
+        if asked.task.method not in (None, "full"):
+            raise InputError(f"task.method={asked.task.method} does not train a student. Leave it out.")
+        return Choice("full", "a student learns from its teacher's many labels")
     if not dataset.data.has_classes:
         return _for_an_embedder(asked.task.method, start, dataset)
     examples, classes = dataset.train.examples, len(dataset.model.head.labels)

@@ -16,7 +16,7 @@ from bert_jax.storage.locate import locate, weight_files
 
 log = logging.getLogger(__name__)
 
-MODEL_FLAGS = {"init": "--init", "objective.teacher": "--teacher"}
+MODEL_FLAGS = {"init": "--init", "objective.teacher": "--teacher", "task.teacher": "--teacher"}
 _CHECKSUMS = "bert_jax.json"  # In a checkpoint, of each of its arrays.
 
 

@@ -102,9 +102,9 @@ class Run:
 def open_run(folder: RunFolder, request: Request, locks: ExitStack) -> Run:
     """Process 0 holds the folder until `locks` closes, and the other processes log only errors."""
     forget_models()
-    data = request.config.data
+    data, extra_text = request.config.data, request.config.task.extra_text
     parent = [RunFolder(name).metadata_file] if (name := request.config.branch.run) else []
-    locks.enter_context(as_private_as([*data.paths, *data.eval_paths, *parent], folder.path))
+    locks.enter_context(as_private_as([*data.paths, *data.eval_paths, *extra_text, *parent], folder.path))
     if hosts.is_leader():
         locks.enter_context(exclusive(folder.path, hosts.abort))
         locks.enter_context(_undone_if_refused(folder))
@@ -119,7 +119,7 @@ def open_run(folder: RunFolder, request: Request, locks: ExitStack) -> Run:
 def _undone_if_refused(folder: RunFolder) -> Iterator[None]:
     """A new run that is refused leaves nothing, unless it has prepared text that a second try can use."""
     ours = folder.metadata_file, folder.samples_file, folder.tokenizer, folder.data, folder.checkpoints
-    new = [path for path in ours if not path.exists()]
+    new = [path for path in (*ours, folder.transfer_file) if not path.exists()]
     try:
         yield
     except InputError:
@@ -159,6 +159,7 @@ def _check_same_inputs(folder: RunFolder, stored: RunMetadata, current: RunMetad
     for flag, old, new in (
         ("--train" if current.head else "--data", stored.corpora, current.corpora),
         ("--dev" if current.head else "--eval-data", stored.eval_corpora, current.eval_corpora),
+        ("--extra-text", stored.extra_corpora, current.extra_corpora),
     ):
         if old != new:
             before, now = (sum(corpus.tokens for corpus in corpora) for corpora in (old, new))

@@ -27,12 +27,18 @@ class InitialModels(NamedTuple):
 class Origin:
     """Loads the models that a config names. It keeps their fingerprints, and none of their weights."""
 
-    def __init__(self, config: Config, init: Pretrained | PathLike | None = None) -> None:
-        """`init` stands in for the model that the config names."""
+    def __init__(
+        self,
+        config: Config,
+        init: Pretrained | PathLike | None = None,
+        teacher: Pretrained | PathLike | None = None,
+    ) -> None:
+        """`init` and a fine-tuning run's `teacher` stand in for the models that the config names."""
         given = {
             "init": init or config.init,
             "objective.teacher": config.objective.teacher,
             "task.miner": config.task.miner,
+            "task.teacher": teacher or config.task.teacher,
         }
         self._given = {key: model for key, model in given.items() if model}
         self.fingerprints: dict[str, str] = {}
@@ -69,14 +75,14 @@ class Origin:
                 f"now. Choose another --out to train with it{other_fix * (has_checkpoint and key == 'init')}."
             )
 
-    def init_as_it_began(self, folder: RunFolder) -> Pretrained | None:
-        """The model that the run began from, unless that has gone or changed since."""
+    def as_it_began(self, key: str, folder: RunFolder) -> Pretrained | None:
+        """A model that the run began with, unless that has gone or changed since."""
         metadata = folder.metadata()
-        if self._is_gone("init", was_folder="init" in metadata.model_fingerprints):
+        if self._is_gone(key, was_folder=key in metadata.model_fingerprints):
             return None
         with quietly():
-            model = self.load("init")
-        return model if self.fingerprints["init"] == metadata.loaded_fingerprints["init"] else None
+            model = self.load(key)
+        return model if self.fingerprints[key] == metadata.loaded_fingerprints[key] else None
 
     def _is_gone(self, key: str, *, was_folder: bool) -> bool:
         """A folder's name must not be looked up on the Hub."""
@@ -96,7 +102,7 @@ class Origin:
 
 def load_initial_models(config: Config, origin: Origin | None = None) -> InitialModels:
     """Those of --init and --teacher."""
-    start, teacher = map((origin or Origin(config)).load, MODEL_FLAGS)
+    start, teacher = map((origin or Origin(config)).load, ("init", "objective.teacher"))
     if start and config.adapt.enabled:
         require_encoder(start, "adapt")
     if teacher:

@@ -10,6 +10,7 @@ from bert_jax.pretrained import Pretrained
 from bert_jax.runs.method import choose_method, method_settings
 from bert_jax.runs.request import Request
 from bert_jax.runs.resolve import with_architecture, with_pooling_layer
+from bert_jax.runs.student import student_settings
 from bert_jax.tasks.kinds import declares_vectors
 from bert_jax.tasks.parts.classes import CLASS_KEYS
 from bert_jax.tasks.parts.dataset import Dataset
@@ -38,7 +39,7 @@ def finetuning_config(request: Request, start: Pretrained, dataset: Dataset | No
     given = {key: x for key, x in given.items() if x is not None or key not in CLASS_KEYS}
     if task.data.has_classes:
         filled["task.long_texts"] = "whole"
-    elif task.settings.has_methods and declares_vectors(start):
+    elif task.settings.has_methods and declares_vectors(start) and not asked.task.teacher:
         filled["task.method"] = "linear"  # Until the data turns out to have pairs.
     if dataset:  # A small set gets smaller batches and more epochs, since too few updates make a run fail.
         size = dataset.data.epoch_size(dataset.train)
@@ -53,6 +54,8 @@ def finetuning_config(request: Request, start: Pretrained, dataset: Dataset | No
         if task.settings.has_methods:
             method, rate = choose_method(asked, start, dataset).method, filled["train.learning_rate"]
             filled |= method_settings(method, asked, start, dataset, rate, given)
+        if dataset.transfer:
+            filled |= student_settings(asked, start, dataset.transfer.inputs, given)
     config = with_architecture(load_config(Config(), filled | given), start.config, {"pairs": "none"}, given)
     if config.train.steps > MOST_STEPS:
         raise InputError(f"The run would take {config.train.steps:,} steps. Lower --epochs or train.steps.")

@@ -30,7 +30,7 @@ _FROM_THE_RECIPE = (
 # These describe the machine and where the files are, so each start takes them from its request.
 OF_THIS_START = (
     *("mesh.", "speed.", "train.microbatches", "eval.batch_size", "eval.probe"),
-    *("data.paths", "data.eval_paths", "tokenizer.source", "text.keep_whitespace"),
+    *("data.paths", "data.eval_paths", "task.extra_text", "tokenizer.source", "text.keep_whitespace"),
 )
 MAY_CHANGE = (
     *OF_THIS_START,
@@ -124,6 +124,8 @@ def pretraining_request(
         raise InputError(
             "A probe takes --probe-task and eval.probe_steps. Leave out task.name and task.epochs."
         )
+    elif config.task.teacher or config.task.layers or config.task.extra_text:
+        raise InputError("A probe has no teacher, and keeps all layers. Leave out those `task` settings.")
     # The `task` settings describe the probe's file, and are no part of the run.
     without_task = config.model_copy(update={"task": TaskConfig()})
     return Request(without_task, typed, config.preset, epochs and float(epochs), hours and float(hours))
@@ -152,12 +154,15 @@ def finetuning_request(
     epochs: int | None = None,
     lr: float | None = None,
     batch_size: int | None = None,
+    teacher: str | None = None,
+    layers: int | None = None,
 ) -> Request:
-    flags = {"task.epochs": epochs, "train.learning_rate": lr, "train.batch_size": batch_size}
+    flags: dict[str, Any] = {"task.epochs": epochs, "train.learning_rate": lr, "train.batch_size": batch_size}
+    flags |= {"task.teacher": teacher, "task.layers": layers}
     typed = parse_overrides(overrides) | {key: value for key, value in flags.items() if value is not None}
     asked = load_config(Config(), finetuning_settings(task, init, config, typed))
     require_init(asked)
-    return Request(asked, typed, None if config is None else load_config(config, {"init": init}).preset)
+    return Request(asked, typed, None if config is None else load_config(config, {"init": asked.init}).preset)
 
 
 def folders_of_seeds(out: PathLike, first: int, count: int) -> dict[int, RunFolder]:

@@ -25,8 +25,10 @@ from bert_jax.runs.precision import training_precision
 from bert_jax.runs.recipe import NARROW
 from bert_jax.tasks.dev_scoring import DevScorer
 from bert_jax.tasks.parts.dataset import Dataset
+from bert_jax.tasks.parts.distillation import Distillation
 from bert_jax.tasks.parts.epochs import BaseEpochs
 from bert_jax.tasks.parts.pooled_loss import pooled_if_long
+from bert_jax.tasks.parts.transfer_set import StudentEpochs, TransferSet
 from bert_jax.tasks.task import task_named
 from bert_jax.training.layout import check_memory, layout_for
 from bert_jax.training.loop import Ending, Loop
@@ -42,11 +44,18 @@ FirstWeights = Callable[[np.ndarray], Params]
 
 class Trainer:
     def __init__(
-        self, config: Config, dataset: Dataset, devices: Sequence[Any], precision: str | None = None
+        self,
+        config: Config,
+        dataset: Dataset,
+        devices: Sequence[Any],
+        precision: str | None = None,
+        transfer_set: TransferSet | None = None,
     ) -> None:
         """Nothing is compiled until it is used. `precision` is that of the steps, if a run has chosen it."""
         self.precision = precision or training_precision(config, devices[0])
-        self.config, self.dataset, self.epochs = config, dataset, dataset.data.epochs(dataset.train, config)
+        self.config, self.dataset = config, dataset
+        taught = transfer_set and StudentEpochs(transfer_set, config)
+        self.epochs = taught or dataset.data.epochs(dataset.train, config)
         # The mesh is laid out for packed rows, where the run's config counts examples.
         shape = {
             "train.batch_size": self.epochs.most_rows(config.train.steps),
@@ -60,9 +69,8 @@ class Trainer:
             compute = dataclasses.replace(compute, scan_layers=False)
         # Scores, thresholds and calibrations then hold for the model as `predict` and `evaluate` run it.
         self.predicting, compute = compute, dataclasses.replace(compute, dtype=getattr(jnp, self.precision))
-        loss = self.loss = pooled_if_long(
-            task_named(config.task.name).loss(dataset, config, compute, self.epochs)
-        )
+        loss = task_named(config.task.name).loss(dataset, config, compute, self.epochs)
+        loss = self.loss = Distillation(loss, taught) if taught else pooled_if_long(loss)
         self.layout = layout_for(packed, devices, whole_batch=isinstance(loss, WholeBatchLoss))
         loss.frozen = (*frozen_prefixes(config), *loss.frozen)
         if not loss.trainable(loss.model_def.weights):
@@ -159,8 +167,8 @@ def frozen_prefixes(config: Config) -> tuple[str, ...]:
     layers = (f"encoder.layers.{n}." for n in range(min(frozen, model.distinct_layers)))
     below = "encoder.embeddings.", "encoder.projection.", "encoder.positions."
     lowest = (*below, *layers, *["encoder."] * (frozen == model.num_layers)) if frozen else ()
-    if task.method != "few_shot":
-        return lowest
     # A wide model gains nothing from moving the few words that it sees, and its table is slow to update.
     table = ["encoder.embeddings."] * (model.hidden_size > NARROW)
+    if task.method != "few_shot":
+        return (*lowest, *table) if task.teacher else lowest
     return *lowest, *table, *[last_layer(model)] * bool(task.pooling_layer), "head."

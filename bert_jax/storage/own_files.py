@@ -20,7 +20,9 @@ VECTOR_SUFFIXES = ".npy", ".ids.jsonl", ".meta.json"
 # What a run writes beside run.json, as patterns. Its event files in tensorboard/ have unique names.
 _IN_EVERY_RUN = r"config\.yaml|request\.json|samples\.json|metrics\.jsonl|tokenizer|checkpoints|best"
 IN_A_PRETRAINING_RUN = rf"{_IN_EVERY_RUN}|embedder\.safetensors|data/(train-\d+|eval|python-reference\.jsonl)"
-IN_A_FINETUNING_RUN = rf"{_IN_EVERY_RUN}|tuned\.json|negatives\.json|cross_validation\.safetensors"
+IN_A_FINETUNING_RUN = (
+    rf"{_IN_EVERY_RUN}|tuned\.json|negatives\.json|(cross_validation|transfer_set)\.safetensors"
+)
 
 _LARGEST_RECORD = 64 << 20
 _REPORT_SIGNATURE = b'<p class="muted">Made by bert-jax '

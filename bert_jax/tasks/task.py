@@ -15,6 +15,7 @@ from bert_jax.pretrained import Pretrained
 from bert_jax.progress import quietly
 from bert_jax.tasks.parts.data import TaskData
 from bert_jax.tasks.parts.model import TaskModel
+from bert_jax.tasks.parts.transfer import Transfer
 
 if TYPE_CHECKING:
     from bert_jax.tasks.parts.loss import TaskLoss
@@ -43,6 +44,7 @@ class Task:
     model: type[TaskModel]
     loss_name: str  # As "module:class".
     evaluator: type[Evaluator]
+    transfer: type[Transfer] | None = None  # What a teacher labels, if the task can have one.
 
     @property
     def loss(self) -> "type[TaskLoss]":
@@ -57,6 +59,20 @@ def task_named(name: str | None) -> Task:
 
 def model_of(head: Head) -> TaskModel:
     return task_named(head.task).model(head)
+
+
+def teacher_head(model: Pretrained, task: str) -> Head:
+    """The head under which a model does the task that it is to teach."""
+    heads = {name: x.head_of(model, name) for name in TASK_NAMES if (x := task_named(name).transfer)}
+    if task not in heads:
+        raise InputError(f"--teacher is for {', '.join(heads)}, and not for {task}. Leave it out.")
+    if (head := heads[task]) is None:
+        others = " or ".join(name for name in heads if heads[name])
+        raise InputError(
+            f"{model.name} is not trained for --task {task}, so it cannot teach that. Fine-tune it first, "
+            f"with --init in place of --teacher{f', or give --task {others}' * bool(others)}."
+        )
+    return head
 
 
 def default_length(model: Pretrained, task: str | None) -> int:

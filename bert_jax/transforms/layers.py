@@ -17,3 +17,14 @@ def with_layers(model: Pretrained, count: int) -> Pretrained:
     }
     history = model.history and model.history | {"scores": {}}
     return replace(model, config=model.config.with_layers(count), params=params, history=history)
+
+
+def with_outer_layers(model: Pretrained, count: int, *, depth: int) -> Pretrained:
+    """Of the first `depth` layers, drops those in the middle, which changes the outputs least."""
+    first, dropped = max(count // 2, 1), depth - count
+
+    def source(layer: re.Match[str]) -> str:
+        return f"encoder.layers.{int(layer[1]) + dropped * (int(layer[1]) >= first)}."
+
+    shallow = with_layers(model, count)
+    return replace(shallow, params={name: model.params[_LAYER.sub(source, name)] for name in shallow.params})

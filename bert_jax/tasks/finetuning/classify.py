@@ -20,6 +20,7 @@ from bert_jax.evaluation.classification import ClassificationEvaluator, doubt_of
 from bert_jax.tasks.finetuning.multilabel.reading import holds_label_sets, indicator_columns
 from bert_jax.tasks.parts.classes import CLASS_KEYS, ClassesData, ClassesModel, one_class
 from bert_jax.tasks.parts.model import HubNames
+from bert_jax.tasks.parts.transfer import Transfer
 from bert_jax.tasks.task import Task, TaskSettings
 from bert_jax.tokenization import Tokenizer
 
@@ -147,4 +148,5 @@ TASK = Task(
     model=Classifier,
     loss_name="bert_jax.tasks.parts.loss:CrossEntropy",
     evaluator=ClassificationEvaluator,
+    transfer=Transfer,
 )

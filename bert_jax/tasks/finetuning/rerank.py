@@ -2,34 +2,39 @@
 
 import dataclasses
 import logging
+import random
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import Any, cast
 
 import numpy as np
 
 from bert_jax.arrays.probabilities import sigmoid
-from bert_jax.config import Config
+from bert_jax.config import Config, Head
 from bert_jax.config.embedder import RerankerConfig
 from bert_jax.data.labelled.examples import Chunks, Example, Examples, Outputs, Prediction
 from bert_jax.data.labelled.labels import folded
 from bert_jax.data.labelled.matches import Matches, distinct, read_matches
 from bert_jax.data.labelled.reading import Reader
+from bert_jax.data.lexical import BM25
 from bert_jax.data.readers import Data
 from bert_jax.data.shuffle import key_of, shuffled
 from bert_jax.errors import InputError
 from bert_jax.evaluation.reranking import RerankingEvaluator, candidates
-from bert_jax.evaluation.similarity import Judged
+from bert_jax.evaluation.similarity import Judged, are_scored
 from bert_jax.pretrained import Pretrained
 from bert_jax.tasks.kinds import scores_pairs
 from bert_jax.tasks.parts.epochs import LabelFormat
 from bert_jax.tasks.parts.model import HubNames, TaskModel
 from bert_jax.tasks.parts.search_data import SearchData
+from bert_jax.tasks.parts.transfer import SearchTransfer, is_query, query_from
 from bert_jax.tasks.screening import MULTILINGUAL_RERANKER
 from bert_jax.tasks.task import Task, TaskSettings
 
 log = logging.getLogger(__name__)
 
 _USUAL_NEGATIVES = 3
+_HITS = 10  # Of BM25, from which a passage is drawn for the teacher to label.
 _NEEDS_QUERIES = (
     "A cross-encoder needs queries, and these are only documents. Give pairs, or use --task embed."
 )
@@ -127,10 +132,45 @@ class RelevanceModel(TaskModel):
         return {"relevance": float(sigmoid(float(outputs[0][0])))}
 
 
+class CandidateTransfer(SearchTransfer):
+    """A query is paired with BM25's hits for it, as those are what a reranker meets."""
+
+    @classmethod
+    def head_of(cls, model: Pretrained, task: str) -> Head | None:
+        return model.head.model_copy(update={"task": task}) if model.head and scores_pairs(model) else None
+
+    def real_inputs(self) -> list[Example]:
+        rng, pairs = random.Random(0), [x for x in self.extra if len(x.parts) == 2]
+        queries = [text for text in self._single_texts if is_query(text)]
+        own = [(query_from(text, rng), text) for text in self._single_texts if not is_query(text)]
+        hits = [(query, text) for query in queries for text in self._hits(query)[:_USUAL_NEGATIVES]]
+        return [*self.train.examples, *pairs, *(Example("", parts) for parts in (*own, *hits))]
+
+    def variant(self, example: Example, other: Example, rng: random.Random) -> Example:
+        if are_scored(self.train.examples):
+            return super().variant(example, other, rng)
+        query = rng.choice([example.parts[0], query_from(other.parts[1], rng)])
+        return Example("", (query, rng.choice(self._hits(query) or [other.parts[1]])))
+
+    @cached_property
+    def _single_texts(self) -> list[str]:
+        return [piece.parts[0] for x in self.extra if len(x.parts) == 1 for piece in self.pieces(x)]
+
+    @cached_property
+    def _index(self) -> tuple[list[str], BM25]:
+        pool = [*self.pool, *(text for text in self._single_texts if not is_query(text))]
+        return pool, BM25.of(pool)
+
+    def _hits(self, query: str) -> list[str]:
+        pool, bm25 = self._index
+        return [pool[row] for row in bm25.top(query, _HITS)]
+
+
 TASK = Task(
     settings=TaskSettings(keys=("task.hard_negatives", "task.miner", "task.unlabelled"), has_new_head=False),
     data=CandidateData,
     model=RelevanceModel,
     loss_name="bert_jax.tasks.parts.loss:RelevanceLoss",
     evaluator=RerankingEvaluator,
+    transfer=CandidateTransfer,
 )

@@ -50,6 +50,8 @@ class Sources:
     mined: Sequence[Sequence[int]] = ()
     cross_validates: bool | None = None  # Likewise. For a new run, it follows from the examples.
     embedder: EmbedderConfig | None = None  # Likewise, as its start may be its own checkpoint.
+    teacher: Pretrained | None = None  # Of a new run. One that has begun has stored what it needs of it.
+    extra_text: Data | None = None
 
 
 class Loaded(NamedTuple):
@@ -59,6 +61,7 @@ class Loaded(NamedTuple):
     mined: Sequence[Sequence[int]] = ()  # For each training pair, the passages mined as its negatives.
     unlabelled: bool = False  # Whether the training examples were made from plain text.
     folds: Sequence[int] = ()  # With cross-validation, that of each training example, or -1.
+    pool: Sequence[str] = ()  # For search, all the passages that may be trained on.
 
 
 @dataclass(frozen=True)

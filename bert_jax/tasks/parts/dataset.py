@@ -18,6 +18,7 @@ from bert_jax.evaluation.linear_model import Linear, fit_linear
 from bert_jax.run_folder.folder import DATA_VERSION
 from bert_jax.tasks.parts.data import Split, TaskData, labels_of
 from bert_jax.tasks.parts.model import TaskModel
+from bert_jax.tasks.parts.transfer import Transfer
 
 log = logging.getLogger(__name__)
 
@@ -40,6 +41,7 @@ class Dataset:
     data_version: int = DATA_VERSION
     # With cross-validation, each training example's fold. `dev` is then those whose fold is not -1.
     folds: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
+    transfer: Transfer | None = None  # What a teacher is to label.
 
     def dev_scores(self, predictions: Predictions) -> tuple[Metrics, dict[str, Any]]:
         """The scores, and the fields of the head that were fitted to get them if the dev set may choose."""

@@ -23,6 +23,8 @@ from bert_jax.tasks.parts.dataset import Dataset
 from bert_jax.tasks.parts.epochs import LabelledBatch
 from bert_jax.training.loss import Loss, Sums
 
+TEMPERATURE = 2.0  # It softens a teacher's probabilities, as in Hinton et al. (2015).
+
 
 class TaskLoss(Loss):
     def __init__(self, dataset: Dataset, config: Config, compute: ComputeConfig, epochs: Any) -> None:
@@ -41,6 +43,10 @@ class TaskLoss(Loss):
     def fitted_weights(self, encode: Callable[[Chunks], Outputs]) -> Params:
         """Those of that layer, fitted to plain text. `encode` runs the starting model."""
         return {}
+
+    def soft_terms(self, outputs: jax.Array, targets: jax.Array) -> jax.Array:
+        """How far each slot's outputs are from a teacher's. A task with a `transfer` part has this."""
+        raise NotImplementedError
 
     @abstractmethod
     def dev_loss(
@@ -105,15 +111,26 @@ class CrossEntropy(SlotLoss):
     def terms(self, outputs: jax.Array, labels: jax.Array) -> jax.Array:
         return optax.softmax_cross_entropy_with_integer_labels(outputs, labels)
 
+    def soft_terms(self, outputs: jax.Array, targets: jax.Array) -> jax.Array:
+        ours, theirs = (jax.nn.log_softmax(x / TEMPERATURE) for x in (outputs, targets))
+        return TEMPERATURE**2 * (jnp.exp(theirs) * (theirs - ours)).sum(-1)
+
 
 class SquaredError(SlotLoss):
     def terms(self, outputs: jax.Array, labels: jax.Array) -> jax.Array:
         return jnp.square((outputs[..., 0] - labels) / self.dataset.model.head.spread)
 
+    def soft_terms(self, outputs: jax.Array, targets: jax.Array) -> jax.Array:
+        return self.terms(outputs, targets[..., 0])
+
 
 class RelevanceLoss(SlotLoss):
     def terms(self, outputs: jax.Array, labels: jax.Array) -> jax.Array:
         return optax.sigmoid_binary_cross_entropy(outputs[..., 0], labels)
+
+    def soft_terms(self, outputs: jax.Array, targets: jax.Array) -> jax.Array:
+        """The limit of a high temperature, since a ranking also turns on logits that a sigmoid flattens."""
+        return jnp.square(outputs - targets)[..., 0] / 8
 
 
 def shapes_of(rows: int, seq_len: int, arrays: Iterable[np.ndarray]) -> list[Any]:

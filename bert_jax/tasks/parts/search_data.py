@@ -54,7 +54,7 @@ class SearchData(TaskData, ABC):
             warn_of_leaked_matches(train, dev)
         asked = config.task.hard_negatives
         train, mined = _with_negatives(train, cls.usual_negatives(train) if asked is None else asked, sources)
-        return Loaded(head, *cls.examples_of(train, dev), mined, train.kind == "corpus")
+        return Loaded(head, *cls.examples_of(train, dev), mined, train.kind == "corpus", pool=train.passages)
 
     @staticmethod
     @abstractmethod

@@ -27,6 +27,7 @@ from bert_jax.evaluation.similarity import are_scored
 from bert_jax.pretrained import Pretrained
 from bert_jax.tasks.finetuning.embed.epochs import PairEpochs
 from bert_jax.tasks.finetuning.embed.pairs import chunks_of, pairs_of
+from bert_jax.tasks.finetuning.embed.transfer import VectorTransfer
 from bert_jax.tasks.parts.data import Split
 from bert_jax.tasks.parts.model import HubNames, TaskModel
 from bert_jax.tasks.parts.search_data import SearchData
@@ -140,4 +141,5 @@ TASK = Task(
     model=VectorModel,
     loss_name="bert_jax.tasks.finetuning.embed.contrastive:Contrastive",
     evaluator=RetrievalEvaluator,
+    transfer=VectorTransfer,
 )

@@ -36,6 +36,8 @@ class Contrastive(TaskLoss, WholeBatchLoss):
     et al. 2022).
     """
 
+    epochs: PairEpochs
+
     def __init__(self, dataset: Dataset, config: Config, compute: ComputeConfig, epochs: PairEpochs) -> None:
         super().__init__(dataset, config, compute, epochs)
         embedder = dataset.model.head.embedder or EmbedderConfig()
@@ -44,7 +46,7 @@ class Contrastive(TaskLoss, WholeBatchLoss):
             *older, last = (f"{EMBEDDER}dense.{n}." for n in range(len(embedder.dense)))
             self.frozen, self._added = tuple(older), [f"{last}kernel"]
         self._widths, self._temperature = sorted({*config.task.dimensions, width}), config.task.temperature
-        self._shape, self._scored = epochs.shape, are_scored(dataset.train.examples)
+        self._scored = are_scored(dataset.train.examples)
 
     def neutral_weights(self) -> Params:
         return dict.fromkeys(self._added, np.eye(self._widths[-1], dtype=np.float32))
@@ -53,21 +55,21 @@ class Contrastive(TaskLoss, WholeBatchLoss):
         return {name: fitted_layer(self.dataset, self.config, encode) for name in self._added}
 
     def batch_shapes(self, rows: int, seq_len: int) -> PairBatch:
-        return PairBatch(*shapes_of(rows, seq_len, self._shape.zeros(rows)))
+        return PairBatch(*shapes_of(rows, seq_len, self.epochs.shape.zeros(rows)))
 
     def counts(self, batch: PairBatch) -> Sums:
         return {_TERM: jnp.ones(()) if self._scored else batch.weights.sum()}
 
     def encode(self, params: Params, batch: PairBatch, rng: DropoutKeys) -> Vectors:
-        return self.model_def.bind(params)(batch.tokens, rng)[:, : self._shape.slots]
+        return self.model_def.bind(params)(batch.tokens, rng)[:, : self.epochs.shape.slots]
 
     def batch_losses(self, encoded: Vectors, batch: PairBatch) -> Sums:
         vectors = jax.lax.collapse(encoded, 0, 2)
         of_queries = batch.query_slots, batch.targets, batch.candidates, batch.scores, batch.weights
         slots, targets, candidates, scores, weights = (
-            jax.lax.collapse(x, 0, 2)[: self._shape.queries] for x in of_queries
+            jax.lax.collapse(x, 0, 2)[: self.epochs.shape.queries] for x in of_queries
         )
-        queries, passages = vectors[slots], vectors[batch.passage_slots.ravel()[: self._shape.passages]]
+        queries, passages = vectors[slots], vectors[batch.passage_slots.ravel()[: self.epochs.shape.passages]]
 
         def loss(width: int) -> jax.Array:
             asked, found = normalize(queries[:, :width]) / self._temperature, normalize(passages[:, :width])
@@ -79,6 +81,10 @@ class Contrastive(TaskLoss, WholeBatchLoss):
             return ((_logsumexp(logits, candidates, axis=1) - positive) * weights).sum()
 
         return {_TERM: jnp.stack([loss(width) for width in self._widths]).mean()}
+
+    def soft_terms(self, outputs: jax.Array, targets: jax.Array) -> jax.Array:
+        widths = (jnp.square(normalize(outputs[..., :n]) - normalize(targets[..., :n])) for n in self._widths)
+        return jnp.stack([x.sum(-1) for x in widths]).mean(0)
 
     def dev_loss(
         self, dev: Split, outputs: Outputs, params: Params, after_batch: Callable[[], None]

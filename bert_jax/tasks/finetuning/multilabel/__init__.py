@@ -15,6 +15,7 @@ from bert_jax.tasks.finetuning.multilabel.reading import LabelSetReader
 from bert_jax.tasks.parts.classes import CLASS_KEYS, ClassesData, ClassesModel
 from bert_jax.tasks.parts.epochs import LabelFormat
 from bert_jax.tasks.parts.model import HubNames
+from bert_jax.tasks.parts.transfer import Transfer
 from bert_jax.tasks.task import Task, TaskSettings
 from bert_jax.tokenization import Tokenizer
 
@@ -87,4 +88,5 @@ TASK = Task(
     model=MultiLabelClassifier,
     loss_name="bert_jax.tasks.finetuning.multilabel.loss:BinaryCrossEntropy",
     evaluator=MultiLabelEvaluator,
+    transfer=Transfer,
 )

@@ -8,7 +8,7 @@ from scipy.special import logit
 
 from bert_jax.model.weights import Params
 from bert_jax.tasks.parts.epochs import LabelledBatch
-from bert_jax.tasks.parts.loss import SlotLoss
+from bert_jax.tasks.parts.loss import TEMPERATURE, SlotLoss
 
 
 class BinaryCrossEntropy(SlotLoss):
@@ -22,6 +22,9 @@ class BinaryCrossEntropy(SlotLoss):
 
     def terms(self, outputs: jax.Array, labels: jax.Array) -> jax.Array:
         return optax.sigmoid_binary_cross_entropy(outputs, labels).mean(-1)
+
+    def soft_terms(self, outputs: jax.Array, targets: jax.Array) -> jax.Array:
+        return TEMPERATURE**2 * self.terms(outputs / TEMPERATURE, jax.nn.sigmoid(targets / TEMPERATURE))
 
     def weighted_terms(self, outputs: jax.Array, batch: LabelledBatch) -> jax.Array:
         if (weights := self.dataset.class_weights) is None:

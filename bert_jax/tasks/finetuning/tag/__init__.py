@@ -16,6 +16,7 @@ from bert_jax.errors import InputError
 from bert_jax.evaluation.tagging import TaggingEvaluator
 from bert_jax.tasks.finetuning.tag.chunks import word_chunks, words_of
 from bert_jax.tasks.finetuning.tag.reading import RawText, TaggedReader, Tags
+from bert_jax.tasks.finetuning.tag.transfer import WordTransfer
 from bert_jax.tasks.parts.data import TaskData
 from bert_jax.tasks.parts.epochs import LabelFormat
 from bert_jax.tasks.parts.model import HubNames, TaskModel
@@ -126,4 +127,5 @@ TASK = Task(
     model=Tagger,
     loss_name="bert_jax.tasks.parts.loss:CrossEntropy",
     evaluator=TaggingEvaluator,
+    transfer=WordTransfer,
 )
