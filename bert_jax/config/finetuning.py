@@ -31,14 +31,17 @@ def finetuning_settings(
     # Other presets, such as t5-base, are names on the Hub too.
     if init in preset_names() and str(init).startswith("transformer-") and not os.path.exists(str(init)):
         raise InputError(f"{init} is a preset, and --init takes a model. Give it as --config {init}.")
-    init = init or typed.get("task.teacher")
+    usual: dict[str, Any] = {}
+    if not init and (init := typed.get("task.teacher")):
+        usual["task.layers"] = "half"
     filed = {} if config is None else _from_file(config, task, init) if init else _from_scratch(config)
     if typed.keys() & _LENGTH:
         filed = {key: value for key, value in filed.items() if key not in _LENGTH}
     settings = filed | typed | {"task.name": task, "init": init}
     # A student gains up to its last step, so a small dev set would only pick an earlier one by chance.
     if settings.get("task.teacher") and not settings.get("task.patience"):
-        settings = {"task.keep_last": True} | settings
+        usual["task.keep_last"] = True
+    settings = usual | settings
     checked = load_config(Config(), settings)
     read = () if init else "tokenizer."
     if unused := [k for k in settings if k.startswith(_ONLY_FOR_PRETRAINING) and not k.startswith(read)]:

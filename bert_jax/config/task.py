@@ -58,7 +58,7 @@ class TaskConfig(Section):
     patience: Positive | None = None  # The run stops after this many dev scores with no new best.
     keep_last: bool = False  # The dev set is only scored: it picks no epoch, threshold or seed.
     frozen_layers: Annotated[int, Field(ge=0)] = 0  # The lowest ones, and with them the embeddings.
-    layers: Positive | None = None  # How many of the starting model's are kept.
+    layers: Positive | Literal["half"] | None = None  # How many of the starting model's are kept.
     teacher: str | None = None  # A model for this task, whose outputs are learned.
     extra_text: tuple[str, ...] = ()  # The paths of more inputs for it to label.
     hard_negatives: Annotated[int, Field(ge=0, le=100)] | None = None  # Mined for each pair.

@@ -83,6 +83,8 @@ def read_run(folder: RunFolder, step: int | None = None) -> Pretrained:
     if dev_set := folder.dev_set():
         is_best = "scores" in checkpoint.groups
         history |= {"dev_set": dev_set.model_dump(), "is_best": is_best, "file_roles": metadata.file_roles}
+        if metadata.extra_corpora:
+            history["extra_texts"] = metadata.extra_corpora[0].documents
         has_had_best = dev_set.chooses and (scores or history["unfinished_at"] is None)
         if step is None and has_had_best and not is_best:
             history["best_lost"] = "damaged" if best_is_damaged else "gone"

@@ -232,6 +232,7 @@ def _fine_tuning_rows(history: dict[str, Any]) -> dict[str, str]:
         "Started from": _as_text(config.init) if config.init else "random weights",
         "Data": f"{history['corpora'][0]['documents']:,} examples",
         "Files": ", ".join(map(_as_text, config.data.paths)),
+        **_teacher_rows(config, history),
         **({"Method": f"`{config.task.method}`"} if config.task.method else {}),
         **({"Last layer": "takes the mean of the tokens"} if config.task.pooling_layer else {}),
         "Steps": f"{history['step']:,} of {config.train.steps:,}",
@@ -239,6 +240,17 @@ def _fine_tuning_rows(history: dict[str, Any]) -> dict[str, str]:
         "Longest input": f"{config.data.seq_len:,} tokens",
         "Peak learning rate": f"{config.train.learning_rate:g}",
         "Seed": str(config.seed),
+    }
+
+
+def _teacher_rows(config: Config, history: dict[str, Any]) -> dict[str, str]:
+    if not config.task.teacher:
+        return {}
+    files = f" ({_texts(config.task.extra_text)})" if config.task.extra_text else ""
+    extra = f", {count:,} extra texts{files}" if (count := history.get("extra_texts")) else ""
+    return {
+        "Distilled from": _as_text(config.task.teacher),
+        "Model-labelled by that teacher": f"those examples{extra}, and variants of them",
     }
 
 

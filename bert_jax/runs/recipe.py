@@ -55,7 +55,7 @@ def finetuning_config(request: Request, start: Pretrained, dataset: Dataset | No
             method, rate = choose_method(asked, start, dataset).method, filled["train.learning_rate"]
             filled |= method_settings(method, asked, start, dataset, rate, given)
         if dataset.transfer:
-            filled |= student_settings(asked, start, dataset.transfer.inputs, given)
+            filled |= student_settings(asked, start, dataset.transfer, given)
     config = with_architecture(load_config(Config(), filled | given), start.config, {"pairs": "none"}, given)
     if config.train.steps > MOST_STEPS:
         raise InputError(f"The run would take {config.train.steps:,} steps. Lower --epochs or train.steps.")

@@ -92,8 +92,14 @@ def _student_head(head: Head, sources: Sources, run: RunFolder | None) -> Head:
     transfer, teacher = task_named(head.task).transfer, sources.teacher
     if not (teacher and transfer):
         return (run and run.metadata().head) or head
+    theirs = teacher_head(teacher, head.task)
+    if head.columns and theirs.columns and len(head.columns) != len(theirs.columns):
+        ours, wanted = (("one text", "a pair of texts")[len(x.columns) - 1] for x in (head, theirs))
+        raise InputError(
+            f"--train has {ours} in each record, and {teacher.name} takes {wanted}. Check its columns."
+        )
     widths = sources.start.config.hidden_size, teacher.config.hidden_size
-    return transfer.student_head(head, teacher_head(teacher, head.task), widths)
+    return transfer.student_head(head, theirs, widths)
 
 
 def _teacher_saw(sources: Sources, train: Split, dev: Split) -> bool:
