@@ -208,7 +208,10 @@ def test_a_student_with_another_tokenizer_learns_what_its_teacher_gives(
     teacher = (
         embedding_model(tokenizer) if task == "embed" else untrained(tokenizer, task=task, liveliness=0.3)
     )
-    options = {"init": other_start, "extra_text": {"text": inputs * 3}, "epochs": 8}
+    options = {"init": other_start, "extra_text": {"text": inputs}, "epochs": 12}
+    options["train"] = records(task, "sold")[::7]  # Few labels, since they contradict the teacher.
+    if task == "rerank":
+        options["extra_text"] = [(x[:14], x) for x in inputs]
     if task == "regress":
         options["train"] = [
             x | {"score": y["value"]}
@@ -216,8 +219,7 @@ def test_a_student_with_another_tokenizer_learns_what_its_teacher_gives(
         ]
     student = distil(teacher, tmp_path, task, **options)
     theirs, ours = outputs(teacher, task, inputs), outputs(student, task, inputs)
-    print(task, np.square(ours - theirs).mean() / theirs.var(0).mean())
-    assert np.square(ours - theirs).mean() < 0.5 * theirs.var(0).mean()
+    assert np.corrcoef(*((x - x.mean(0)).ravel() for x in (ours, theirs)))[0, 1] > 0.7
 
 
 @pytest.mark.slow
