@@ -3,7 +3,7 @@
 import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import bert_jax
 from bert_jax.cli import parsing
@@ -13,6 +13,9 @@ from bert_jax.cli.signals import sigterm_as_interrupt
 from bert_jax.config.task import TASK_NAMES
 from bert_jax.errors import printable
 from bert_jax.reporting.classes import class_tables
+
+if TYPE_CHECKING:
+    from bert_jax.commands.finetune import FinetuneResult
 
 _MOST_ERRORS = 5
 _LONGEST_NAME, _LONGEST_TEXT, _MATRIX_WIDTH = 40, 200, 96
@@ -66,7 +69,7 @@ def finetune(arguments: Arguments) -> None:
     show(arguments, summary | {"already_finished": result.already_finished}, text)
 
 
-def _side_by_side(result: "bert_jax.FinetuneResult") -> str:
+def _side_by_side(result: "FinetuneResult") -> str:
     if not result.side_by_side:
         return ""
     rows = [["", result.metric, "layers", "parameters", "ms for one input"]]
