@@ -58,7 +58,7 @@ def score_rows(scores: Scores) -> list[list[str]]:
         x for x in before if x in after and x != "bytes" and not x.startswith(("baseline_", "interval_"))
     ]
     rows = [[name.replace("_", " "), _cell(before[name]), _cell(after[name])] for name in shown]
-    return [*rows, ["size of the weights", *(f"{x['bytes'] / 1e6:,.1f} MB" for x in (before, after))]]
+    return [*rows, ["size of the weights", *(f"{x['bytes'] / 1e6:,.2f} MB" for x in (before, after))]]
 
 
 def _numbers(scores: Scores) -> Scores:

@@ -19,6 +19,7 @@ from tests.support import untrained
 onnxruntime = pytest.importorskip("onnxruntime")
 
 DISENTANGLED = {"model.positions": "disentangled", "model.family": "deberta-v2"}
+GROUPED = {"model.key_value_heads": 1, "model.feed_forward": "swiglu", "model.local_window": 8}
 MODELS = {
     "classifier": ("bert-tiny", {}, "classify"),
     "tagger": ("bert-tiny", {}, "tag"),
@@ -26,7 +27,8 @@ MODELS = {
     "modern": ("modern-tiny", {}, None),
     "modern classifier": ("modern-tiny", {}, "classify"),
     "shared layers": ("bert-tiny", {"model.shared_layers": True}, "regress"),
-    "disentangled": ("bert-tiny", DISENTANGLED, "qa"),
+    "disentangled": ("bert-tiny", DISENTANGLED | {"model.convolution_size": 3}, "qa"),
+    "grouped heads": ("modern-tiny", GROUPED, "classify"),
 }
 
 
@@ -105,6 +107,17 @@ def test_the_mean_of_a_regression_hides_no_drift(story_corpus):
     model = changed(untrained(story_corpus.tokenizer, task="regress"), with_huge_dead_units)
     with pytest.raises(InputError, match="drift too far"):
         quantized(changed(model, lambda params: params["head.output.bias"].fill(2000)), [])
+
+
+@pytest.mark.exhaustive
+def test_a_real_embedder_keeps_its_vectors_alone_and_in_a_batch(real_data, tmp_path):
+    name = "sentence-transformers/all-MiniLM-L6-v2"
+    texts = (real_data / "multi30k/val.en").read_text().splitlines()[:100]
+    int8 = bert_jax.load_model(bert_jax.export(name, tmp_path, format="onnx", quantize="int8"))
+    vectors = bert_jax.embed(int8, texts)
+    assert (vectors * bert_jax.embed(name, texts)).sum(1).min() > 0.997
+    np.testing.assert_allclose([bert_jax.embed(int8, [text])[0] for text in texts], vectors, atol=1e-6)
+    assert len(int8.onnx) < 24e6
 
 
 def test_drift_is_a_share_of_the_spread():
