@@ -38,17 +38,19 @@ class Runner:
 def check_drift(model: Pretrained, original: Runner, int8: Runner, real: Chunks, made_up: Chunks) -> float:
     """Returns the drift of the output that has moved most."""
     found = drifts(model, original, int8, [*real, *made_up])
-    name = max(found, key=lambda name: found[name])
-    if found[name] > MOST_DRIFT:
+    # Nearly all of a vocabulary's logits are of unlikely tokens, which move more and matter less.
+    limits = {name: MOST_DRIFT * (2 if name == "logits" and "mlm" in model.heads else 1) for name in found}
+    name = max(found, key=lambda name: found[name] / limits[name])
+    if found[name] > limits[name]:
         counts = {"real inputs": len(real), "inputs made of its vocabulary": len(made_up)}
         inputs = " and ".join(f"{count} {kind}" for kind, count in counts.items() if count)
         raise InputError(
             f"In int8, the outputs of {model.name} drift too far from the original's, so nothing was "
             f"exported. On {inputs}, `{name}` moves by {found[name]:.0%} of its spread, and the limit is "
-            f"{MOST_DRIFT:.0%}. Leave --quantize out to export it in float32."
+            f"{limits[name]:.0%}. Leave --quantize out to export it in float32."
             + ("" if len(real) > len(made_up) else " With --data, the drift is measured on your own texts.")
         )
-    return found[name]
+    return max(found.values())
 
 
 def drifts(model: Pretrained, original: Runner, int8: Runner, inputs: Chunks) -> dict[str, float]:
