@@ -31,10 +31,8 @@ def missing(subject: str, error: ModuleNotFoundError) -> InputError | None:
         return None
     if extra := _EXTRAS.get(package):
         return InputError(f"{subject} needs {package}. To go on, {how_to_install(extra)}")
-    where = "the install for inference leaves out" if _is_light() else "is not installed"
-    return InputError(
-        f"{subject} needs {package}, which {where}. For the full install, run: {install_command()}"
-    )
+    lack = "more than this install for inference, which has no JAX" if _is_light() else package
+    return InputError(f"{subject} needs {lack}. For the full install, run: {install_command()}")
 
 
 def how_to_install(extra: str) -> str:

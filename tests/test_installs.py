@@ -1,10 +1,13 @@
 import importlib.metadata
 import json
+import shutil
+import subprocess
+import zipfile
 
 import pytest
 
 from bert_jax.installs import install_command
-from tests.installs import FULL, LIGHT, installed_with, run_with_only
+from tests.installs import FULL, LIGHT, ROOT, installed_with, run_with_only
 
 GIT = {"url": "https://example.com/b.git", "vcs_info": {"vcs": "git", "commit_id": "abc"}}
 WHEELS = "bert_jax-1-py3-none-any.whl", "bert_jax_inference-1-py3-none-any.whl"
@@ -80,3 +83,17 @@ sys.exit(main(["prepare", "--data", "tfds:imdb_reviews", "--out", "unused"]))
 """
     run = run_with_only(FULL, code, cwd=tmp_path)
     assert (run.returncode, "install the `tfds` extra: pip install" in run.stderr) == (2, True), run.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("uv"), reason="needs uv")
+def test_both_wheels_hold_the_same_files(tmp_path):
+    """The second is built from its sdist, which has to hold what the links in `light/` lead to."""
+    for arguments in (["--wheel", ROOT], [ROOT / "light"]):
+        subprocess.run(["uv", "build", "--quiet", "--out-dir", tmp_path, *arguments], check=True)
+    full, light = (
+        {x.filename: x.CRC for x in zipfile.ZipFile(wheel).infolist() if x.filename.startswith("bert_jax/")}
+        for wheel in sorted(tmp_path.glob("*.whl"))
+    )
+    assert full == light
+    assert "bert_jax/shipped/configs/adapt.yaml" in light

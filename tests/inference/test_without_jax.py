@@ -47,7 +47,7 @@ def models(story_corpus):
         return untrained(story_corpus.tokenizer, task=task, settings={"model.num_layers": 1})
 
     return {task: of(task) for task in TASKS} | {
-        "embed": dataclasses.replace(of(), embedder=EmbedderConfig())
+        "embed": dataclasses.replace(of(), embedder=EmbedderConfig(seq_len=64))
     }
 
 
