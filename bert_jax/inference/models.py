@@ -25,6 +25,7 @@ from bert_jax.inference.loaded import LoadedModel
 from bert_jax.inference.mask_filler import MaskFiller
 from bert_jax.inference.predictor import Predictor
 from bert_jax.inference.zero_shot import ZeroShot, by_entailment, by_similarity, entailment_class
+from bert_jax.installs import needing
 from bert_jax.interop.loading import read_model, read_model_or_onnx
 from bert_jax.pretrained import Pretrained
 from bert_jax.progress import quietly
@@ -161,7 +162,8 @@ class Model(LoadedModel):
         return self.as_embedder(overrides, "evaluate").score_pairs(pairs, prompts.query)
 
     def _score_text(self, data: Data, overrides: dict[str, Any]) -> Metrics:
-        from bert_jax.tasks.pretraining.scoring import score_text  # It imports all of pretraining.
+        with needing("Scoring a model on plain text"):  # It imports all of pretraining.
+            from bert_jax.tasks.pretraining.scoring import score_text
 
         return score_text(self, data, overrides, getattr(self.backend, "token_logits", None))
 

@@ -47,7 +47,7 @@ def models(story_corpus):
         return untrained(story_corpus.tokenizer, task=task, settings={"model.num_layers": 1})
 
     return {task: of(task) for task in TASKS} | {
-        "embed": dataclasses.replace(of(), embedder=EmbedderConfig(seq_len=64))
+        "embed": dataclasses.replace(of(), heads=(), embedder=EmbedderConfig(seq_len=64))
     }
 
 
@@ -79,7 +79,8 @@ def folder(models, tmp_path_factory):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("project", [FULL, LIGHT], ids=["full", "light"])
-def test_the_commands_import_no_jax_and_give_the_models_results(models, folder, project):
+def test_the_commands_import_no_jax_and_give_the_models_results(models, folder, project, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(folder / project["name"]))  # Each install builds its own index.
     commands = [
         *(f"evaluate {name} --data {name}.jsonl --json" for name in models),
         *(f"predict regress --data texts.{suffix}" for suffix in ("txt", "csv", "xlsx")),
