@@ -30,7 +30,9 @@ _TIMED_INPUTS = 40
 class _Runner:
     """A trained model, which reads a run's examples with its own tokenizer, prompts and length."""
 
-    def __init__(self, model: Pretrained, run: Config, precision: str = "auto") -> None:
+    def __init__(
+        self, model: Pretrained, run: Config, precision: str = "auto", *, is_timed: bool = False
+    ) -> None:
         name, loaded = str(run.task.name), load_model(model)
         shared = {"task.labels": list(run.task.labels), "text.allow_unknown": run.text.allow_unknown}
         config = loaded.settings(
@@ -38,6 +40,8 @@ class _Runner:
         )
         task, head = task_named(name), teacher_head(model, name)
         self.model, self.data = task.model(head), task.data(head, config, model.tokenizer)
+        if is_timed:
+            loaded.backend.enter_service(config.data.seq_len)
         self._program = loaded.backend.head(self.model, config.speed)
 
     def __call__(self, examples: Examples) -> Results:
@@ -81,7 +85,7 @@ def label(teacher: Pretrained, dataset: Dataset, config: Config, devices: Sequen
 
 def side_by_side(teacher: Pretrained, student: Pretrained, score: float, dataset: Dataset) -> SideBySide:
     """`score` is the student's. Both models answer the same dev examples one by one, in turns."""
-    runs = [_Runner(model, dataset.data.config) for model in (teacher, student)]
+    runs = [_Runner(model, dataset.data.config, is_timed=True) for model in (teacher, student)]
     examples = [example for example in dataset.dev.examples if example.label is not None]
     timed = [[example] for example in examples[:: max(len(examples) // _TIMED_INPUTS, 1)][:_TIMED_INPUTS]]
     with quietly():
