@@ -63,21 +63,25 @@ def finetune(arguments: Arguments) -> None:
     summary = {"out": result.path} | result.metrics | {"spread": result.spread, "runs": result.runs}
     summary |= {"dev_set": result.dev_set.summary() | {"note": result.dev_set.note}}
     summary |= {"method": result.method} | result.alternatives
-    if result.side_by_side:
-        for name, profile in result.side_by_side:
-            summary[name] = {result.metric: profile.score} | profile.model_dump()
+    if both := result.side_by_side:
+        summary["teacher"] = both.teacher.model_dump() | {"recorded_score": both.recorded}
+        summary["student"] = both.student.model_dump()
     show(arguments, summary | {"already_finished": result.already_finished}, text)
 
 
 def _side_by_side(result: "FinetuneResult") -> str:
-    if not result.side_by_side:
+    if not (both := result.side_by_side):
         return ""
     rows = [["", result.metric, "layers", "parameters", "ms for one input"]]
-    for name, x in result.side_by_side:
-        score = "unknown" if x.score is None else readable(x.score)
-        rows.append([name, score, str(x.layers), f"{x.parameters:,}", f"{x.milliseconds:.1f}"])
-    note = "\nThe teacher's score is from its own run. To compare the two, `evaluate` both on a test set."
-    return f"{table(rows, numeric=True)}{note * result.dev_set.seen_by_teacher}\n\n"
+    for name, x in (("teacher", both.teacher), ("student", both.student)):
+        rows.append([name, readable(x.score), str(x.layers), f"{x.parameters:,}", f"{x.milliseconds:.1f}"])
+    note = ""
+    if result.dev_set.seen_by_teacher:
+        own = (
+            "" if both.recorded is None else f" On other examples, the teacher got {readable(both.recorded)}."
+        )
+        note = f"\nBoth scores are too high.{own} `evaluate` both on a test set."
+    return f"{table(rows, numeric=True)}{note}\n\n"
 
 
 def _interval(metric: str, scores: Mapping[str, float]) -> str:

@@ -140,17 +140,16 @@ class DevSet(Section):
 
 
 class Profile(Section):
-    score: float | None  # In the run's metric.
+    score: float  # In the run's metric, on its dev set.
     layers: int
     parameters: int
     milliseconds: float  # The median for one input, in JAX, on the machine that trained the student.
 
 
 class SideBySide(Section):
-    """If the teacher was trained on the student's dev set, its score is the one that its own run recorded."""
-
     teacher: Profile
     student: Profile
+    recorded: float | None  # The teacher's score in its own run, on examples that it was not trained on.
 
 
 class Head(Section):

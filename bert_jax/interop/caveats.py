@@ -43,6 +43,8 @@ def dev_role(history: Mapping[str, Any]) -> str:
     """The gist of `dev_note`, for a heading or a label."""
     if (dev_set := history.get("dev_set") or {}).get("folds"):
         return "is the training data, cross-validated"
+    if dev_set.get("seen_by_teacher"):
+        return "trained its teacher"
     if not dev_set.get("chooses", True):
         return "chose nothing"
     return "picked the epoch" if history.get("is_best", True) else "did not pick this step"

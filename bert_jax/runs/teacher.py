@@ -89,20 +89,19 @@ def side_by_side(teacher: Pretrained, student: Pretrained, score: float, dataset
     examples = [example for example in dataset.dev.examples if example.label is not None]
     timed = [[example] for example in examples[:: max(len(examples) // _TIMED_INPUTS, 1)][:_TIMED_INPUTS]]
     with quietly():
-        if dataset.dev_set.seen_by_teacher:
-            theirs = teacher.history.get("scores", {}).get(f"eval_{dataset.metric}")
-        else:
-            predictions = [runs[0].model.predict_for_scoring(*x) for x in runs[0](dataset.dev.examples)]
-            theirs = dataset.evaluator.score(predictions)[dataset.metric]
+        predictions = [runs[0].model.predict_for_scoring(*x) for x in runs[0](dataset.dev.examples)]
+        theirs = dataset.evaluator.score(predictions)[dataset.metric]
         # The first round compiles.
         *_, rounds = ([[run.seconds(x) for run in runs] for x in timed] for _ in range(2))
 
-    def profile(model: Pretrained, score: float | None, seconds: Sequence[float]) -> Profile:
+    def profile(model: Pretrained, score: float, seconds: Sequence[float]) -> Profile:
         milliseconds = round(1000 * statistics.median(seconds), 2)
         layers = model.config.num_layers
         return Profile(score=score, layers=layers, parameters=model.parameters, milliseconds=milliseconds)
 
     of_teacher, of_student = zip(*rounds, strict=True)
     return SideBySide(
-        teacher=profile(teacher, theirs, of_teacher), student=profile(student, score, of_student)
+        teacher=profile(teacher, theirs, of_teacher),
+        student=profile(student, score, of_student),
+        recorded=teacher.history.get("scores", {}).get(f"eval_{dataset.metric}"),
     )

@@ -175,7 +175,7 @@ def test_the_command_says_so_if_the_teacher_was_trained_on_the_dev_set(teacher, 
     assert "ms for one input" in text
     assert main([*command, "--json"]) == 0
     result = json.loads(capsys.readouterr().out)
-    assert result["teacher"]["accuracy"] == pytest.approx(teacher.metrics["accuracy"])
+    assert result["teacher"]["recorded_score"] == pytest.approx(teacher.metrics["accuracy"])
     assert result["student"]["parameters"] < result["teacher"]["parameters"]
     assert len({x.read_bytes() for x in (tmp_path / "run").glob("seed-*/transfer_set.safetensors")}) == 1
 
