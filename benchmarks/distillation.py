@@ -19,12 +19,14 @@ import bert_jax
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 LABELS = 1500
+WNUT = "wnut17train.conll", "emerging.dev.conll", "emerging.test.annotated"
 # The task, and the files to train, choose and test on.
 SETS = {
     "banking77": ("classify", "banking77/train.csv.gz", None, "banking77/test.csv.gz"),
     "cr": ("classify", "cr/train.jsonl.gz", None, "cr/test.jsonl.gz"),
     "chemprot": ("classify", "chemprot/train.jsonl.gz", None, "chemprot/test.jsonl.gz"),
     "ncbi": ("tag", *(f"ncbi-disease/{x}.conll.gz" for x in ("train", "dev", "test"))),
+    "wnut17": ("tag", *(f"tagging/wnut17/{x}" for x in WNUT)),
     "scifact": ("embed", "scifact", None, "scifact"),
     "stsb": ("embed", "glue/STS-B/train.tsv", "glue/STS-B/dev.tsv", "stsb/stsb-en-test.csv"),
 }

@@ -6,7 +6,9 @@ from typing import Any
 from bert_jax.config import Config
 from bert_jax.errors import InputError
 from bert_jax.pretrained import Pretrained
+from bert_jax.tasks.kinds import require_encoder
 from bert_jax.tasks.parts.transfer import Transfer
+from bert_jax.tasks.task import task_named
 from bert_jax.transforms.layers import with_layers, with_outer_layers
 
 _TOKENS_IN_A_STEP, _LEAST_BATCH, _MOST_BATCH = 1024, 8, 64
@@ -18,10 +20,7 @@ def cut(start: Pretrained, config: Config) -> Pretrained:
     """The starting model with the layers that the run keeps."""
     if (asked := config.task.layers) is None:
         return start
-    if start.config.shape != "encoder":
-        raise InputError(
-            f"Only an encoder is cut or distilled, and {start.name} generates text. Give another."
-        )
+    require_encoder(start, "finetune --teacher" if config.task.teacher else "finetune --layers")
     # A last layer that only takes the mean of the tokens is never kept.
     has_pooling_layer = bool(start.history.get("config", {}).get("task", {}).get("pooling_layer"))
     depth = start.config.num_layers - has_pooling_layer
@@ -31,7 +30,10 @@ def cut(start: Pretrained, config: Config) -> Pretrained:
         )
     if count > depth:
         raise InputError(f"--layers is {count}, but {start.name} has {depth} layer(s). Lower it.")
-    return with_outer_layers(start, count, depth=depth) if config.task.teacher else with_layers(start, count)
+    transfer = task_named(config.task.name).transfer
+    if config.task.teacher and transfer and transfer.keeps_top_layers:
+        return with_outer_layers(start, count, depth=depth)
+    return with_layers(start, count)
 
 
 def student_settings(

@@ -62,8 +62,7 @@ def label(teacher: Pretrained, dataset: Dataset, config: Config, devices: Sequen
     run = _Runner(teacher, config, training_precision(config, devices[0]))
     with quietly():
         run.data.screen(teacher, "texts for the teacher").check([*dataset.train.examples, *transfer.extra])
-    embedder = run.model.head.embedder
-    width = embedder.width(teacher.config.hidden_size) if embedder else run.model.outputs
+        width = next(run(inputs.examples[:1]))[2][0].shape[-1]
     if (size := width * (sum(len(x.ids) for x in chunks) if form.per_token else len(chunks))) > _MOST_TARGETS:
         raise InputError(
             f"The teacher's labels would take {size / 2**28:.1f} GiB, and the limit is "

@@ -55,6 +55,9 @@ class ExtraReader(Reader):
 
 class Transfer:
     reader: ClassVar[type[Reader]] = ExtraReader
+    # The top layers make a whole text's vector, so its student drops those in the middle. A word's tag is
+    # better served by the lowest.
+    keeps_top_layers: ClassVar[bool] = True
 
     def __init__(
         self, data: TaskData, train: Split, dev: Examples, pool: Sequence[str], extra_text: Data | None

@@ -41,11 +41,16 @@ def test_nothing_outside_names_or_imports_an_objective(pattern):
 def test_no_run_code_branches_on_an_objective():
     # These load the model that --teacher names, as they do for --init, and compare it on resuming.
     inputs = {"runs/origin.py", "runs/resolve.py", "runs/model_folders.py"}
+    # Fine-tuning has a teacher too, which is no objective.
+    finetuning = ("commands/finetune.py", *(f"runs/{x}.py" for x in ("finetuning", "method", "recipe")))
+    finetuning += tuple(f"runs/{x}.py" for x in ("request", "student", "teacher", "trainer"))
     branching = {
         name
         for name, source in SOURCES.items()
         if name.startswith(("runs/", "commands/", "training/", "reporting/"))
-        and re.search(r"teacher|generator|rtd", " ".join(conditions(source)))
+        and re.search(
+            rf"{'objective.' * (name in finetuning)}teacher|generator|rtd", " ".join(conditions(source))
+        )
     }
     assert branching == inputs
 
