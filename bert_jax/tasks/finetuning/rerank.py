@@ -137,7 +137,8 @@ class CandidateTransfer(SearchTransfer):
 
     @classmethod
     def head_of(cls, model: Pretrained, task: str) -> Head | None:
-        return model.head.model_copy(update={"task": task}) if model.head and scores_pairs(model) else None
+        """A published cross-encoder loads as a regression."""
+        return Head(**dict(model.head) | {"task": task}) if model.head and scores_pairs(model) else None
 
     def real_inputs(self) -> list[Example]:
         rng, pairs = random.Random(0), [x for x in self.extra if len(x.parts) == 2]
