@@ -12,6 +12,7 @@ from bert_jax.config.embedder import RerankerConfig
 from bert_jax.errors import InputError
 from bert_jax.installs import needing
 from bert_jax.interop import sentence_modules
+from bert_jax.interop.client_examples import beside_transformers
 from bert_jax.interop.families import Family, Names, Settings, Tensors, family_of
 from bert_jax.interop.generation_config import read_generation, write_generation
 from bert_jax.interop.usage import IN_SENTENCE_TRANSFORMERS, Usage, in_transformers
@@ -58,9 +59,13 @@ class EncoderExport:
 
     @property
     def usage(self) -> Usage:
-        if self.model.embedder:
-            return IN_SENTENCE_TRANSFORMERS
-        return in_transformers(self.model, self.pipeline_tag, f"AutoModel{self.class_suffix}")
+        model, tag = self.model, self.pipeline_tag
+        main = (
+            IN_SENTENCE_TRANSFORMERS
+            if model.embedder
+            else in_transformers(model, tag, f"AutoModel{self.class_suffix}")
+        )
+        return main._replace(examples=[*main.examples, *beside_transformers(model, tag)])
 
     # Its weights.
 
@@ -216,6 +221,8 @@ class TunedExport(EncoderExport):
 
     def write_declarations(self, folder: Path) -> None:
         super().write_declarations(folder)
+        if not self.task.per_token:  # Clients then cut a long text where `predict` does.
+            sentence_modules.set_length(folder, self.task.head.seq_len)
         if self.model.reranker:
             sentence_modules.write_reranker(self.model, self.model.reranker, self.task.outputs, folder)
 

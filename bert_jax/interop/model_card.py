@@ -16,14 +16,15 @@ from bert_jax.interop.caveats import HELD_OUT_NOTE, against_init, caveats, dev_n
 from bert_jax.interop.kinds import export_kind
 from bert_jax.interop.outcome import outcome_rows, verdict
 from bert_jax.interop.privacy import is_hub_name, last_part
-from bert_jax.interop.usage import Usage
+from bert_jax.interop.usage import Example, Usage
 from bert_jax.pretrained import Pretrained
 from bert_jax.storage.files import Path
 from bert_jax.storage.hub_download import split_revision
 from bert_jax.tasks.task import model_of
 from bert_jax.version import __version__
 
-_HERE = 'MODEL = "."  # This folder: its path, or its name on the Hub.'
+# By an example's language: the line that names the model, and what follows it while that is this folder.
+_NAMING = {"python": ("MODEL = {}", "  #"), "js": ("const MODEL = {};", " //"), "sh": ("MODEL={}", "  #")}
 _SEAL = "\n<!-- bert-jax replaces this card only while it is unedited: {} -->\n"
 _FRONT_MATTER = re.compile(r"\s*---[\r\n]+(.*?)[\r\n]+---(?:\r?\n|$)", re.DOTALL)
 _OBJECTIVES = {
@@ -69,7 +70,8 @@ def model_card(model: Pretrained, history: dict[str, Any], architecture: str, us
         "",
         *(f"> {caveat}\n" for caveat in caveats(history).values()),
         *_table(rows),
-        *(["", "## Usage", "", "```python", _with_model(usage.example), "```"] if usage.example else []),
+        *(["", "## Usage"] if usage.examples else []),
+        *(line for example in usage.examples for line in _example_section(example)),
         *_outcome_section(history),
         *_training_section(history),
         *_scores_section(history),
@@ -78,12 +80,12 @@ def model_card(model: Pretrained, history: dict[str, Any], architecture: str, us
 
 
 def completed(card: str, fields: dict[str, Any], hub_name: str | None) -> str:
-    """Adds `fields` to the front matter, and makes the example load `hub_name`."""
+    """Adds `fields` to the front matter, and makes the examples load `hub_name`."""
     front_matter, body = split_card(card)
     stated = yaml.safe_dump(yaml.safe_load(front_matter) | fields, sort_keys=False, allow_unicode=True)
-    return f"---\n{stated}---\n" + (
-        body.replace(_HERE, f"MODEL = {json.dumps(hub_name)}") if hub_name else body
-    )
+    for language, (line, _) in _NAMING.items() if hub_name else ():
+        body = body.replace(_this_folder(language), line.format(json.dumps(hub_name)))
+    return f"---\n{stated}---\n{body}"
 
 
 def before_and_after(data: str, note: str, rows: list[list[str]]) -> str:
@@ -164,11 +166,19 @@ def _scores_section(history: dict[str, Any]) -> list[str]:
     return ["", f"## {heading}", "", note, "", *_table(rows)]
 
 
-def _with_model(example: str) -> str:
+def _example_section(example: Example) -> list[str]:
     """`MODEL` goes after the imports."""
-    imports = re.match(r"(?:(?:from|import) .*\n+)*", example)
+    client, code, language = example
+    imports = re.match(r"(?:(?:from|import) .*\n+)*", code)
     end = imports.end() if imports else 0
-    return f"{example[:end]}{_HERE}\n{example[end:]}"
+    named = f"{code[:end]}{_this_folder(language)}\n{code[end:]}"
+    return ["", f"### {client}", "", f"```{language}", named, "```"]
+
+
+def _this_folder(language: str) -> str:
+    line, comment = _NAMING[language]
+    path = json.dumps("./" if language == "js" else ".")
+    return f"{line.format(path)}{comment} This folder: its path, or its name on the Hub."
 
 
 def _pretraining_rows(history: dict[str, Any]) -> dict[str, str]:

@@ -293,7 +293,9 @@ def write_reranker(model: Pretrained, reranker: RerankerConfig, outputs: int, fo
         module = {"idx": 0, "name": "0", "path": "", "type": "sentence_transformers.models.Transformer"}
         prompts = {"prompts": {"query": reranker.prompt}, "default_prompt_name": "query"}
         write_json(folder / MODULES_FILE, [module])
-        write_json(folder / "sentence_bert_config.json", {"transformer_task": "sequence-classification"})
+        # text-embeddings-inference refuses this file without a length.
+        transformer = {"transformer_task": "sequence-classification", "max_seq_length": reranker.seq_len}
+        write_json(folder / "sentence_bert_config.json", transformer)
         write_json(folder / MODEL_FILE, {"model_type": "CrossEncoder"} | prompts)
     if read_reranker(model, outputs, folder) != reranker:
         raise _differs(model)

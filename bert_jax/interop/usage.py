@@ -1,15 +1,22 @@
 """How the model card says to use a model, chosen by the Hub's name for what it does."""
 
 import json
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from bert_jax.pretrained import Pretrained
 
 
+class Example(NamedTuple):
+    client: str
+    code: str  # It finds the model at `MODEL`.
+    language: str = "python"
+
+
 class Usage(NamedTuple):
     library: str
     advice: str
-    example: str = ""  # Python code that finds the model at `MODEL`.
+    examples: Sequence[Example] = ()
 
 
 # transformers 5 has no pipeline for it.
@@ -26,10 +33,10 @@ spans = [(first, last) for first in places for last in places if first <= last]
 first, last = max(spans, key=lambda x: outputs.start_logits[0, x[0]] + outputs.end_logits[0, x[1]])
 print(context[inputs.token_to_chars(first).start : inputs.token_to_chars(last).end])"""
 
-_SENTENCES = """\
+SENTENCES = """\
 from sentence_transformers import SentenceTransformer
 
-model = SentenceTransformer(MODEL)
+model = SentenceTransformer(MODEL{backend})
 vectors = model.encode(["One text.", "Another."])
 print(vectors.shape, model.similarity(vectors, vectors))"""
 
@@ -50,32 +57,43 @@ tokenizer = AutoTokenizer.from_pretrained(MODEL)
 model = {auto_class}.from_pretrained(MODEL)
 print(model(**tokenizer("Your text.", return_tensors="pt"))[0].shape)"""
 
+_PIPELINE = """\
+from transformers import pipeline
 
-def _pipeline(tag: str, arguments: str) -> str:
-    return f'from transformers import pipeline\n\nmodel = pipeline("{tag}", MODEL)\nprint(model({arguments}))'
+model = pipeline("{tag}", MODEL)
+print(model({arguments}))"""
 
-
-_EXAMPLES = {
-    "fill-mask": _pipeline("fill-mask", 'f"Your {{model.tokenizer.mask_token}}."'),
-    "text-classification": _pipeline("text-classification", "{text}, top_k=None, truncation=True"),
-    # transformers has no pipeline of that name.
-    "text-ranking": _pipeline("text-classification", "{query_and_passage}, truncation=True"),
-    "token-classification": _pipeline("token-classification", '"Your text.", aggregation_strategy="simple"'),
-    "question-answering": _ANSWERING,
-    "text-generation": _GENERATING,
-    "text2text-generation": _GENERATING,
+PIPELINE_ARGUMENTS = {
+    "fill-mask": 'f"Your {{model.tokenizer.mask_token}}."',
+    "text-classification": "{text}, top_k=None, truncation=True",
+    "text-ranking": "{query_and_passage}, truncation=True",
+    "token-classification": '"Your text.", aggregation_strategy="simple"',
+    "question-answering": 'question="Who came?", context="Ada came."',
 }
-IN_SENTENCE_TRANSFORMERS = Usage("sentence-transformers", "Load it with `SentenceTransformer`.", _SENTENCES)
+_EXAMPLES = {
+    # transformers has no pipeline for ranking, and classifies the pair.
+    tag: _PIPELINE.format(tag=tag.replace("ranking", "classification"), arguments=arguments)
+    for tag, arguments in PIPELINE_ARGUMENTS.items()
+} | {"question-answering": _ANSWERING, "text-generation": _GENERATING, "text2text-generation": _GENERATING}
+IN_SENTENCE_TRANSFORMERS = Usage(
+    "sentence-transformers",
+    "Load it with `SentenceTransformer`.",
+    [Example("sentence-transformers", SENTENCES.format(backend=""))],
+)
 
 
 def in_transformers(model: Pretrained, pipeline_tag: str, auto_class: str) -> Usage:
+    code = _EXAMPLES.get(pipeline_tag, _FORWARD).format(auto_class=auto_class, **example_input(model))
+    advice = f"Load it with `{auto_class}` and `AutoTokenizer`."
+    return Usage("transformers", advice, [Example("transformers", code)])
+
+
+def example_input(model: Pretrained) -> dict[str, str]:
+    """Python expressions for the fields of the examples."""
     columns, prefix = (model.head.columns, model.head.prefix) if model.head else ((), "")
-    example = _EXAMPLES.get(pipeline_tag, _FORWARD).format(
-        auto_class=auto_class,
-        text=json.dumps(
-            {"text": "One text.", "text_pair": "Another."} if len(columns) == 2 else "Your text."
-        ),
-        query_and_passage=json.dumps({"text": "A query?", "text_pair": "A passage."}),
-        prompt=repr(f"{prefix}Your text."),
-    )
-    return Usage("transformers", f"Load it with `{auto_class}` and `AutoTokenizer`.", example)
+    pair = {"text": "One text.", "text_pair": "Another."}
+    return {
+        "text": json.dumps(pair if len(columns) == 2 else "Your text."),
+        "query_and_passage": json.dumps({"text": "A query?", "text_pair": "A passage."}),
+        "prompt": repr(f"{prefix}Your text."),
+    }

@@ -12,9 +12,15 @@ def card_data(folder):
     return ModelCard.load(Path(folder) / "README.md").data
 
 
+def examples(folder):
+    """The code for each client."""
+    card = (Path(folder) / "README.md").read_text()
+    return dict(re.findall(r"### (\S+)\n\n```\w+\n(.*?)```", card, re.DOTALL))
+
+
 def run_example(folder):
-    """From inside the folder. Returns what it printed."""
-    (code,) = re.findall(r"```python\n(.*?)```", (Path(folder) / "README.md").read_text(), re.DOTALL)
+    """Runs the first, from inside the folder. Returns what it printed."""
+    code = next(iter(examples(folder).values()))
     with contextlib.chdir(folder), contextlib.redirect_stdout(io.StringIO()) as printed:
         exec(code, {})
     return printed.getvalue()

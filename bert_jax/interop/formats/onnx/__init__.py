@@ -12,6 +12,7 @@ from bert_jax.config import Head, ModelConfig
 from bert_jax.config.embedder import EmbedderConfig, RerankerConfig
 from bert_jax.data.labelled.examples import Chunks
 from bert_jax.errors import InputError
+from bert_jax.interop.client_examples import for_onnx
 from bert_jax.interop.common_files import FORMAT_VERSION, write_common_files
 from bert_jax.interop.formats.onnx.layout import client_config, write_graph
 from bert_jax.interop.kinds import export_kind
@@ -29,22 +30,7 @@ FILES = TOP_ONNX_FILE, "config.json"
 CHECKED = "in float32, onnxruntime gives our outputs"
 
 _MOST_BYTES = 2**31 - 2**24  # Protocol Buffers' limit, less room for the graph.
-_INT8_NOTE = " Its layers are quantised to int8. Any scores below are from before that."
-_EXAMPLE = """\
-import os
-
-import numpy as np
-import onnxruntime
-from huggingface_hub import hf_hub_download
-from transformers import AutoTokenizer
-
-file = f"{{MODEL}}/model.onnx" if os.path.isdir(MODEL) else hf_hub_download(MODEL, "model.onnx")
-session = onnxruntime.InferenceSession(file)
-tokenizer = AutoTokenizer.from_pretrained(MODEL)
-inputs = dict(tokenizer(["A fine boat.", "It sank."], padding=True, truncation=True, return_tensors="np"))
-{prompt}outputs = session.run(None, {{name: x.astype(np.int64) for name, x in inputs.items()}})
-print({{output.name: x.shape for output, x in zip(session.get_outputs(), outputs)}})"""
-_EXAMPLE_PROMPT = 'inputs["prompt_length"] = np.zeros(2)  # With a prompt, its tokens and [CLS].\n'
+_INT8_NOTE = " Its weights and products are in int8. Any scores from its training are from before that."
 
 
 def write(model: Pretrained, folder: Path, inputs: Chunks = (), *, int8: bool = False) -> None:
@@ -68,14 +54,15 @@ def write(model: Pretrained, folder: Path, inputs: Chunks = (), *, int8: bool = 
     embedder = model.vector_settings
     if embedder.lowercase:
         model = dataclasses.replace(model, tokenizer=_lowercasing(model.tokenizer))
-    example = _EXAMPLE.format(prompt="" if embedder.pool_prompt else _EXAMPLE_PROMPT)
-    usage = Usage("onnx", "Run it with onnxruntime." + _INT8_NOTE * int8, example)
-    reranker = export_kind(model).reranker_settings
+    kind = export_kind(model)
+    examples = for_onnx(model, kind.pipeline_tag, kind.class_suffix)
+    usage = Usage("onnx", "Run it with onnxruntime." + _INT8_NOTE * int8, examples)
+    reranker = kind.reranker_settings
     described = {"model": model.config, "reranker": reranker, "sha256": _checksum(content)}
     write_common_files(model, folder, "ONNX", usage, described | measured)
     set_length(folder, embedder.seq_len)
     write_json(folder / "config.json", client_config(model))
-    export_kind(model).write_declarations(folder)
+    kind.write_declarations(folder)
     write_graph(content, folder)
 
 

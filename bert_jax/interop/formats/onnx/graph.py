@@ -88,7 +88,7 @@ class _Builder:
         config, at = self.config, "encoder.embeddings"
         x = self.rows(f"{at}.tokens", "input_ids")
         if config.type_vocab_size:
-            types = "token_type_ids" if config.type_vocab_size > 1 else 0
+            types = self.token_types() if config.type_vocab_size > 1 else 0
             x = self.op("Add", x, self.op("Gather", self.weight(f"{at}.types"), types))
         if self.scheme.learned:
             x = self.op("Add", x, self.rows(f"{at}.positions", self.positions))
@@ -110,6 +110,17 @@ class _Builder:
             y = self.residual(y, f"{at}.feed_forward", self.feed_forward)
             x = self.convolution(x, y, f"{at}.convolution") if convolves else y
         return self.norm(x, "encoder.final_norm")
+
+    def token_types(self) -> str:
+        """transformers.js and infinity-emb give a pair only zeros. Its first [SEP] then marks the types."""
+        head, tokenizer = self.model.head, self.model.tokenizer
+        reads_pairs = head and model_of(head).head_kind != "token" and len(head.columns) != 1
+        if not reads_pairs or tokenizer.separators != 1:
+            return "token_type_ids"
+        is_separator = self.op("Cast", self.op("Equal", "input_ids", tokenizer.sep_id), to=TensorProto.INT64)
+        found = self.op("Min", self.op("CumSum", is_separator, 1, exclusive=1), "attention_mask")
+        are_given = self.op("Greater", self.op("ReduceMax", "token_type_ids", axes=[1]), 0)
+        return self.op("Where", are_given, "token_type_ids", found)
 
     def residual(
         self, x: str, at: str, sublayer: Callable[[str, str], str], *, first_only: bool = False

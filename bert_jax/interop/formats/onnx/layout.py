@@ -9,15 +9,20 @@ from bert_jax.pretrained import Pretrained
 from bert_jax.storage.files import Path, write_bytes
 from bert_jax.storage.locate import ONNX_FILE, TOP_ONNX_FILE
 
+# optimum-onnx runs on transformers 4, which lacks the first. transformers.js lacks the others.
+_UNKNOWN_CLASSES = "EuroBert", "AlbertForTokenClassification", "ModernBertForQuestionAnswering"
+
 
 def client_config(model: Pretrained) -> Settings:
     """Its config.json. Clients take the labels and sizes from it, and all else is in the graph.
 
-    They refuse a type of model that they do not know, so a model with no class in transformers is a BERT.
+    They refuse a class that they lack, so such a model is given to them as a BERT.
     """
     try:
         stored = _as_family(model, exact_family(model.config, model.pairs))
     except InputError:
+        stored = {}
+    if not stored or stored["architectures"][0].startswith(_UNKNOWN_CLASSES):
         stored = _as_family(model, FAMILIES["bert"])
     return stored | {
         # text-embeddings-inference needs these names, which DistilBERT spells otherwise.
