@@ -117,3 +117,26 @@ def _settings(part: Spec) -> Spec:
     if part.get("type") == "BertNormalizer" and part["strip_accents"] is None:
         part = part | {"strip_accents": part["lowercase"]}
     return {key: value for key, value in part.items() if value and key not in _WITHOUT_EFFECT_ON_IDS}
+
+
+def with_template_spelled(spec: Spec) -> Spec:
+    """The template calls each special token by its text, as transformers.js looks that name up."""
+
+    def spelled(step: Spec) -> Spec:
+        if step["type"] == "Sequence":
+            return step | {"processors": [spelled(inner) for inner in step["processors"]]}
+        if step["type"] != "TemplateProcessing":
+            return step
+        tokens = step["special_tokens"]
+        names = {name: x["tokens"][0] if len(x["tokens"]) == 1 else name for name, x in tokens.items()}
+
+        def renamed(piece: Spec) -> Spec:
+            token = piece.get("SpecialToken")
+            return {"SpecialToken": token | {"id": names[token["id"]]}} if token else piece
+
+        return step | {
+            **{key: [renamed(piece) for piece in step[key]] for key in ("single", "pair")},
+            "special_tokens": {names[name]: x | {"id": names[name]} for name, x in tokens.items()},
+        }
+
+    return spec | {"post_processor": spec["post_processor"] and spelled(spec["post_processor"])}

@@ -314,7 +314,8 @@ class Tokenizer:
             trimming = processors.ByteLevel(add_prefix_space=has_prefix, trim_offsets=True)
             backend.post_processor = processors.Sequence([trimming, backend.post_processor])
         write_json(path / "tokenizer_config.json", config | self._write_original_files(path))
-        write_text(path / "tokenizer.json", backend.to_str())
+        spelled = json.dumps(specs.with_template_spelled(json.loads(backend.to_str())))
+        write_text(path / "tokenizer.json", tokenizers.Tokenizer.from_str(spelled).to_str())
 
     def spec(self) -> specs.Spec:
         return json.loads(self._backend.to_str())

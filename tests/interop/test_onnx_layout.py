@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import os
 import shutil
 
 import numpy as np
@@ -84,14 +85,22 @@ def test_an_embedder_has_its_modules(story_corpus, tmp_path):
 
 
 def test_a_model_with_no_class_in_transformers_is_given_as_a_bert(story_corpus, tmp_path):
-    model = untrained(story_corpus.tokenizer, "modern-tiny", {"model.positions": "alibi"}, "classify")
+    model = untrained(
+        story_corpus.tokenizer, "bert-tiny", {"model.positions": "alibi", "model.norm": "pre"}, "classify"
+    )
     folder = bert_jax.export(model, tmp_path, format="onnx")
     assert read(folder, "config.json")["architectures"] == ["BertForSequenceClassification"]
     assert bert_jax.load_model(folder).config == model.config
 
 
+def test_the_template_names_special_tokens_as_transformers_js_looks_them_up(exported):
+    template = read(exported, "tokenizer.json")["post_processor"]
+    names = [x["SpecialToken"]["id"] for x in template["pair"] if "SpecialToken" in x]
+    assert names == ["[CLS]", "[SEP]", "[SEP]"]
+
+
 def test_the_graph_is_stored_once_under_both_names(exported):
-    assert (exported / "model.onnx").samefile(exported / "onnx/model.onnx")
+    assert os.path.samefile(exported / "model.onnx", exported / "onnx/model.onnx")
 
 
 @pytest.mark.parametrize("name", ["model.onnx", "onnx/model.onnx"])
@@ -101,7 +110,7 @@ def test_either_name_is_enough_and_neither_may_change(exported, tmp_path, name):
     with pytest.raises(InputError, match=f"^{name} of .* has changed"):
         bert_jax.load_model(folder)
     (folder / name).unlink()
-    assert bert_jax.predict(folder, PAIRS) == bert_jax.predict(exported, PAIRS)
+    assert [*bert_jax.predict(folder, PAIRS)] == [*bert_jax.predict(exported, PAIRS)]
 
 
 def test_an_export_in_the_earlier_layout_loads_and_is_replaced(reranker, exported, tmp_path):
@@ -109,7 +118,7 @@ def test_an_export_in_the_earlier_layout_loads_and_is_replaced(reranker, exporte
     for name in files:
         shutil.copy(exported / name, tmp_path)
     (tmp_path / "bert_jax.json").write_text(json.dumps(read(exported, "bert_jax.json") | {"files": files}))
-    assert bert_jax.predict(tmp_path, PAIRS) == bert_jax.predict(exported, PAIRS)
+    assert [*bert_jax.predict(tmp_path, PAIRS)] == [*bert_jax.predict(exported, PAIRS)]
     bert_jax.export(reranker, tmp_path, format="onnx")
     assert read(tmp_path, "bert_jax.json")["files"] == read(exported, "bert_jax.json")["files"]
 

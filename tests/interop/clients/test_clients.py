@@ -8,7 +8,15 @@ import pytest
 
 import bert_jax
 from tests.interop.cards import examples
-from tests.interop.clients.models import BASE, TEXTS, fine_tuned, our_outputs, random_models, task_of
+from tests.interop.clients.models import (
+    BASE,
+    TEXTS,
+    fine_tuned,
+    inputs_for,
+    our_outputs,
+    random_models,
+    task_of,
+)
 from tests.interop.clients.running import OFFLINE, ask_infinity, call, in_node, in_python, run_jobs, serving
 
 pytestmark = [pytest.mark.slow, pytest.mark.exhaustive]
@@ -44,11 +52,16 @@ class Exports:
         found = {key: (folder, task_of(self.models[key[1]])) for key, folder in self.folders.items()}
         return {key: job for key, job in found.items() if key[0] in formats and job[1] in tasks}
 
-    def check(self, results):
-        gaps = {
-            key: float(x != self.ours[key]) if isinstance(x, list) else abs(x - self.ours[key]).max()
-            for key, x in results.items()
-        }
+    def check(self, results, reads_long=True):
+        """Unless the client `reads_long` texts as we do, the last of `TEXTS` is left out."""
+
+        def gap(key, theirs):
+            if isinstance(theirs, list):
+                return float(theirs != self.ours[key])
+            is_cut = not reads_long and inputs_for(task_of(self.models[key[1]]))[0] is TEXTS
+            return abs(theirs - self.ours[key])[: -1 if is_cut else None].max()
+
+        gaps = {key: gap(key, theirs) for key, theirs in results.items()}
         print({" ".join(key): f"{gap:.0e}" for key, gap in gaps.items()})
         assert gaps
         assert not {key: x for key, x in gaps.items() if not x < TOLERANCES[key[0]]}
@@ -86,7 +99,8 @@ def test_a_python_client(request, torch, exports, tmp_path, client, version, for
 
 
 def test_transformers_js(npm_folder, exports, tmp_path):
-    exports.check(run_jobs(in_node(npm_folder), exports.of(["onnx", "int8"]), tmp_path))
+    # It cuts the final [SEP] off a long text.
+    exports.check(run_jobs(in_node(npm_folder), exports.of(["onnx", "int8"]), tmp_path), reads_long=False)
     for folder, code in exports.examples("transformers.js", ["onnx"]):
         (script := npm_folder / "example.mjs").write_text(
             f'(await import("@huggingface/transformers")).env.allowRemoteModels = false;\n{code}'
