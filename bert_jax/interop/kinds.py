@@ -21,7 +21,7 @@ from bert_jax.pretrained import Pretrained
 from bert_jax.run_folder.folder import RunFolder
 from bert_jax.storage.files import Path
 from bert_jax.tasks.kinds import Kind, can_rerank, kind_of
-from bert_jax.tasks.task import head_from_hf, model_of
+from bert_jax.tasks.task import default_length, head_from_hf, model_of
 from bert_jax.tokenization import Tokenizer
 
 Metadata = dict[str, Any]  # An export's bert_jax.json. It is empty for a model from another library.
@@ -117,8 +117,10 @@ class EncoderExport:
 
     def write_declarations(self, folder: Path) -> None:
         """Adds the files that go beside config.json and the weights."""
-        if self.model.embedder:
-            sentence_modules.write_embedder(self.model, self.model.embedder, folder)
+        if self.model.embedder:  # The modules must state a length.
+            seq_len = self.model.embedder.seq_len or default_length(self.model, None)
+            embedder = self.model.embedder.model_copy(update={"seq_len": seq_len})
+            sentence_modules.write_embedder(self.model, embedder, folder)
 
     # Reading it. `self.model` is what has been read so far.
 

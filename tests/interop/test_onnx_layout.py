@@ -75,11 +75,11 @@ def test_a_reranker_has_one_label_and_a_length(exported):
 
 
 def test_an_embedder_has_its_modules(story_corpus, tmp_path):
-    model = embedding_model(story_corpus.tokenizer, dense=(DenseLayer(outputs=8),), seq_len=40)
+    model = embedding_model(story_corpus.tokenizer, dense=(DenseLayer(outputs=8),))
     folder = bert_jax.export(model, tmp_path, format="onnx")
     assert [module["path"] for module in read(folder, "modules.json")] == ["", "1_Pooling", "2_Dense"]
     assert read(folder, "1_Pooling/config.json")["pooling_mode_mean_tokens"]
-    assert read(folder, "sentence_bert_config.json")["max_seq_length"] == 40
+    assert read(folder, "sentence_bert_config.json")["max_seq_length"] == model.config.max_positions
     # infinity-emb would leave the Dense out.
     assert [*examples(folder)] == ["onnxruntime", "sentence-transformers", "transformers.js"]
 
