@@ -26,7 +26,7 @@ def results(folder):
     logits = outputs["logits"] if "logits" in outputs else outputs[0]
     return {
         "logits": logits[inputs["attention_mask"].bool()][..., :400].tolist(),
-        "unloaded": [str(key) for keys in report.values() for key in keys],
+        "unloaded": sorted(str(key) for keys in report.values() for key in keys),
         "inputs": {name: x.tolist() for name, x in inputs.items()},
         "special": {
             name: tokenizer.special_tokens_map.get(f"{name}_token") for name in ("pad", "mask", "eos")

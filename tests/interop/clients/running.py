@@ -23,6 +23,7 @@ HERE = Path(__file__).parent
 # A client may ask nothing of the Hub, and report nothing to its makers.
 OFFLINE = {"HF_HUB_OFFLINE": "1", "DO_NOT_TRACK": "1", "INFINITY_ANONYMOUS_USAGE_STATS": "0"}
 OFFLINE |= {"INFINITY_HOST": "127.0.0.1", "PYTHONPATH": ""}
+OFFLINE |= {"USE_TF": "0"}  # transformers 4 would fail to import this environment's TensorFlow.
 
 
 def call(*command, **options):

@@ -64,7 +64,8 @@ def test_every_family_computes_the_same_in_both_versions(torch, older_python, st
         return found["results"]
 
     old, new = results(older_python, "4."), results(sys.executable, "5.")
-    assert not {name: x["unloaded"] for name, x in old.items() if x["unloaded"]}
+    # BigBird's masked language model builds a pooler that it never reads.
+    assert not [key for x in old.values() for key in x["unloaded"] if ".pooler." not in key]
     assert not [(n, key) for n in new for key in new[n] if key != "logits" and old[n][key] != new[n][key]]
     gaps = {name: abs(np.subtract(old[name]["logits"], x["logits"])).max() for name, x in new.items()}
     print(f"The largest gap is {max(gaps.values()):.1e}.")
