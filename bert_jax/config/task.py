@@ -149,7 +149,9 @@ class Profile(Section):
 class SideBySide(Section):
     teacher: Profile
     student: Profile
-    recorded: float | None  # The teacher's score in its own run, on examples that it was not trained on.
+    recorded: float | None = (
+        None  # The teacher's score in its own run, on examples that it was not trained on.
+    )
 
 
 class Head(Section):

@@ -33,7 +33,6 @@ from bert_jax.tasks.screening import has_no_text
 log = logging.getLogger(__name__)
 
 _WORD = re.compile(rf"[{UNSPACED}]|[^\s{UNSPACED}]+")
-_WANTED_TOKENS, _MOST_VARIANTS = 800_000, 9  # In the whole set, and for each token of real text.
 _SHORTEST_PASSAGE = 32  # In tokens.
 _QUERY_WORDS = 4, 28
 
@@ -58,6 +57,9 @@ class Transfer:
     # The top layers make a whole text's vector, so its student drops those in the middle. A word's tag is
     # better served by the lowest.
     keeps_top_layers: ClassVar[bool] = True
+    # In the whole set, and for each token of real text. A whole text's class says little, so it takes many.
+    wanted_tokens: ClassVar[int] = 1_600_000
+    most_variants: ClassVar[int] = 29
 
     def __init__(
         self, data: TaskData, train: Split, dev: Examples, pool: Sequence[str], extra_text: Data | None
@@ -84,8 +86,8 @@ class Transfer:
             chunks = self.data.chunks(real)
             tokens = sum(len(chunk.ids) for of_example in chunks for chunk in of_example)
             # Little text needs many variants. Much still gains from some, as from queries for its passages.
-            wanted = max(_WANTED_TOKENS - tokens, min(tokens // 2, _WANTED_TOKENS))
-            variants = list(self._variants(real, min(wanted / tokens, _MOST_VARIANTS)))
+            wanted = max(self.wanted_tokens - tokens, min(tokens // 2, self.wanted_tokens))
+            variants = list(self._variants(real, min(wanted / tokens, self.most_variants)))
             return Split([*real, *variants], [*chunks, *self.data.chunks(variants)])
 
     @property
@@ -161,6 +163,8 @@ class Transfer:
 
 class SearchTransfer(Transfer):
     """Its extra text may be queries, passages or pairs. A dev set's passages may be learned from."""
+
+    wanted_tokens, most_variants = 800_000, 9
 
     @property
     def extra_columns(self) -> tuple[str, ...]:

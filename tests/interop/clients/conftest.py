@@ -16,7 +16,7 @@ def older_python(pytestconfig, torch):
 
 @pytest.fixture(scope="session")
 def infinity_python(pytestconfig, torch):
-    needs = "infinity-emb[server,torch,optimum]", "optimum<2"
+    needs = "infinity-emb[server,torch,optimum]", "optimum<2", "pyarrow<22", "transformers<4.49"
     return python_with(pytestconfig.cache.mkdir("infinity-emb"), *needs)
 
 

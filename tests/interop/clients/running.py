@@ -1,6 +1,7 @@
 """Installs the clients, and runs exports in them."""
 
 import contextlib
+import importlib.metadata
 import json
 import os
 import shutil
@@ -8,7 +9,6 @@ import signal
 import socket
 import subprocess
 import sys
-import sysconfig
 import time
 import urllib.request
 from pathlib import Path
@@ -23,7 +23,6 @@ HERE = Path(__file__).parent
 # A client may ask nothing of the Hub, and report nothing to its makers.
 OFFLINE = {"HF_HUB_OFFLINE": "1", "DO_NOT_TRACK": "1", "INFINITY_ANONYMOUS_USAGE_STATS": "0"}
 OFFLINE |= {"INFINITY_HOST": "127.0.0.1", "PYTHONPATH": ""}
-OFFLINE |= {"USE_TF": "0"}  # transformers 4 would fail to import this environment's TensorFlow.
 
 
 def call(*command, **options):
@@ -33,12 +32,11 @@ def call(*command, **options):
 
 
 def python_with(folder, *requirements):
-    """A Python with these packages. What they do not replace, such as PyTorch, comes from this one's."""
+    """A Python with only these packages, and this one's version of PyTorch."""
     if not (python := folder / "bin/python").exists():
-        call(sys.executable, "-m", "venv", "--clear", folder)
-    (packages,) = folder.glob("lib/python*/site-packages")
-    (packages / "base.pth").write_text(sysconfig.get_path("purelib"))
-    call(python, "-m", "pip", "install", "--no-compile", *requirements, env=os.environ | {"PYTHONPATH": ""})
+        call("uv", "venv", "--clear", "--python", sys.executable, folder)
+    torch = f"torch=={importlib.metadata.version('torch').partition('+')[0]}"
+    call("uv", "pip", "install", "--python", python, torch, *requirements)
     return python
 
 

@@ -23,6 +23,7 @@ class ExtraWords(ExtraReader, TaggedReader):
 class WordTransfer(Transfer):
     reader = ExtraWords
     keeps_top_layers = False
+    wanted_tokens, most_variants = 800_000, 9
 
     def pieces(self, example: Example, longest: int | None = None, usual: int | None = None) -> list[Example]:
         """Raw text becomes words here, since each model would split it in its own way."""
