@@ -1,6 +1,7 @@
 """The model card's examples for clients other than transformers. Each finds the model at `MODEL`."""
 
 import json
+from typing import NamedTuple
 
 from bert_jax.interop.usage import PIPELINE_ARGUMENTS, SENTENCES, Example, example_input
 from bert_jax.pretrained import Pretrained
@@ -59,76 +60,68 @@ console.log((await model(inputs)).{output}.tolist());"""
 _INFINITY = """\
 infinity_emb v2 --model-id "$MODEL" --host 127.0.0.1{options}
 # In another shell:
-curl 127.0.0.1:7997/{route} -H 'Content-Type: application/json' -d '{body}'"""
+curl 127.0.0.1:7997{route} -H 'Content-Type: application/json' -d '{body}'"""
 _REQUESTS = {
-    "sentence-similarity": ("embeddings", {"input": ["Your text."]}),
-    "text-classification": ("classify", {"input": ["Your text."]}),
-    "text-ranking": ("rerank", {"query": "A query?", "documents": ["A passage.", "Another."]}),
+    "sentence-similarity": ("/embeddings", {"input": ["Your text."]}),
+    "text-classification": ("/classify", {"input": ["Your text."]}),
 }
+_RERANKING = "/rerank", {"query": "A query?", "documents": ["A passage.", "Another."]}
 
 
-def beside_transformers(model: Pretrained, tag: str) -> list[Example]:
-    """For an export with weights. `tag` is the Hub's name for what it does."""
-    examples = [Example("sentence-transformers", _CROSS_ENCODER.format(backend=""))] * _is_reranker(
-        model, tag
-    )
-    return examples + _infinity(model, tag, " --no-bettertransformer")
+class Served(NamedTuple):
+    """What decides how a client is called for a model."""
+
+    tag: str  # The Hub's name for what it does.
+    suffix: str  # What follows `AutoModel` in the name of its class.
+    output: str = "logits"  # In JavaScript, what is read from the graph's outputs.
+    reads_pairs: bool = False
+    has_pipeline: bool = True  # In transformers.js, and in infinity-emb if it gives classes.
+    ranks: bool = False
+    has_modules: bool = False  # Those of a SentenceTransformer.
+    plain_pooling: str = ""  # "mean" or "cls", if its modules do no more than that and normalise.
+    pools_prompt: bool = True
 
 
-def for_onnx(model: Pretrained, tag: str, suffix: str) -> list[Example]:
-    """`suffix` is what follows `AutoModel` in the name of its class."""
-    pools_prompt = model.vector_settings.pool_prompt
-    examples = [Example("onnxruntime", _ONNXRUNTIME.format(prompt="" if pools_prompt else _PROMPT_LENGTH))]
-    if not pools_prompt:  # No other client gives the graph a prompt's length.
+def beside_transformers(served: Served) -> list[Example]:
+    """For an export with weights."""
+    cross_encoder = Example("sentence-transformers", _CROSS_ENCODER.format(backend=""))
+    return [cross_encoder] * served.ranks + _infinity(served, " --no-bettertransformer")
+
+
+def for_onnx(model: Pretrained, served: Served) -> list[Example]:
+    tag, prompt = served.tag, "" if served.pools_prompt else _PROMPT_LENGTH
+    examples = [Example("onnxruntime", _ONNXRUNTIME.format(prompt=prompt))]
+    if not served.pools_prompt:  # No other client gives the graph a prompt's length.
         return examples
     if tag in PIPELINE_ARGUMENTS:
         arguments = PIPELINE_ARGUMENTS[tag].format(**example_input(model))
-        code = _OPTIMUM.format(
-            suffix=suffix, tag=tag.replace("ranking", "classification"), arguments=arguments
-        )
+        pipeline = tag.replace("ranking", "classification")
+        code = _OPTIMUM.format(suffix=served.suffix, tag=pipeline, arguments=arguments)
         examples.append(Example("optimum-onnx", code))
-    backend = ', backend="onnx"'
-    if model.embedder:
-        examples.append(Example("sentence-transformers", SENTENCES.format(backend=backend)))
-    if _is_reranker(model, tag):
-        examples.append(Example("sentence-transformers", _CROSS_ENCODER.format(backend=backend)))
-    examples.append(Example("transformers.js", _in_javascript(model, tag, suffix), "js"))
+    if served.has_modules or served.ranks:
+        code = _CROSS_ENCODER if served.ranks else SENTENCES
+        examples.append(Example("sentence-transformers", code.format(backend=', backend="onnx"')))
+    examples.append(Example("transformers.js", _in_javascript(served), "js"))
     # Its optimiser keeps a copy of the graph, and goes on serving that after a new export.
     options = " --engine optimum --onnx-disable-optimize"
-    if embedder := model.embedder:  # This engine reads no modules, and pools the hidden states itself.
-        if embedder.dense or embedder.dimensions or embedder.pooling not in (("mean",), ("cls",)):
+    if served.has_modules:  # This engine reads no modules, and pools the hidden states itself.
+        if not served.plain_pooling:
             return examples
-        options += f" --pooling-method {embedder.pooling[0]}"
-    return examples + _infinity(model, tag, options)
+        options += f" --pooling-method {served.plain_pooling}"
+    return examples + _infinity(served, options)
 
 
-def _in_javascript(model: Pretrained, tag: str, suffix: str) -> str:
-    if tag in _JS_ARGUMENTS and (tag != "text-classification" or _labels_one_text(model)):
-        return _JS_PIPELINE.format(tag=tag, arguments=_JS_ARGUMENTS[tag])
-    if not model.head:
-        output = "sentence_embedding" if model.embedder else "last_hidden_state"
-        return _JS_FORWARD.format(suffix="", pair="", output=output)
-    is_reranker = _is_reranker(model, tag)
-    pair = 'text_pair: ["Another."], ' * (is_reranker or len(model.head.columns) == 2)
-    has_sigmoid = model.reranker is not None and model.reranker.activation == "sigmoid"
-    return _JS_FORWARD.format(suffix=suffix, pair=pair, output="logits" + ".sigmoid()" * has_sigmoid)
+def _in_javascript(served: Served) -> str:
+    if served.tag in _JS_ARGUMENTS and served.has_pipeline:
+        return _JS_PIPELINE.format(tag=served.tag, arguments=_JS_ARGUMENTS[served.tag])
+    pair = 'text_pair: ["Another."], ' * served.reads_pairs
+    suffix = served.suffix * served.output.startswith("logits")
+    return _JS_FORWARD.format(suffix=suffix, pair=pair, output=served.output)
 
 
-def _infinity(model: Pretrained, tag: str, options: str) -> list[Example]:
-    tag = "text-ranking" if _is_reranker(model, tag) else tag
-    if tag not in _REQUESTS or (tag == "text-classification" and not _labels_one_text(model)):
+def _infinity(served: Served, options: str) -> list[Example]:
+    request = _RERANKING if served.ranks else _REQUESTS.get(served.tag) if served.has_pipeline else None
+    if request is None:
         return []
-    route, body = _REQUESTS[tag]
-    return [
-        Example("infinity-emb", _INFINITY.format(options=options, route=route, body=json.dumps(body)), "sh")
-    ]
-
-
-def _is_reranker(model: Pretrained, tag: str) -> bool:
-    """An imported cross-encoder has the head of a regression, and no columns."""
-    is_imported = model.reranker and model.head and not model.head.columns and not model.head.labels
-    return tag == "text-ranking" or bool(is_imported)
-
-
-def _labels_one_text(model: Pretrained) -> bool:
-    return model.head is not None and len(model.head.labels) > 1 and len(model.head.columns) < 2
+    code = _INFINITY.format(options=options, route=request[0], body=json.dumps(request[1]))
+    return [Example("infinity-emb", code, "sh")]

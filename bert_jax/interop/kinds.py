@@ -12,7 +12,7 @@ from bert_jax.config.embedder import RerankerConfig
 from bert_jax.errors import InputError
 from bert_jax.installs import needing
 from bert_jax.interop import sentence_modules
-from bert_jax.interop.client_examples import beside_transformers
+from bert_jax.interop.client_examples import Served, beside_transformers
 from bert_jax.interop.families import Family, Names, Settings, Tensors, family_of
 from bert_jax.interop.generation_config import read_generation, write_generation
 from bert_jax.interop.usage import IN_SENTENCE_TRANSFORMERS, Usage, in_transformers
@@ -65,7 +65,20 @@ class EncoderExport:
             if model.embedder
             else in_transformers(model, tag, f"AutoModel{self.class_suffix}")
         )
-        return main._replace(examples=[*main.examples, *beside_transformers(model, tag)])
+        return main._replace(examples=[*main.examples, *beside_transformers(self.served)])
+
+    @property
+    def served(self) -> Served:
+        settings = self.model.vector_settings
+        is_plain = not (settings.dense or settings.dimensions) and settings.pooling in (("mean",), ("cls",))
+        return Served(
+            self.pipeline_tag,
+            self.class_suffix,
+            output=self.onnx_states[-1],
+            has_modules=self.model.embedder is not None,
+            plain_pooling=settings.pooling[0] * is_plain,
+            pools_prompt=settings.pool_prompt,
+        )
 
     # Its weights.
 
@@ -178,6 +191,20 @@ class TunedExport(EncoderExport):
     @property
     def pipeline_tag(self) -> str:
         return self.task.hub.pipeline_tag
+
+    @property
+    def served(self) -> Served:
+        head, reranker, tag = self.task.head, self.model.reranker, self.pipeline_tag
+        # An imported cross-encoder has the head of a regression, and no columns.
+        ranks = tag == "text-ranking" or bool(reranker and not head.columns and not head.labels)
+        return Served(
+            tag,
+            self.class_suffix,
+            output="logits" + ".sigmoid()" * bool(reranker and reranker.activation == "sigmoid"),
+            reads_pairs=ranks or len(head.columns) == 2,
+            has_pipeline=self.task.per_token or (len(head.labels) > 1 and len(head.columns) < 2),
+            ranks=ranks,
+        )
 
     def weights(self, config: ModelConfig) -> dict[str, Weight]:
         return _shapes().with_task_head(config, self.task)

@@ -17,7 +17,7 @@ from bert_jax.run_folder.folder import RunFolder, runs_in, seed_runs
 from bert_jax.run_folder.metrics import read_metrics
 from bert_jax.storage.checkpoints import list_steps
 from bert_jax.storage.files import Path, PathLike
-from bert_jax.storage.locate import is_onnx_export, locate
+from bert_jax.storage.locate import ONNX_FILES, is_onnx_export, locate
 from bert_jax.tasks.task import model_of
 from bert_jax.tokenization import load_tokenizer
 
@@ -150,10 +150,12 @@ def _check_seeds(name: str, path: Path, ranked: list[RunFolder]) -> None:
 def _read_export(folder: Path, name: str) -> Pretrained:
     # Early sentence-transformers models keep their encoder in a subfolder, such as 0_Transformer.
     places = [folder, *folder.glob("0_*")] if folder.is_dir() else []
+    # An ONNX export has a config.json too, and may have only one of its graph's two names.
+    is_onnx = folder.is_dir() and is_onnx_export(folder)
     for format in FORMATS.values():
-        if any((place / format.FILES[0]).exists() for place in places):
-            # An ONNX export has a config.json too.
-            return (FORMATS["onnx"] if is_onnx_export(folder) else format).read(folder, name)
+        is_marked = any((place / format.FILES[0]).exists() for place in places)
+        if format.FILES[0] in ONNX_FILES if is_onnx else is_marked:
+            return format.read(folder, name)
     raise InputError(
         f"{name} is not a model: it has neither run.json nor config.json. "
         "Give a run folder, an exported folder or a Hub name."

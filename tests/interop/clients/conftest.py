@@ -11,12 +11,14 @@ from tests.interop.clients.running import node_project, python_with
 def older_python(pytestconfig, torch):
     """optimum-onnx needs transformers 4."""
     needs = "transformers>=4.57,<5", "optimum-onnx[onnxruntime]", "sentence-transformers<6"
-    return python_with(pytestconfig.cache.mkdir("transformers-4"), *needs)
+    same_torch = f"torch=={torch.__version__.partition('+')[0]}"
+    return python_with(pytestconfig.cache.mkdir("transformers-4"), *needs, same_torch)
 
 
 @pytest.fixture(scope="session")
-def infinity_python(pytestconfig, torch):
-    needs = "infinity-emb[server,torch,optimum]", "optimum<2", "pyarrow<22", "transformers<4.49"
+def infinity_python(pytestconfig):
+    """infinity-emb 0.0.78 does not start with the newest versions that it allows."""
+    needs = "infinity-emb[server,torch,optimum]", "optimum<2", "pyarrow<22", "transformers<4.49", "torch<2.9"
     return python_with(pytestconfig.cache.mkdir("infinity-emb"), *needs)
 
 

@@ -1,7 +1,6 @@
 """Installs the clients, and runs exports in them."""
 
 import contextlib
-import importlib.metadata
 import json
 import os
 import shutil
@@ -32,11 +31,10 @@ def call(*command, **options):
 
 
 def python_with(folder, *requirements):
-    """A Python with only these packages, and this one's version of PyTorch."""
+    """A Python with only these packages."""
     if not (python := folder / "bin/python").exists():
         call("uv", "venv", "--clear", "--python", sys.executable, folder)
-    torch = f"torch=={importlib.metadata.version('torch').partition('+')[0]}"
-    call("uv", "pip", "install", "--python", python, torch, *requirements)
+    call("uv", "pip", "install", "--python", python, *requirements)
     return python
 
 

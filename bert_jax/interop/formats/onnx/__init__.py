@@ -55,7 +55,7 @@ def write(model: Pretrained, folder: Path, inputs: Chunks = (), *, int8: bool = 
     if embedder.lowercase:
         model = dataclasses.replace(model, tokenizer=_lowercasing(model.tokenizer))
     kind = export_kind(model)
-    examples = for_onnx(model, kind.pipeline_tag, kind.class_suffix)
+    examples = for_onnx(model, kind.served)
     usage = Usage("onnx", "Run it with onnxruntime." + _INT8_NOTE * int8, examples)
     reranker = kind.reranker_settings
     described = {"model": model.config, "reranker": reranker, "sha256": _checksum(content)}

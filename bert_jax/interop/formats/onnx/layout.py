@@ -2,8 +2,9 @@
 
 import os
 
+from bert_jax.config import ModelConfig
 from bert_jax.errors import InputError
-from bert_jax.interop.families import FAMILIES, Family, Settings, exact_family
+from bert_jax.interop.families import Family, Settings, exact_family, family_of
 from bert_jax.interop.kinds import export_kind
 from bert_jax.pretrained import Pretrained
 from bert_jax.storage.files import Path, write_bytes
@@ -23,7 +24,7 @@ def client_config(model: Pretrained) -> Settings:
     except InputError:
         stored = {}
     if not stored or stored["architectures"][0].startswith(_UNKNOWN_CLASSES):
-        stored = _as_family(model, FAMILIES["bert"])
+        stored = _as_family(model, family_of(ModelConfig()))
     return stored | {
         # text-embeddings-inference needs these names, which DistilBERT spells otherwise.
         "hidden_size": model.config.hidden_size,
