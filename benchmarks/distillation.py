@@ -24,11 +24,9 @@ WNUT = "wnut17train.conll", "emerging.dev.conll", "emerging.test.annotated"
 SETS = {
     "banking77": ("classify", "banking77/train.csv.gz", None, "banking77/test.csv.gz"),
     "cr": ("classify", "cr/train.jsonl.gz", None, "cr/test.jsonl.gz"),
-    "chemprot": ("classify", "chemprot/train.jsonl.gz", None, "chemprot/test.jsonl.gz"),
     "ncbi": ("tag", *(f"ncbi-disease/{x}.conll.gz" for x in ("train", "dev", "test"))),
     "wnut17": ("tag", *(f"tagging/wnut17/{x}" for x in WNUT)),
     "scifact": ("embed", "scifact", None, "scifact"),
-    "stsb": ("embed", "glue/STS-B/train.tsv", "glue/STS-B/dev.tsv", "stsb/stsb-en-test.csv"),
 }
 
 
