@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 from typing import Any, cast
 
 from bert_jax.config import Config, load_config
-from bert_jax.config.finetuning import NEEDS_A_TEACHER
 from bert_jax.config.loading import Overrides
 from bert_jax.config.task import DevSet, SideBySide
 from bert_jax.data.labelled.reading import Data
@@ -28,7 +27,7 @@ from bert_jax.runs.method import choose_method
 from bert_jax.runs.open import open_run
 from bert_jax.runs.origin import Origin
 from bert_jax.runs.recipe import finetuning_config
-from bert_jax.runs.request import finetuning_request, folders_of_seeds
+from bert_jax.runs.request import Request, finetuning_request, folders_of_seeds
 from bert_jax.runs.resume import stored_config
 from bert_jax.runs.teacher import label, side_by_side
 from bert_jax.storage.files import PathLike, as_files, as_path, write_json
@@ -108,13 +107,7 @@ def finetune(
     paths, train = paths_in(train, strings_are_paths=True)
     dev_paths, dev = ([], None) if dev is None else paths_in(dev, strings_are_paths=True)
     request = request.with_settings({"data.paths": paths, "data.eval_paths": dev_paths})
-    extra_text = request.config.task.extra_text or None if extra_text is None else extra_text
-    if extra_text is not None:
-        if not request.config.task.teacher:
-            raise InputError(NEEDS_A_TEACHER)
-        extra_paths, extra_text = paths_in(extra_text, strings_are_paths=True)
-        request = request.with_settings({"task.extra_text": extra_paths})
-        extra_text = as_files(extra_paths) or extra_text
+    request, extra_text = _with_extra_text(request, extra_text)
     requests = {seed: request.with_settings({"seed": seed}) for seed in folders}
     cluster, platform = hosts.Cluster(coordinator, num_processes, process_id), select_platform(platform)
     with hosts.joined(cluster, platform, 60 * request.config.mesh.join_minutes), ExitStack() as locks:
@@ -156,9 +149,7 @@ def finetune(
             all(finished),
             shared.task.method or "full",
             alternatives,
-            _side_by_side(next(iter(folders.values())), runs[0], origin, dataset)
-            if dataset.transfer
-            else None,
+            dataset.transfer and _side_by_side(next(iter(folders.values())), runs[0], origin, dataset),
         )
         if seeds > 1:
             hosts.on_leader(lambda: _write_summary(result))
@@ -168,6 +159,16 @@ def finetune(
             "columns, or try more data, more --epochs or another --lr."
         )
     return result
+
+
+def _with_extra_text(request: Request, given: Data | None) -> tuple[Request, Data | None]:
+    """The request with the paths of the extra text, and that text as a reader takes it."""
+    if given is None and not request.config.task.extra_text:
+        return request, None
+    if not request.config.task.teacher:
+        raise InputError("--extra-text is for a teacher to label. Give a fine-tuned model as --teacher.")
+    paths, data = paths_in(request.config.task.extra_text if given is None else given, strings_are_paths=True)
+    return request.with_settings({"task.extra_text": paths}), as_files(paths) or data
 
 
 def _transfer_set(

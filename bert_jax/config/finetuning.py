@@ -9,7 +9,6 @@ from bert_jax.errors import InputError
 from bert_jax.storage.files import PathLike
 
 MOST_SEEDS = 1000
-NEEDS_A_TEACHER = "--extra-text is for a teacher to label. Give a fine-tuned model as --teacher."
 _ONLY_FOR_PRETRAINING = (
     *("adapt.", "objective.", "tokenizer.", "data.paths", "data.eval_paths", "data.weights"),
     *("train.phases", "train.unigram_bias", "train.neighbour_init", "train.layers_wait"),
@@ -49,8 +48,6 @@ def finetuning_settings(
         raise InputError(f"{unused[0]} has no effect on `finetune`. Leave it out{where}.")
     if checked.task.epochs and "train.steps" in settings:
         raise InputError("Both --epochs and train.steps give the length of the run. Leave one out.")
-    if checked.task.extra_text and not checked.task.teacher:
-        raise InputError(NEEDS_A_TEACHER)
     return settings
 
 

@@ -39,7 +39,9 @@ class _Runner:
             shared | {"speed.precision": precision}, "finetune", default_length(model, name)
         )
         task, head = task_named(name), teacher_head(model, name)
-        self.model, self.data = task.model(head), task.data(head, config, model.tokenizer)
+        with quietly():  # The run has said how it names the classes.
+            self.model = task.model(head).configured(config.task)
+        self.data = task.data(self.model.head, config, model.tokenizer)
         if is_timed:
             loaded.backend.enter_service(config.data.seq_len)
         self._program = loaded.backend.head(self.model, config.speed)

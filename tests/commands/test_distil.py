@@ -1,5 +1,6 @@
 import json
 import shutil
+import sys
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from bert_jax.cli.main import main
 from bert_jax.run_folder.folder import RunFolder
 from bert_jax.runs import teacher as teacher_module
 from tests.embedders import embedding_model
-from tests.support import assert_close, saved_weights, untrained
+from tests.support import assert_close, finish, saved_weights, start_hosts, untrained
 
 WHO = ["The miller", "A sailor", "Her cousin", "One farmer", "His neighbour"]
 COLOURS = ["red", "blue", "green", "small"]
@@ -232,3 +233,12 @@ def test_layers_alone_keeps_the_lowest_and_a_teacher_its_outer_ones(story_corpus
         assert name.format(2) not in params
         for ours, theirs in ((0, 0), (1, kept)):
             np.testing.assert_allclose(params[name.format(ours)], deep.params[name.format(theirs)], atol=1e-7)
+
+
+@pytest.mark.slow
+def test_two_hosts_train_one_student(teacher, tmp_path):
+    (train := tmp_path / "train.jsonl").write_text("\n".join(map(json.dumps, records("classify", "sold"))))
+    flags = f"--task classify --teacher {teacher.path} --train {train} --out {tmp_path / 'run'} --epochs 1"
+    for host in start_hosts([[sys.executable, "-m", "bert_jax", "finetune", *flags.split()]] * 2):
+        finish(host)
+    assert RunFolder(tmp_path / "run").metadata().side_by_side.student.layers == 1

@@ -138,11 +138,8 @@ class Transfer:
 
     def _read(self, extra_text: Data, dev: Examples) -> list[Example]:
         reader = self.reader(self.data.config, False, self.extra_columns, self.data.head.labels)
-        if not (
-            extra := [
-                x for x in reader(extra_text) if not has_no_text(x, any_part=self.data.needs_every_part)
-            ]
-        ):
+        extra = [x for x in reader(extra_text) if not has_no_text(x, any_part=self.data.needs_every_part)]
+        if not extra:
             raise InputError("--extra-text holds no text. Check its files, or leave it out.")
         scored = {self.key(example) for example in dev if example.label is not None}
         kept = [example for example in extra if self.key(example) not in scored]

@@ -159,6 +159,8 @@ def finetuning(
     files = {"train": path_list(train), "dev": path_list(dev or ())}
     epochs = None if epochs is None else int(epochs)
     request = finetuning_request(task, init, config, overrides, epochs=epochs, lr=lr, batch_size=batch_size)
+    if request.config.task.teacher:
+        raise InputError("`launch` takes no task.teacher. Run `bert-jax finetune --teacher` on one machine.")
     chosen = request.given
     request = request.with_settings({"data.paths": files["train"], "data.eval_paths": files["dev"]})
     flags: list[tuple[str, object]] = [("task", task), ("init", init)]
