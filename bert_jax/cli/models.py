@@ -27,7 +27,8 @@ def export(arguments: Arguments) -> None:
     from bert_jax.interop.export_scores import score_rows, stored_scores
     from bert_jax.interop.formats import FORMATS
 
-    scores = stored_scores(folder := bert_jax.export(**arguments.options))
+    folder = bert_jax.export(**arguments.options)
+    scores = stored_scores(folder) if arguments.data or arguments.quantize else {}
     lines = [f"Exported to {folder}; {FORMATS[arguments.format].CHECKED}."]
     if "drift" in scores:
         advice = "" if "after" in scores else " To see what that costs in score, give --data."

@@ -53,7 +53,7 @@ def test_transformers_fills_masks_with_our_probabilities(stories, tmp_path, pres
     assert pipeline.tokenizer.model_max_length == 64
     assert ("token_type_ids" in pipeline.tokenizer("A", "b")) == (preset == "bert-tiny")
     text = "The old judge [MASK] the red boat. Her cousin sold the [MASK] kettle."
-    ours = bert_jax.fill_mask(folder, text)
+    ours = bert_jax.fill_mask(bert_jax.load_model(folder), text)  # Loaded models pad their rows alike.
     assert ours == bert_jax.fill_mask(model, text)
     for mine, theirs in zip(ours, pipeline(text), strict=True):
         assert [g["score"] for g in mine] == pytest.approx([g["score"] for g in theirs], abs=1e-6)
@@ -61,7 +61,7 @@ def test_transformers_fills_masks_with_our_probabilities(stories, tmp_path, pres
     saved_again = tmp_path / "saved"
     getattr(transformers, loader).from_pretrained(folder).save_pretrained(saved_again)
     pipeline.tokenizer.save_pretrained(saved_again)
-    assert bert_jax.fill_mask(saved_again, text) == ours
+    assert bert_jax.fill_mask(bert_jax.load_model(saved_again), text) == ours
 
 
 def test_old_names_and_a_missing_prefix_load(model, exported):
