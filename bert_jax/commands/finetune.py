@@ -149,7 +149,7 @@ def finetune(
             all(finished),
             shared.task.method or "full",
             alternatives,
-            dataset.transfer and _side_by_side(next(iter(folders.values())), runs[0], origin, dataset),
+            _side_by_side(next(iter(folders.values())), runs[0], origin, dataset),
         )
         if seeds > 1:
             hosts.on_leader(lambda: _write_summary(result))
@@ -183,7 +183,9 @@ def _transfer_set(
 def _side_by_side(
     folder: RunFolder, scores: dict[str, Any], origin: Origin, dataset: Dataset
 ) -> SideBySide | None:
-    """None if a resumed run has lost its teacher."""
+    """None for a run that has no teacher, or has lost it since it stopped."""
+    if not dataset.transfer:
+        return None
 
     def record() -> None:
         if not folder.metadata().side_by_side and (teacher := origin.as_it_began("task.teacher", folder)):
