@@ -149,9 +149,8 @@ class Profile(Section):
 class SideBySide(Section):
     teacher: Profile
     student: Profile
-    recorded: float | None = (
-        None  # The teacher's score in its own run, on examples that it was not trained on.
-    )
+    # The teacher's score in its own run, on examples that it was not trained on.
+    recorded: float | None = None
 
 
 class Head(Section):

@@ -19,6 +19,7 @@ IN_WORDS = {
 _LEAST_TO_TRAIN = 3  # Examples for each class, on average.
 _LEAST_BATCH, _MOST_BATCH, _STEPS_IN_EPOCH = 8, 32, 32
 _WANTED_STEPS = 64  # A small set takes up to twice the epochs to reach them.
+WITHOUT_DROPOUT = dict.fromkeys(("model.dropout", "model.attention_dropout", "model.activation_dropout"), 0.0)
 
 
 class Choice(NamedTuple):
@@ -90,14 +91,21 @@ def method_settings(
     settings = {
         "task.method": method,
         "task.pooling_layer": pools,
-        "train.batch_size": batch_size,
         "train.learning_rate": rate / 2 if is_embedder else rate,
+        **schedule(batch_size, steps, epochs, given),
+        **WITHOUT_DROPOUT,
+    }
+    return settings | length
+
+
+def schedule(batch_size: int, steps: int, epochs: int, given: dict[str, Any]) -> dict[str, Any]:
+    """The settings of so many epochs, each of which has `steps` steps and ends with a dev score."""
+    return {
+        "train.batch_size": batch_size,
         "train.steps": epochs * steps,
         "task.epochs": None if "train.steps" in given else epochs,
         "eval.every_steps": steps,
-        **dict.fromkeys(("model.dropout", "model.attention_dropout", "model.activation_dropout"), 0.0),
     }
-    return settings | length
 
 
 def _has_length(asked: Config) -> bool:

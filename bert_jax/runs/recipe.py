@@ -7,7 +7,7 @@ from bert_jax.config.sections import MOST_STEPS, NOT_ARCHITECTURE
 from bert_jax.errors import InputError
 from bert_jax.interop.families import family_of
 from bert_jax.pretrained import Pretrained
-from bert_jax.runs.method import choose_method, method_settings
+from bert_jax.runs.method import choose_method, method_settings, schedule
 from bert_jax.runs.request import Request
 from bert_jax.runs.resolve import with_architecture, with_pooling_layer
 from bert_jax.runs.student import student_settings
@@ -48,8 +48,7 @@ def finetuning_config(request: Request, start: Pretrained, dataset: Dataset | No
         steps, least_steps = math.ceil(size / batch_size), _least_steps(start, task.settings)
         least_epochs = _LEAST_EPOCHS if asked.init else _EPOCHS_FROM_SCRATCH
         epochs = asked.task.epochs or min(max(math.ceil(least_steps / steps), least_epochs), _MOST_EPOCHS)
-        filled |= {"train.batch_size": batch_size, "train.steps": epochs * steps, "eval.every_steps": steps}
-        filled["task.epochs"] = None if "train.steps" in given else epochs
+        filled |= schedule(batch_size, steps, epochs, given)
         given = given | {"task.metric": dataset.metric}
         if task.settings.has_methods:
             method, rate = choose_method(asked, start, dataset).method, filled["train.learning_rate"]

@@ -6,6 +6,7 @@ from typing import Any
 from bert_jax.config import Config
 from bert_jax.errors import InputError
 from bert_jax.pretrained import Pretrained
+from bert_jax.runs.method import WITHOUT_DROPOUT, schedule
 from bert_jax.tasks.kinds import require_encoder
 from bert_jax.tasks.parts.transfer import Transfer
 from bert_jax.tasks.task import task_named
@@ -44,17 +45,12 @@ def student_settings(
     usual = round(_TOKENS_IN_A_STEP * len(chunks) / sum(len(chunk.ids) for chunk in chunks))
     usual = min(max(usual, _LEAST_BATCH), _MOST_BATCH)
     batch_size = asked.train.batch_size if "train.batch_size" in given else usual
-    steps, more = (
-        math.ceil(len(chunks) / batch_size),
-        1 if transfer.head_of(start, str(asked.task.name)) else _FOR_A_NEW_TASK,
-    )
+    steps = math.ceil(len(chunks) / batch_size)
+    more = 1 if transfer.head_of(start, str(asked.task.name)) else _FOR_A_NEW_TASK
     epochs = asked.task.epochs or min(more * max(round(_WANTED_STEPS / steps), 1), _MOST_EPOCHS)
     rate = min(8e-4 * (384 / model.hidden_size) ** 1.5 * (2 / model.num_layers) ** 0.5, 1e-3)
     return {
-        "train.batch_size": batch_size,
         "train.learning_rate": float(f"{rate:.0e}"),
-        "train.steps": epochs * steps,
-        "task.epochs": None if "train.steps" in given else epochs,
-        "eval.every_steps": steps,
-        **dict.fromkeys(("model.dropout", "model.attention_dropout", "model.activation_dropout"), 0.0),
+        **schedule(batch_size, steps, epochs, given),
+        **WITHOUT_DROPOUT,
     }

@@ -70,7 +70,7 @@ class Trainer:
         # Scores, thresholds and calibrations then hold for the model as `predict` and `evaluate` run it.
         self.predicting, compute = compute, dataclasses.replace(compute, dtype=getattr(jnp, self.precision))
         loss = task_named(config.task.name).loss(dataset, config, compute, self.epochs)
-        loss = self.loss = Distillation(loss, taught) if taught else pooled_if_long(loss)
+        loss = self.loss = Distillation(loss) if taught else pooled_if_long(loss)
         self.layout = layout_for(packed, devices, whole_batch=isinstance(loss, WholeBatchLoss))
         loss.frozen = (*frozen_prefixes(config), *loss.frozen)
         if not loss.trainable(loss.model_def.weights):

@@ -55,6 +55,25 @@ class TaskLoss(Loss):
         """`outputs` are those of the model's engine, for each chunk of `dev`."""
 
 
+class WrappedLoss(TaskLoss):
+    """Trains on other batches than a task's own loss does, and leaves the rest to that loss."""
+
+    def __init__(self, loss: TaskLoss) -> None:
+        super().__init__(loss.dataset, loss.config, loss.compute, loss.epochs)
+        self._loss = loss
+
+    def new_weights(self) -> Params:
+        return self._loss.new_weights()
+
+    def dev_loss(
+        self, dev: Split, outputs: Outputs, params: Params, after_batch: Callable[[], None]
+    ) -> float:
+        return self._loss.dev_loss(dev, outputs, params, after_batch)
+
+    def flops_per_row(self, seq_len: int) -> float:
+        return self._loss.flops_per_row(seq_len)
+
+
 class SlotLoss(TaskLoss):
     """A loss with one term for each labelled segment or token of a row."""
 

@@ -1,30 +1,22 @@
 """The loss of texts of several chunks, on the mean of their chunks' logits."""
 
-from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
-from bert_jax.data.labelled.examples import Outputs
 from bert_jax.model.dropout import DropoutKeys
 from bert_jax.model.weights import Params
-from bert_jax.tasks.parts.data import Split
 from bert_jax.tasks.parts.epochs import LabelledBatch
 from bert_jax.tasks.parts.long_texts import PooledBatch, PooledEpochs
-from bert_jax.tasks.parts.loss import SlotLoss, TaskLoss
+from bert_jax.tasks.parts.loss import SlotLoss, TaskLoss, WrappedLoss
 from bert_jax.training.loss import Sums, WholeBatchLoss
 
 
-class PooledLoss(TaskLoss, WholeBatchLoss):
+class PooledLoss(WrappedLoss, WholeBatchLoss):
     """A task's loss on the pooled logits. The chunks of one text may be in any rows of the batch."""
 
-    def __init__(self, loss: SlotLoss) -> None:
-        super().__init__(loss.dataset, loss.config, loss.compute, loss.epochs)
-        self._loss = loss
-
-    def new_weights(self) -> Params:
-        return self._loss.new_weights()
+    _loss: SlotLoss
 
     def batch_shapes(self, rows: int, seq_len: int) -> PooledBatch:
         shapes = self._loss.batch_shapes(rows, seq_len)
@@ -43,14 +35,6 @@ class PooledLoss(TaskLoss, WholeBatchLoss):
         )
         pooled = (totals / jnp.maximum(chunks, 1)[:, None]).reshape(encoded.shape)
         return self._loss.sums(pooled, LabelledBatch(*batch[:3]))
-
-    def dev_loss(
-        self, dev: Split, outputs: Outputs, params: Params, after_batch: Callable[[], None]
-    ) -> float:
-        return self._loss.dev_loss(dev, outputs, params, after_batch)
-
-    def flops_per_row(self, seq_len: int) -> float:
-        return self._loss.flops_per_row(seq_len)
 
 
 def pooled_if_long(loss: TaskLoss) -> TaskLoss:

@@ -14,7 +14,7 @@ from bert_jax.data.labelled.tag_schemes import Scheme
 from bert_jax.data.labelled.word_units import joined, word_unit
 from bert_jax.errors import InputError
 from bert_jax.evaluation.tagging import TaggingEvaluator
-from bert_jax.tasks.finetuning.tag.chunks import word_chunks, words_of
+from bert_jax.tasks.finetuning.tag.chunks import word_chunks, word_logits, words_of
 from bert_jax.tasks.finetuning.tag.reading import RawText, TaggedReader, Tags
 from bert_jax.tasks.finetuning.tag.transfer import WordTransfer
 from bert_jax.tasks.parts.data import TaskData
@@ -97,8 +97,7 @@ class Tagger(TaskModel):
         return self
 
     def predict(self, example: Example, chunks: Chunks, outputs: Outputs) -> Prediction:
-        pairs = zip(chunks, outputs, strict=True)
-        logits = np.vstack([of_tokens[chunk.alignment.first_pieces] for chunk, of_tokens in pairs])
+        logits = word_logits(chunks, outputs)
         spans = [span for chunk in chunks for span in chunk.alignment.spans]
         text = example.parts[0] if isinstance(example.parts, RawText) else None
         words = list(example.parts) if text is None else [text[start:end] for start, end in spans]

@@ -7,7 +7,7 @@ import numpy as np
 
 from bert_jax.config.task import WordUnit
 from bert_jax.data.labelled import word_units
-from bert_jax.data.labelled.examples import UNLABELLED, Chunk, Example, text_capacity
+from bert_jax.data.labelled.examples import UNLABELLED, Chunk, Chunks, Example, Outputs, text_capacity
 from bert_jax.tasks.finetuning.tag.reading import RawText
 from bert_jax.tokenization import Tokenizer
 from bert_jax.tokenization.words import Span
@@ -59,3 +59,9 @@ def word_chunks(
         chunks.append(chunk)
         done = last
     return chunks
+
+
+def word_logits(chunks: Chunks, outputs: Outputs) -> np.ndarray:
+    """A row for each word of one example, from the chunk that tags it."""
+    pairs = zip(chunks, outputs, strict=True)
+    return np.vstack([of_tokens[chunk.alignment.first_pieces] for chunk, of_tokens in pairs])

@@ -9,7 +9,7 @@ import numpy as np
 
 from bert_jax.data.labelled.examples import Chunks, Example, Outputs
 from bert_jax.data.labelled.tag_schemes import Scheme
-from bert_jax.tasks.finetuning.tag.chunks import words_of
+from bert_jax.tasks.finetuning.tag.chunks import word_logits, words_of
 from bert_jax.tasks.finetuning.tag.reading import RawText, TaggedReader
 from bert_jax.tasks.parts.transfer import ExtraReader, Transfer, varied
 
@@ -65,8 +65,7 @@ class WordTransfer(Transfer):
         return [names, known or words]
 
     def targets(self, theirs: Chunks, outputs: Outputs, ours: Chunks) -> list[np.ndarray]:
-        pairs = zip(theirs, outputs, strict=True)
-        logits = np.vstack([of_tokens[chunk.alignment.first_pieces] for chunk, of_tokens in pairs])
+        logits = word_logits(theirs, outputs)
         targets = [np.full((len(chunk.ids), logits.shape[1]), np.nan, np.float32) for chunk in ours]
         for chunk, of_tokens in zip(ours, targets, strict=True):
             first_pieces = chunk.alignment.first_pieces
